@@ -1,0 +1,1 @@
+"""The methods and events of the protocol, whatever the framing or dialect."""

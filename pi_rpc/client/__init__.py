@@ -1,0 +1,1 @@
+"""A typed async client that spawns the server."""

@@ -1,0 +1,1 @@
+"""Hooks, and the Python extensions that use them."""

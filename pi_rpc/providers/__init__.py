@@ -1,0 +1,1 @@
+"""The model catalogue, credentials, history repair and one module per API."""

@@ -1,0 +1,1 @@
+"""Settings, and what a project and its user give the agent to know."""

@@ -1,0 +1,1 @@
+"""Creating sessions, replacing one with another, and the set of open ones."""

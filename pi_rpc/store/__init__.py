@@ -1,0 +1,1 @@
+"""The session as an append-only tree of entries, in memory and on disk."""

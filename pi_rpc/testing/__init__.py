@@ -1,0 +1,1 @@
+"""A scripted model, for testing clients and extensions without a key."""

@@ -1,0 +1,57 @@
+"""The one interface of every tool, whoever provides it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.models import ToolSpec
+from pi_rpc.types.tools import Location, ToolKind, ToolResult
+
+
+class ToolError(Exception):
+    """Fails a tool call. The model is shown the message alone, so say what to do instead."""
+
+
+@dataclass
+class ToolCall:
+    """One call of a tool, as the tool sees it."""
+
+    id: str
+    arguments: JsonObject
+    """Checked against the tool's parameters."""
+    report: Callable[[str], Awaitable[None]]
+    """Streams new output to the front end. It waits while the front end is behind."""
+    model_sees_images: bool = True
+    result_if_aborted: ToolResult | None = None
+    """Set this, at the latest while being cancelled, to tell the model how far the call got."""
+
+
+@dataclass(frozen=True)
+class CallSummary:
+    """A call in a form fit for a front end."""
+
+    title: str
+    locations: Sequence[Location] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    """Something that the model can call. An abort cancels `execute`."""
+
+    name: str
+    description: str
+    parameters: JsonObject
+    """A JSON Schema of the arguments."""
+    execute: Callable[[ToolCall], Awaitable[ToolResult]]
+    check_arguments: Callable[[JsonObject], JsonObject] | None = None
+    """Returns the arguments in their proper form or raises `ToolError`; else the schema does."""
+    summarize: Callable[[JsonObject], CallSummary] | None = None
+    """Is given checked arguments."""
+    kind: ToolKind = "other"
+    read_only: bool = False
+    sequential: bool = False
+    """Whether a turn that calls this tool must run its calls one at a time."""
+
+    @property
+    def spec(self) -> ToolSpec:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}

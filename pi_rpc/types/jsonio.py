@@ -1,0 +1,47 @@
+"""JSON as bytes, quickly, and without losing lone surrogates."""
+
+import json
+import re
+from typing import Any, NoReturn, TypeAlias
+
+import pydantic_core
+
+JsonObject: TypeAlias = dict[str, Any]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def encode_json(value: object) -> bytes:
+    """Compact UTF-8 JSON. A lone surrogate is escaped, as JavaScript does it; NaN is null."""
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null")
+    except pydantic_core.PydanticSerializationError:
+        # The round trip is the standard library's only way to turn NaN into null.
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        text = json.dumps(finite, ensure_ascii=False, separators=(",", ":"))
+        return text.encode("utf-8", "backslashreplace")
+
+
+def decode_json(data: bytes | bytearray | str) -> Any:
+    """Parse JSON, or raise `ValueError`."""
+    try:
+        return pydantic_core.from_json(data, allow_inf_nan=False, cache_strings="keys")
+    except (ValueError, TypeError):
+        # The fast parser refuses lone surrogates, which JavaScript writes for a cut emoji.
+        text = data if isinstance(data, str) else data.decode("utf-8")
+        try:
+            return json.loads(text, parse_constant=_refuse_constant)
+        except RecursionError:
+            raise ValueError("the JSON is nested too deeply") from None
+
+
+def without_surrogates(text: str) -> str:
+    """The text as UTF-8 can hold it: each lone surrogate becomes U+FFFD."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    # Going through UTF-16 rejoins a pair whose halves arrived in different chunks.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")

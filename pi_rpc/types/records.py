@@ -1,0 +1,63 @@
+"""The base of results and events: snake case in Python, camel case in JSON."""
+
+from functools import cache
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic.alias_generators import to_camel
+from pydantic_core import CoreSchema, core_schema
+
+from pi_rpc.types.jsonio import JsonObject
+
+T = TypeVar("T")
+
+
+class _Unchecked:
+    """Hold the value itself, unknown keys and all, and describe it by its declared type."""
+
+    def __get_pydantic_core_schema__(self, source: Any, _: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.any_schema(metadata={"declared_type": source})
+
+    def __get_pydantic_json_schema__(
+        self, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonObject:
+        from pydantic import TypeAdapter
+
+        return handler(TypeAdapter(schema["metadata"]["declared_type"]).core_schema)
+
+
+Verbatim: TypeAlias = Annotated[T, _Unchecked()]
+"""A field that holds messages or entries: the file format is their contract, not our checks."""
+
+
+class Record(BaseModel):
+    """An immutable value. A field that defaults to `None` is left out of JSON while it is."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True
+    )
+
+    def to_json(self) -> JsonObject:
+        """The record as the protocol spells it."""
+        values = self.__dict__
+        return {
+            key: _to_json(values[name])
+            for name, key, required in _json_fields(type(self))
+            if required or values[name] is not None
+        }
+
+
+@cache
+def _json_fields(record: type[Record]) -> list[tuple[str, str, bool]]:
+    return [
+        (name, field.serialization_alias or to_camel(name), field.is_required())
+        for name, field in record.model_fields.items()
+    ]
+
+
+def _to_json(value: object) -> object:
+    if isinstance(value, Record):
+        return value.to_json()
+    if isinstance(value, list) and value and isinstance(value[0], Record):
+        return [item.to_json() for item in value]
+    return value

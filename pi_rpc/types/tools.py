@@ -1,0 +1,38 @@
+"""What a tool call gives back, and how a front end should show it."""
+
+from typing import Any, Literal, Self, TypeAlias
+
+from pi_rpc.types.messages import UserBlock, text_block
+from pi_rpc.types.records import Record, Verbatim
+from pi_rpc.types.usage import Usage
+
+ToolKind: TypeAlias = Literal["read", "edit", "execute", "search", "other"]
+
+
+class Location(Record):
+    path: str
+    """Absolute."""
+    line: int | None = None
+    """From 1."""
+
+
+class ToolResult(Record):
+    """The outcome of one tool call."""
+
+    content: Verbatim[list[UserBlock]]
+    """What the model is shown."""
+    details: Any = None
+    """For front ends and extensions; stored, and never sent to the model."""
+    is_error: bool = False
+    usage: Verbatim[Usage] | None = None
+    """Tokens that the tool itself spent."""
+    terminate: bool | None = None
+    """If every result of a turn says so, the model is not asked again."""
+
+    @classmethod
+    def text(cls, text: str, details: Any = None) -> Self:
+        return cls(content=[text_block(text)], details=details)
+
+    @classmethod
+    def error(cls, text: str, details: Any = None) -> Self:
+        return cls(content=[text_block(text)], details=details, is_error=True)

@@ -1,0 +1,1 @@
+"""Files and processes: all that touches the user's machine on a tool's behalf."""

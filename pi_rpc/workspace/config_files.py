@@ -1,0 +1,89 @@
+"""Reading configuration as people and their editors save it."""
+
+import codecs
+import json
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.jsonio import JsonObject
+
+_MAX_BYTES = 16 * 1024 * 1024
+# UTF-32's little-endian mark starts with UTF-16's, so it must come first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_STRING = r'("(?:[^"\\\n]|\\.)*")'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
+
+
+class ConfigFileError(Exception):
+    """A file exists and cannot be used."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path} was not loaded: {problem}")
+        self.diagnostic = Diagnostic(severity="error", message=str(self), path=str(path))
+
+
+@dataclass(frozen=True)
+class JsonConfig:
+    values: JsonObject
+    has_comments: bool = False
+
+
+def read_config_text(path: Path) -> str | None:
+    """The file's text with LF line ends and no byte order mark, or `None` if there is no file."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
+            raise ConfigFileError(path, "it is not an ordinary file.")
+        if status.st_size > _MAX_BYTES:
+            raise ConfigFileError(path, f"it is larger than {_MAX_BYTES >> 20} MiB.")
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise ConfigFileError(path, f"{error.strerror}.") from error
+    return _decode(data).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_config_json(path: Path) -> JsonConfig:
+    """A JSON object that may have comments and trailing commas; empty if there is no file."""
+    text = read_config_text(path) or ""
+    uncommented = _COMMENT.sub(_blank_unless_string, text)
+    plain = _TRAILING_COMMA.sub(_blank_unless_string, uncommented)
+    try:
+        values = json.loads(plain) if plain.strip() else {}
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ConfigFileError(path, f"{place}: {error.msg}.") from error
+    except (ValueError, RecursionError) as error:
+        raise ConfigFileError(path, f"{error}.") from error
+    if not isinstance(values, dict):
+        raise ConfigFileError(path, "it must hold a JSON object.")
+    return JsonConfig(values, has_comments=uncommented != text)
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    # UTF-16 without a mark: every second byte of an ASCII character is zero.
+    even_zeros, odd_zeros = data[0::2].count(0), data[1::2].count(0)
+    if max(even_zeros, odd_zeros) * 8 > len(data):
+        return data.decode("utf-16-le" if odd_zeros > even_zeros else "utf-16-be", "replace")
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")  # What Windows calls ANSI.
+
+
+def _blank_unless_string(match: re.Match[str]) -> str:
+    """Spaces keep the lines and columns that an error will name."""
+    return match[1] or re.sub(r"[^\n]", " ", match[0])

@@ -1,0 +1,28 @@
+"""Where pi keeps its files, and so where we keep ours."""
+
+import os
+from pathlib import Path
+
+from pi_rpc.types.errors import StrPath
+
+
+def absolute(path: StrPath, base: Path | None = None) -> Path:
+    """The path with `~` expanded and `..` folded, relative to `base` or the process's cwd."""
+    # Not `resolve()`: a symlinked directory keeps the name by which the user knows it.
+    return Path(os.path.abspath(Path(base or "", os.path.expanduser(path))))  # noqa: PTH100, PTH111
+
+
+def default_agent_dir() -> Path:
+    return absolute(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
+
+
+def own_dir(agent_dir: Path, name: str) -> Path:
+    """A folder for what only pi-rpc uses, apart from the files that it shares with pi."""
+    return agent_dir / "pi-rpc" / name
+
+
+def make_private_dirs(path: Path) -> None:
+    """Create the folder and its missing parents, each open to its owner alone."""
+    for folder in reversed([path, *path.parents]):
+        if not folder.is_dir():
+            folder.mkdir(mode=0o700, exist_ok=True)

@@ -1,0 +1,37 @@
+"""Every test gets a scratch home and project, and none of the user's credentials."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def agent_dir(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home").resolve()
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "PI_")) or name == "MODEL_ID":
+            monkeypatch.delenv(name)
+    directory = home / ".pi" / "agent"
+    directory.mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(directory))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    return directory
+
+
+@pytest.fixture
+def project(tmp_path):
+    directory = tmp_path.resolve() / "project"
+    directory.mkdir()
+    return directory

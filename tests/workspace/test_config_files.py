@@ -1,0 +1,44 @@
+import os
+
+import pytest
+
+from pi_rpc.workspace.config_files import ConfigFileError, read_config_json, read_config_text
+
+CLEAN = '{\n  "url": "http://a//b",\n  "name": "café, ]",\n  "list": [1, 2]\n}\n'
+VALUES = {"url": "http://a//b", "name": "café, ]", "list": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_any_encoding_and_line_end_gives_the_same_text(tmp_path, encoding, line_end):
+    path = tmp_path / "file"
+    path.write_bytes(CLEAN.replace("\n", line_end).encode(encoding))
+    assert read_config_text(path) == CLEAN
+
+
+def test_comments_and_trailing_commas_are_passed_over_outside_strings(tmp_path):
+    path = tmp_path / "settings.json"
+    path.write_text("// mine\n" + CLEAN.replace("2]", '2,], /* "x",\n */'))
+    config = read_config_json(path)
+    assert (config.values, config.has_comments) == (VALUES, True)
+
+
+def test_a_missing_or_empty_file_is_an_empty_object(tmp_path):
+    (tmp_path / "empty").write_text("\n")
+    assert read_config_json(tmp_path / "empty").values == {}
+    assert read_config_json(tmp_path / "missing").values == {}
+
+
+def test_an_error_names_the_line_as_the_user_sees_it(tmp_path):
+    path = tmp_path / "settings.json"
+    path.write_text('/* one\ntwo */\n{"a": oops}')
+    with pytest.raises(ConfigFileError, match="line 3, column 7"):
+        read_config_json(path)
+
+
+def test_a_pipe_is_refused_without_being_opened(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ConfigFileError, match="not an ordinary file"):
+        read_config_text(tmp_path / "pipe")
