@@ -28,6 +28,7 @@ class ConfigFileError(Exception):
 
     def __init__(self, path: Path, problem: str) -> None:
         super().__init__(f"{path} was not loaded: {problem}")
+        self.problem = problem
         self.diagnostic = Diagnostic(severity="error", message=str(self), path=str(path))
 
 

@@ -1,0 +1,117 @@
+"""The keys of pi's settings.json that we act on, with their defaults."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BeforeValidator, Field, StrictBool
+
+from pi_rpc.types.models import ThinkingLevel
+from pi_rpc.types.records import Record
+
+QueueMode: TypeAlias = Literal["one-at-a-time", "all"]
+TrustDefault: TypeAlias = Literal["ask", "always", "never"]
+
+
+def _whole(value: object) -> object:
+    """JSON has one kind of number, so `2e4` is as good as `20000`."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _zero_if_disabled(value: object) -> object:
+    return 0 if value == "disabled" else value
+
+
+def _as_package(value: object) -> object:
+    return {"source": value} if isinstance(value, str) else value
+
+
+_Count: TypeAlias = Annotated[int, Field(strict=True, ge=0, lt=2**53), BeforeValidator(_whole)]
+
+
+class CompactionOverride(Record):
+    reserve_tokens: _Count | None = None
+    keep_recent_tokens: _Count | None = None
+
+
+class CompactionSettings(Record):
+    enabled: StrictBool = True
+    reserve_tokens: _Count = 16384
+    keep_recent_tokens: _Count = 20000
+    model_overrides: dict[str, CompactionOverride] = Field(default_factory=dict)
+
+    def for_model(self, key: str) -> "CompactionSettings":
+        """These settings as they apply to the model `provider/id`."""
+        override = self.model_overrides.get(key)
+        return self.model_copy(update=override.model_dump(exclude_none=True)) if override else self
+
+
+class BranchSummarySettings(Record):
+    reserve_tokens: _Count = 16384
+
+
+class ProviderRetrySettings(Record):
+    max_retries: _Count = 0
+    max_retry_delay_ms: _Count = 60_000
+    """The longest wait that a server may ask for; 0 for no limit."""
+    timeout_ms: _Count | None = None
+
+
+class RetrySettings(Record):
+    enabled: StrictBool = True
+    max_retries: _Count = 3
+    base_delay_ms: _Count = 2000
+    max_agent_delay_ms: _Count = 60_000
+    provider: ProviderRetrySettings = ProviderRetrySettings.model_construct()
+
+
+class ImageSettings(Record):
+    auto_resize: StrictBool = True
+    block_images: StrictBool = False
+
+
+class Package(Record):
+    """A folder of resources. A list narrows what is taken from it; an empty one takes nothing."""
+
+    source: str
+    extensions: list[str] | None = None
+    skills: list[str] | None = None
+    prompts: list[str] | None = None
+    autoload: StrictBool = True
+    """If false, the lists only adjust the user's entry for the same package."""
+
+
+class Settings(Record):
+    """Settings as in the file, in snake case. Tables by model are keyed by `provider/id`."""
+
+    default_provider: str | None = None
+    default_model: str | None = None
+    enabled_models: list[str] = Field(default_factory=list)
+    default_thinking_level: ThinkingLevel | None = None
+    model_thinking_levels: dict[str, ThinkingLevel] = Field(default_factory=dict)
+    thinking_budgets: dict[str, _Count] = Field(default_factory=dict)
+    """Tokens by thinking level."""
+
+    steering_mode: QueueMode = "one-at-a-time"
+    follow_up_mode: QueueMode = "one-at-a-time"
+    # `model_construct` puts off building the validators until there is a file to check.
+    compaction: CompactionSettings = CompactionSettings.model_construct()
+    branch_summary: BranchSummarySettings = BranchSummarySettings.model_construct()
+    retry: RetrySettings = RetrySettings.model_construct()
+    images: ImageSettings = ImageSettings.model_construct()
+    http_idle_timeout_ms: Annotated[_Count, BeforeValidator(_zero_if_disabled)] = 300_000
+    """0 for no limit."""
+
+    default_tools: list[str] | None = None
+    """Plain names replace the default tools; then `+name` and `-name` apply in order."""
+    shell_path: str | None = None
+    shell_command_prefix: str | None = None
+    pass_environment: list[str] = Field(default_factory=list)
+    """Variables that hold API keys and that the tools' commands may see all the same."""
+    session_dir: str | None = None
+
+    default_project_trust: TrustDefault = "ask"
+    enable_skill_commands: StrictBool = True
+    """Whether skills are offered as commands. A typed `/skill:name` works regardless."""
+    extensions: list[str] = Field(default_factory=list)
+    skills: list[str] = Field(default_factory=list)
+    prompts: list[str] = Field(default_factory=list)
+    packages: list[Annotated[Package, BeforeValidator(_as_package)]] = Field(default_factory=list)

@@ -1,0 +1,85 @@
+"""Whether a project's own settings, resources and extensions may take effect."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pi_rpc.resources.places import exists, project_dir, project_shared_skills, real
+from pi_rpc.resources.settings import TrustDefault
+from pi_rpc.resources.shared_json import set_keys
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.workspace.config_files import ConfigFileError, read_config_json
+from pi_rpc.workspace.locations import absolute
+
+_FILE_NAME = "trust.json"
+_GUARDED = (
+    "settings.json",
+    "mcp.json",
+    "extensions",
+    "skills",
+    "prompts",
+    "SYSTEM.md",
+    "APPEND_SYSTEM.md",
+)
+
+
+@dataclass(frozen=True)
+class Trust:
+    trusted: bool
+    diagnostics: Sequence[Diagnostic] = ()
+
+
+def decide_trust(
+    cwd: Path, agent_dir: Path, *, override: bool | None, default: TrustDefault
+) -> Trust:
+    """The override, else the nearest remembered choice, else the default, where `ask` is no."""
+    diagnostics = []
+    trusted = override
+    if trusted is None:
+        try:
+            trusted = _remembered(cwd, agent_dir / _FILE_NAME)
+        except ConfigFileError as error:
+            trusted = False  # What we cannot read may be a refusal.
+            diagnostics.append(error.diagnostic)
+    if trusted is None:
+        trusted = default == "always"
+    if not trusted and (skipped := _guarded_paths(cwd, agent_dir)):
+        names = ", ".join(os.path.relpath(path, cwd) for path in skipped)
+        message = (
+            f"The project {cwd} is not trusted, so it was opened without {names}. To trust it, "
+            "start with --approve, or call session/reload with trustProject, which is remembered."
+        )
+        diagnostics.append(Diagnostic(severity="warning", message=message, path=str(skipped[0])))
+    return Trust(trusted, diagnostics)
+
+
+def remember_trust(cwd: Path, agent_dir: Path, trusted: bool) -> Diagnostic | None:
+    """Save the choice for cwd and all below it. The result is what the user should hear."""
+    path, folder = agent_dir / _FILE_NAME, real(cwd)
+    problem = set_keys(path, {folder: trusted})
+    if problem is None and trusted and Path(real(absolute("~"))).is_relative_to(folder):
+        message = (
+            f"Trusting {folder} also trusts every project in your home directory. "
+            f"To undo that, remove its entry from {path}."
+        )
+        return Diagnostic(severity="warning", message=message, path=str(path))
+    return problem
+
+
+def _remembered(cwd: Path, path: Path) -> bool | None:
+    choices = read_config_json(path).values
+    start = Path(real(cwd))
+    for folder in (start, *start.parents):
+        choice = choices.get(str(folder))
+        if isinstance(choice, bool):
+            return choice
+        if choice is not None:
+            raise ConfigFileError(path, f'the value of "{folder}" must be true or false.')
+    return None
+
+
+def _guarded_paths(cwd: Path, agent_dir: Path) -> list[Path]:
+    folder = project_dir(cwd, agent_dir)
+    own = [folder / name for name in _GUARDED if exists(folder / name)] if folder else []
+    return own + project_shared_skills(cwd)
