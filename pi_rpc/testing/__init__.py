@@ -1,1 +1,6 @@
-"""A scripted model, for testing clients and extensions without a key."""
+"""A scripted model, for testing agents and their clients without a key or a network."""
+
+from pi_rpc.testing.model import ScriptedModel
+from pi_rpc.testing.script import ScriptError
+
+__all__ = ["ScriptError", "ScriptedModel"]

@@ -1,0 +1,144 @@
+"""`POST /v1/messages`: check the request, take a reply, deliver it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
+
+import anyio
+
+from pi_rpc.testing.gates import Gates
+from pi_rpc.testing.loopback import Connection, Request
+from pi_rpc.testing.messages_api.content import Conversation
+from pi_rpc.testing.messages_api.errors import RefusalError, error_body
+from pi_rpc.testing.messages_api.metering import PromptCache, count_tokens, reported_usage
+from pi_rpc.testing.messages_api.rules import check_request
+from pi_rpc.testing.messages_api.stream import Block, Cue, blocks_of, events_of
+from pi_rpc.testing.script import HttpError, Prompt, Reply, ScriptError
+from pi_rpc.types.jsonio import JsonObject, encode_json
+
+_LABEL = {"x-scripted-model": "true"}
+_WRITE_BYTES = 64 * 1024
+
+
+class MessagesEndpoint:
+    def __init__(
+        self,
+        take_reply: Callable[[Request, Prompt], Reply],
+        gates: Gates,
+        context_window: int | None,
+    ) -> None:
+        self._take_reply = take_reply
+        self._gates = gates
+        self._context_window = context_window
+        self._cache = PromptCache()
+        self._message_numbers = count(1)
+        self._call_numbers = count(1)
+
+    async def answer(
+        self, request: Request, connection: Connection, report: Callable[[str], None]
+    ) -> None:
+        """Answer one request. `report` hears of a refusal before the client does."""
+        try:
+            await self._answer(request, connection)
+        except (RefusalError, ScriptError) as error:
+            report(str(error))
+            status = error.status if isinstance(error, RefusalError) else 400
+            await _send_error(connection, HttpError(status=status, message=str(error)))
+
+    async def _answer(self, request: Request, connection: Connection) -> None:
+        if (request.method, request.path) != ("POST", "/v1/messages"):
+            raise RefusalError(f"Not found: {request.method} {request.path}", 404)
+        conversation = check_request(request.raw, request.headers)
+        reply = self._overflow(conversation) or self._take_reply(request, conversation.as_prompt())
+        if reply.gate is not None:
+            await self._gates.pass_through(reply.gate)
+        if reply.error and reply.fault != "error_event":
+            await _send_error(connection, reply.error)
+            return
+        blocks = blocks_of(reply, conversation, self._fresh_call_ids(conversation))
+        message = self._message(reply, conversation, blocks)
+        if conversation.body.get("stream"):
+            await self._stream(connection, reply, events_of(reply, message, blocks))
+        else:
+            await _send(connection, 200, message | {"content": _whole_content(reply, blocks)}, {})
+
+    def _overflow(self, conversation: Conversation) -> Reply | None:
+        window = self._context_window
+        if window is None or (tokens := count_tokens(conversation)) <= window:
+            return None
+        message = f"prompt is too long: {tokens} tokens > {window} maximum"
+        return Reply(error=HttpError(status=400, message=message))
+
+    def _fresh_call_ids(self, conversation: Conversation) -> Iterator[str]:
+        # A resumed session holds ids that an earlier instance gave out.
+        taken = {call.value["id"] for call in conversation.blocks_of_type("tool_use")}
+        for number in self._call_numbers:
+            if (call_id := f"toolu_scripted_{number}") not in taken:
+                yield call_id
+
+    def _message(self, reply: Reply, conversation: Conversation, blocks: list[Block]) -> JsonObject:
+        output = "".join(delta for block in blocks for delta in block.deltas)
+        return {
+            "id": f"msg_scripted_{next(self._message_numbers)}",
+            "type": "message",
+            "role": "assistant",
+            "model": conversation.model,
+            "content": [],
+            "stop_reason": reply.stop_reason or ("tool_use" if reply.tool_calls else "end_turn"),
+            "stop_sequence": None,
+            "usage": reported_usage(self._cache.charge(conversation), output, reply.usage),
+        }
+
+    async def _stream(
+        self, connection: Connection, reply: Reply, events: Iterator[bytes | Cue]
+    ) -> None:
+        await connection.start(200, {"content-type": "text/event-stream; charset=utf-8", **_LABEL})
+        pending = bytearray()
+
+        async def flush() -> None:
+            await connection.write(bytes(pending))
+            pending.clear()
+
+        due = anyio.current_time()
+        for event in events:
+            if isinstance(event, bytes):
+                pending += event
+            elif event is Cue.AFTER_TEXT and reply.gate_after_text is not None:
+                await flush()
+                await self._gates.pass_through(reply.gate_after_text)
+                due = anyio.current_time()
+            elif event is Cue.AFTER_DELTA and (reply.delay_ms or len(pending) >= _WRITE_BYTES):
+                await flush()
+                due += reply.delay_ms / 1000  # By the clock, so that late wake-ups do not add up.
+                await anyio.sleep_until(due)
+        await flush()
+        if reply.fault == "silence":
+            await anyio.sleep_forever()
+        elif reply.fault != "cut":
+            await connection.finish()
+
+
+def _whole_content(reply: Reply, blocks: list[Block]) -> list[JsonObject]:
+    if reply.fault or reply.gate_after_text is not None:
+        raise ScriptError("A reply with `fault` or `gateAfterText` needs a streaming request.")
+    try:
+        return [block.whole() for block in blocks]
+    except ValueError:
+        raise ScriptError("A call with broken arguments needs a streaming request.") from None
+
+
+async def _send_error(connection: Connection, error: HttpError) -> None:
+    body = error_body(error.status, error.message, error.type) if error.body is None else error.body
+    await _send(connection, error.status, body, error.headers)
+
+
+async def _send(
+    connection: Connection, status: int, body: JsonObject | str, headers: Mapping[str, str]
+) -> None:
+    is_text = isinstance(body, str)
+    given = {name.lower(): value for name, value in headers.items()}
+    content_type = "text/plain; charset=utf-8" if is_text else "application/json"
+    await connection.start(status, {"content-type": content_type, **given, **_LABEL})
+    await connection.write(
+        body.encode(errors="replace") if isinstance(body, str) else encode_json(body)
+    )
+    await connection.finish()
