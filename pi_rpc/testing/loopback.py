@@ -58,8 +58,7 @@ class Connection:
         while request := await self._read_request():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._cancel_on_hang_up, tasks.cancel_scope)
-                with suppress(*_HUNG_UP):
-                    await handler(request, self)
+                await handler(request, self)
                 tasks.cancel_scope.cancel()
             if self._http.our_state is not h11.DONE:
                 return
@@ -93,7 +92,8 @@ class Connection:
 
     async def _send(self, event: h11.Event) -> None:
         if data := self._http.send(event):
-            await self._stream.send(data)
+            with suppress(*_HUNG_UP):  # The reading side notices, and ends the handler.
+                await self._stream.send(data)
 
 
 Handler: TypeAlias = Callable[[Request, Connection], Awaitable[None]]

@@ -123,7 +123,10 @@ class ScriptedModel:
             self.problems.append(f"request {number}: {problem}")
             self._gates.wake_waiters()
 
-        await self._endpoint.answer(request, connection, report)
+        try:
+            await self._endpoint.answer(request, connection, report)
+        except Exception as error:  # Raised on this thread, it would stop the server unseen.
+            report(f"The reply could not be sent: {error!r}")
 
     def _take_reply(self, request: Request, prompt: Prompt) -> Reply:
         reply = self._next_in_script(prompt) or self._ask_fallback(request, prompt)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -14,8 +14,10 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     ValidationError,
+    model_validator,
 )
 from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.workspace.config_files import ConfigFileError, read_config_text
@@ -170,6 +172,14 @@ class Reply(_Part):
     repeat: bool = False
     """The reply is never used up."""
 
+    @model_validator(mode="after")
+    def _refuse_what_an_error_would_hide(self) -> Self:
+        hidden = self.thinking or self.text or self.tool_calls or self.gate_after_text or self.fault
+        if self.error and self.fault != "error_event" and hidden:
+            advice = 'For an error in mid-stream, set `fault` to "error_event"'
+            raise PydanticCustomError("error", f"`error` takes the place of the stream. {advice}")
+        return self
+
 
 def _as_reply(value: object) -> object:
     return {"text": value} if isinstance(value, str) else value
@@ -223,7 +233,7 @@ def _parse(part: type[PartT], value: object, source: str) -> PartT:
         raise ScriptError("\n".join(lines)) from None
 
 
-def _describe(detail: Any) -> str:
+def _describe(detail: ErrorDetails) -> str:
     plainer = {"extra_forbidden": "Unknown key", "model_type": "Input should be an object"}
     # Pydantic adds the member of a union that it tried, which is no place in the file.
     steps = [step for step in detail["loc"] if not str(step).startswith(("list[", "dict["))]

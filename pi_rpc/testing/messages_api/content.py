@@ -47,7 +47,7 @@ class Conversation:
         self.body = body
         self.model: str = body["model"]
         self.tools = _pieces("tools", "tools", body.get("tools", []))
-        self.system = _pieces("system", "prompt", body.get("system", []))
+        system = _pieces("system", "prompt", body.get("system", []))
         self.turns: list[Turn] = []
         for index, message in enumerate(body["messages"]):
             place, role = f"messages.{index}", message["role"]
@@ -55,7 +55,7 @@ class Conversation:
                 self.turns.append(Turn(place, role))
             self.turns[-1].blocks += _pieces(f"{place}.content", role, message["content"])
         blocks = [block for turn in self.turns for block in turn.blocks]
-        self.pieces = [*self.tools, *self.system, *blocks]
+        self.pieces = [*self.tools, *system, *blocks]
 
     def blocks_of_type(self, block_type: str) -> Iterator[Piece]:
         """All such blocks, also those inside tool results."""
@@ -66,10 +66,11 @@ class Conversation:
                 yield from (inner for inner in result_blocks(piece) if inner.type == block_type)
 
     def as_prompt(self) -> Prompt:
+        instructions = [piece for piece in self.pieces if piece.owner in ("prompt", "system")]
         return Prompt(
             model=self.model,
-            system=_text_of(self.system),
-            messages=[_text_of(turn.blocks) for turn in self.turns],
+            system=_text_of(instructions),
+            messages=[_text_of(turn.blocks) for turn in self.turns if turn.role != "system"],
             tools=[tool.value["name"] for tool in self.tools],
         )
 

@@ -26,7 +26,7 @@ _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _BLOCKS_OF_ROLE = {
     "user": ("text", "image", "tool_result"),
     "assistant": ("text", "tool_use", *THINKING_TYPES),
-    "system": ("text",),
+    "system": ("text", "tool_addition", "tool_removal"),
 }
 _NOT_IN_STRICT_TOOLS = {
     "minimum",
@@ -139,10 +139,13 @@ def _keywords(schema: object) -> Iterator[str]:
 
 def _check_content(conversation: Conversation, traits: Traits) -> None:
     messages = conversation.body["messages"]
+    rule = "at least one message from the user or the assistant is required"
+    require(any(message["role"] != "system" for message in messages), "messages", rule)
     for index, message in enumerate(messages):
         is_prefill = message["role"] == "assistant" and index == len(messages) - 1
+        sets_effort = message["role"] == "system" and "output_config" in message
         rule = "all messages must have non-empty content except for a final assistant message"
-        require(message["content"] or is_prefill, f"messages.{index}", rule)
+        require(message["content"] or is_prefill or sets_effort, f"messages.{index}", rule)
     for turn in conversation.turns:
         rule = "this model does not support the role `system` in messages"
         require(turn.role != "system" or traits.system_messages, turn.place, rule)

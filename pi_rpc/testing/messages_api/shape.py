@@ -10,7 +10,7 @@ from pi_rpc.testing.messages_api.errors import RefusalError
 from pi_rpc.types.jsonio import JsonObject
 
 
-def as_blocks(content: Any) -> Any:
+def _as_blocks(content: Any) -> Any:
     """Content in its long form: a string is short for one text block."""
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
@@ -65,19 +65,30 @@ _ResultBlock: TypeAlias = Annotated[_Text | _Image, Field(discriminator="type")]
 class _ToolResult(_Cacheable):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: NotRequired[Annotated[list[_ResultBlock], BeforeValidator(as_blocks)]]
+    content: NotRequired[Annotated[list[_ResultBlock], BeforeValidator(_as_blocks)]]
     is_error: NotRequired[bool]
 
 
+class _ToolChange(_Cacheable):
+    type: Literal["tool_addition", "tool_removal"]
+    tool: JsonObject
+
+
 _Block: TypeAlias = Annotated[
-    _Text | _Image | _Thinking | _RedactedThinking | _ToolUse | _ToolResult,
+    _Text | _Image | _Thinking | _RedactedThinking | _ToolUse | _ToolResult | _ToolChange,
     Field(discriminator="type"),
 ]
 
 
+class _OutputConfig(TypedDict, total=False):
+    effort: str | None
+    format: Any
+
+
 class _Message(TypedDict):
     role: Literal["user", "assistant", "system"]
-    content: Annotated[list[_Block], BeforeValidator(as_blocks)]
+    content: Annotated[list[_Block], BeforeValidator(_as_blocks)]
+    output_config: NotRequired[_OutputConfig]
 
 
 class _Tool(_Cacheable, total=False):
@@ -101,18 +112,13 @@ class _ThinkingConfig(TypedDict, total=False):
     block_binding: _BlockBinding
 
 
-class _OutputConfig(TypedDict, total=False):
-    effort: str | None
-    format: Any
-
-
 class _Body(_Cacheable, total=False):
     __pydantic_config__ = ConfigDict(extra="forbid", strict=True)  # type: ignore[misc]
 
     model: Required[Annotated[str, Field(min_length=1)]]
     max_tokens: Required[Annotated[int, Field(ge=1)]]
     messages: Required[Annotated[list[_Message], Field(min_length=1, max_length=100_000)]]
-    system: Annotated[list[_Text], BeforeValidator(lambda system: as_blocks(system or []))]
+    system: Annotated[list[_Text], BeforeValidator(lambda system: _as_blocks(system or []))]
     tools: list[_Tool]
     thinking: _ThinkingConfig
     output_config: _OutputConfig
@@ -124,6 +130,8 @@ class _Body(_Cacheable, total=False):
     tool_choice: JsonObject
     metadata: JsonObject
     service_tier: str
+    speed: str | None
+    inference_geo: str | None
 
 
 def checked_body(value: object) -> JsonObject:

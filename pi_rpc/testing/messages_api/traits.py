@@ -30,7 +30,6 @@ _EITHER = replace(
 )
 _BINDING = replace(_ADAPTIVE, system_messages=True, binds_signatures=True)
 _ALWAYS_THINKING = replace(_BINDING, thinking_types=("adaptive",))
-_BETWEEN_TOOLS = replace(_BINDING, thinking_types=("adaptive", "between_tools"))
 
 _MODELS = {
     "claude-haiku-4-5": _BUDGET,
@@ -42,7 +41,7 @@ _MODELS = {
     "claude-sonnet-5": _ADAPTIVE,
     "claude-opus-5": _BINDING,
     "claude-haiku-5-5": _BINDING,
-    "claude-sonnet-5-5": _BETWEEN_TOOLS,
+    "claude-sonnet-5-5": _ALWAYS_THINKING,
     "claude-opus-5-5": _ALWAYS_THINKING,
     "claude-fable-5": replace(_ALWAYS_THINKING, binds_signatures=False),
     "claude-fable-5-1": _ALWAYS_THINKING,
