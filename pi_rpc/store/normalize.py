@@ -1,0 +1,206 @@
+"""From whatever a file holds to the shapes that the code above the store trusts.
+
+A mender takes any value and gives back that very object if it is sound, else a substitute.
+For an optional field, `None` means that the field goes.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias, cast, get_args
+
+from pi_rpc.types.clock import from_iso
+from pi_rpc.types.entries import CompactionEntry, Entry
+from pi_rpc.types.errors import FailureKind
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import Message, StopReason, text_block
+from pi_rpc.types.usage import Usage
+
+_Mender: TypeAlias = Callable[[Any], Any]
+_LARGEST = 2**53  # No true figure is larger, and sums of smaller ones stay finite.
+
+
+class _Shape(NamedTuple):
+    required: Mapping[str, _Mender]
+    optional: Mapping[str, _Mender]
+
+
+def message_of(entry: Entry) -> Message | None:
+    """The message that an entry contributes: the stored object, or a mended copy if it is odd."""
+    fields = cast(JsonObject, entry)
+    if entry["type"] == "message":
+        if role_of(entry) not in _MESSAGES:
+            return None
+        message = fields["message"]
+    elif entry["type"] in _DERIVED:
+        role, names = _DERIVED[entry["type"]]
+        message = {"role": role} | {name: fields[name] for name in names if name in fields}
+        if role == "branchSummary" and not _text(message.get("summary")):
+            return None
+    else:
+        return None
+    if type(message.get("timestamp")) is not int:
+        message = {**message, "timestamp": from_iso(fields.get("timestamp"))}
+    return cast(Message, _conform(message, _MESSAGES[message["role"]]))
+
+
+def role_of(entry: Entry) -> str | None:
+    """The role as stored in a `message` entry, if it is one of pi's."""
+    message = entry.get("message") if entry["type"] == "message" else None
+    role = message.get("role") if isinstance(message, dict) else None
+    return role if type(role) is str and (role in _MESSAGES or role == "system") else None
+
+
+def usage_of(value: object) -> Usage:
+    """Usage with every part present; what is missing or no number counts as zero."""
+    return cast(Usage, _conform(_object(value), _USAGE))
+
+
+def compaction_of(entry: CompactionEntry) -> CompactionEntry:
+    return cast(CompactionEntry, _conform(cast(JsonObject, entry), _COMPACTION))
+
+
+def with_content(message: Message, content: object) -> Message:
+    """The message with other content. One of a role that has no content stays as it is."""
+    mend = _MESSAGES[message["role"]].required.get("content")
+    return cast(Message, {**message, "content": mend(content)}) if mend else message
+
+
+def _conform(record: JsonObject, shape: _Shape) -> JsonObject:
+    mended = record
+    for name, mend in shape.required.items():
+        old = record.get(name)
+        if (new := mend(old)) is not old:
+            mended = {**mended, name: new}
+    for name, mend in shape.optional.items():
+        if name not in record:
+            continue
+        if (new := mend(record[name])) is None:
+            mended = {key: value for key, value in mended.items() if key != name}
+        elif new is not record[name]:
+            mended = {**mended, name: new}
+    return mended
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _object(value: object) -> JsonObject:
+    return value if isinstance(value, dict) else {}
+
+
+def _amount(value: Any) -> float:
+    return cast(float, value) if type(value) in (int, float) and 0 <= value < _LARGEST else 0
+
+
+def _count(value: object) -> int:
+    return value if type(value) is int and 0 <= value < _LARGEST else int(_amount(value))
+
+
+def _only(kind: type) -> _Mender:
+    return lambda value: value if type(value) is kind else None
+
+
+def _one_of(choices: object, otherwise: str | None) -> _Mender:
+    allowed = get_args(choices)
+    return lambda value: value if value in allowed else otherwise
+
+
+def _optional_usage(value: object) -> Usage | None:
+    return usage_of(value) if isinstance(value, dict) else None
+
+
+def _blocks(content: object, kinds: tuple[str, ...]) -> list[Any]:
+    given = content if isinstance(content, list) else [content] if content else []
+    blocks = []
+    sound = given is content
+    for item in given:
+        block = _block(item, kinds)
+        sound = sound and block is item and block is not None
+        if block is not None:
+            blocks.append(block)
+    return given if sound else blocks
+
+
+def _block(block: object, kinds: tuple[str, ...]) -> object:
+    if isinstance(block, str):
+        return text_block(block)
+    if not isinstance(block, dict) or block.get("type") not in kinds:
+        return None
+    essentials, shape = _BLOCKS[block["type"]]
+    for name in essentials:
+        if not isinstance(block.get(name), str):
+            return None
+    return _conform(block, shape)
+
+
+def _user_blocks(content: object) -> list[Any]:
+    return _blocks(content, ("text", "image"))
+
+
+def _user_content(content: object) -> object:
+    return content if isinstance(content, str) else _user_blocks(content)
+
+
+def _assistant_blocks(content: object) -> list[Any]:
+    return _blocks(content, ("text", "thinking", "toolCall"))
+
+
+_KINDS = ("input", "output", "cacheRead", "cacheWrite")
+_COST = _Shape(dict.fromkeys((*_KINDS, "total"), _amount), {})
+_USAGE = _Shape(
+    {
+        **dict.fromkeys((*_KINDS, "totalTokens"), _count),
+        "cost": lambda cost: _conform(_object(cost), _COST),
+    },
+    {"cacheWrite1h": _count, "reasoning": _count},
+)
+_COMPACTION = _Shape(
+    {"summary": _text, "firstKeptEntryId": _text, "tokensBefore": _count, "timestamp": _text},
+    {"usage": _optional_usage, "fromHook": _only(bool)},
+)
+# For each kind of block: the strings without which it means nothing, and its other fields.
+_BLOCKS = {
+    "text": (("text",), _Shape({}, {"textSignature": _only(str)})),
+    "image": (("data", "mimeType"), _Shape({}, {})),
+    "thinking": (
+        (),
+        _Shape({"thinking": _text}, {"thinkingSignature": _only(str), "redacted": _only(bool)}),
+    ),
+    "toolCall": (("id", "name"), _Shape({"arguments": _object}, {"argumentsError": _only(str)})),
+}
+_MESSAGES = {
+    "user": _Shape({"content": _user_content}, {}),
+    "assistant": _Shape(
+        {
+            "content": _assistant_blocks,
+            **dict.fromkeys(("api", "provider", "model"), _text),
+            "usage": usage_of,
+            "stopReason": _one_of(StopReason, "stop"),
+        },
+        {
+            **dict.fromkeys(
+                ("errorMessage", "responseId", "responseModel", "rawStopReason", "thinkingLevel"),
+                _only(str),
+            ),
+            "errorKind": _one_of(FailureKind, None),
+            "durationMs": _count,
+        },
+    ),
+    "toolResult": _Shape(
+        {"toolCallId": _text, "toolName": _text, "content": _user_blocks, "isError": bool},
+        {"usage": _optional_usage, "durationMs": _count},
+    ),
+    "bashExecution": _Shape(
+        {"command": _text, "output": _text, "cancelled": bool, "truncated": bool},
+        {"exitCode": _only(int), "fullOutputPath": _only(str), "excludeFromContext": bool},
+    ),
+    "custom": _Shape({"customType": _text, "content": _user_content, "display": bool}, {}),
+    "branchSummary": _Shape({"summary": _text, "fromId": _text}, {}),
+    "compactionSummary": _Shape({"summary": _text, "tokensBefore": _count}, {}),
+}
+# The entries that stand for a message: its role, and the fields that it takes from them.
+_DERIVED = {
+    "custom_message": ("custom", ("customType", "content", "display", "details")),
+    "branch_summary": ("branchSummary", ("summary", "fromId")),
+    "compaction": ("compactionSummary", ("summary", "tokensBefore")),
+}
