@@ -10,6 +10,7 @@ _SHARED_SKILLS = ".agents/skills"
 # Their namesakes on `Path` raise for a loop of links, a closed folder or too long a name.
 real = os.path.realpath
 exists = os.path.exists
+is_file = os.path.isfile
 is_folder = os.path.isdir
 
 

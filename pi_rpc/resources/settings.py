@@ -1,5 +1,6 @@
 """The keys of pi's settings.json that we act on, with their defaults."""
 
+import os
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BeforeValidator, Field, StrictBool
@@ -16,6 +17,13 @@ def _whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _path_text(value: object) -> object:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(text, str) and (not text.strip() or b"\0" in os.fsencode(text)):
+        raise ValueError("this is not a path")
+    return text
+
+
 def _zero_if_disabled(value: object) -> object:
     return 0 if value == "disabled" else value
 
@@ -25,6 +33,7 @@ def _as_package(value: object) -> object:
 
 
 _Count: TypeAlias = Annotated[int, Field(strict=True, ge=0, lt=2**53), BeforeValidator(_whole)]
+_Path: TypeAlias = Annotated[str, BeforeValidator(_path_text)]
 
 
 class CompactionOverride(Record):
@@ -68,13 +77,16 @@ class ImageSettings(Record):
     block_images: StrictBool = False
 
 
-class Package(Record):
+class ResourceLists(Record):
+    extensions: list[_Path] | None = None
+    skills: list[_Path] | None = None
+    prompts: list[_Path] | None = None
+
+
+class Package(ResourceLists):
     """A folder of resources. A list narrows what is taken from it; an empty one takes nothing."""
 
-    source: str
-    extensions: list[str] | None = None
-    skills: list[str] | None = None
-    prompts: list[str] | None = None
+    source: _Path
     autoload: StrictBool = True
     """If false, the lists only adjust the user's entry for the same package."""
 
@@ -102,16 +114,16 @@ class Settings(Record):
 
     default_tools: list[str] | None = None
     """Plain names replace the default tools; then `+name` and `-name` apply in order."""
-    shell_path: str | None = None
+    shell_path: _Path | None = None
     shell_command_prefix: str | None = None
     pass_environment: list[str] = Field(default_factory=list)
     """Variables that hold API keys and that the tools' commands may see all the same."""
-    session_dir: str | None = None
+    session_dir: _Path | None = None
 
     default_project_trust: TrustDefault = "ask"
     enable_skill_commands: StrictBool = True
     """Whether skills are offered as commands. A typed `/skill:name` works regardless."""
-    extensions: list[str] = Field(default_factory=list)
-    skills: list[str] = Field(default_factory=list)
-    prompts: list[str] = Field(default_factory=list)
+    extensions: list[_Path] = Field(default_factory=list)
+    skills: list[_Path] = Field(default_factory=list)
+    prompts: list[_Path] = Field(default_factory=list)
     packages: list[Annotated[Package, BeforeValidator(_as_package)]] = Field(default_factory=list)

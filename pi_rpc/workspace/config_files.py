@@ -18,6 +18,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_STRAY_BYTES = re.compile("[\udc80-\udcff]+")
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
@@ -82,7 +83,12 @@ def _decode(data: bytes) -> str:
     try:
         return data.decode("utf-8")
     except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")  # What Windows calls ANSI.
+        # What Windows calls ANSI, byte by byte, since the rest of the file may well be UTF-8.
+        return _STRAY_BYTES.sub(_as_ansi, data.decode("utf-8", "surrogateescape"))
+
+
+def _as_ansi(stray: re.Match[str]) -> str:
+    return stray[0].encode("utf-8", "surrogateescape").decode("cp1252", "replace")
 
 
 def _blank_unless_string(match: re.Match[str]) -> str:

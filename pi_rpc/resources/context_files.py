@@ -1,0 +1,35 @@
+"""AGENTS.md and its kin: standing instructions, which need no trust."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pi_rpc.resources.places import real
+from pi_rpc.resources.problems import Problems
+
+_NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
+
+
+@dataclass(frozen=True)
+class ContextFile:
+    path: Path
+    text: str
+
+
+def load_context_files(cwd: Path, agent_dir: Path, problems: Problems) -> list[ContextFile]:
+    """One file for each folder: the agent directory, then from the root down to cwd."""
+    found: dict[str, ContextFile] = {}
+    for folder in (agent_dir, *reversed(cwd.parents), cwd):
+        file = _first_in(folder, problems)
+        if file and file.text.strip():
+            found.setdefault(real(file.path), file)
+    return list(found.values())
+
+
+def _first_in(folder: Path, problems: Problems) -> ContextFile | None:
+    for name in _NAMES:
+        path = folder / name
+        # Looking first keeps quiet about a folder that is closed to us.
+        if os.path.lexists(path) and (text := problems.read(path)) is not None:
+            return ContextFile(path, text)
+    return None

@@ -1,0 +1,156 @@
+"""Gathering what the user and the project give the agent to know."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from pi_rpc.resources.context_files import ContextFile, load_context_files
+from pi_rpc.resources.discovery import Discovery, Layer
+from pi_rpc.resources.folders import SCRIPT_SUFFIXES
+from pi_rpc.resources.places import (
+    is_file,
+    is_folder,
+    project_dir,
+    project_shared_skills,
+    user_shared_skills,
+)
+from pi_rpc.resources.problems import Problems
+from pi_rpc.resources.settings_manager import SettingsManager
+from pi_rpc.resources.skills import Skill, load_skill
+from pi_rpc.resources.templates import PromptTemplate, load_template
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.errors import StrPath
+from pi_rpc.workspace.locations import absolute
+
+_Named = TypeVar("_Named", Skill, PromptTemplate)
+
+_COMMAND = re.compile(r"/(\S+)(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class ResourceScope:
+    """Where a loader is to look, and whether the project's own files count."""
+
+    cwd: Path
+    agent_dir: Path
+    settings: SettingsManager
+    project_trusted: bool
+    extra_skill_paths: Sequence[StrPath] = ()
+    """Files or folders, relative to cwd, that are searched last. So are `extra_prompt_paths`."""
+    extra_prompt_paths: Sequence[StrPath] = ()
+
+
+@dataclass(frozen=True)
+class Resources:
+    system_prompt: str | None = None
+    """Replaces the default prompt."""
+    append_system_prompt: str | None = None
+    context_files: Sequence[ContextFile] = ()
+    skills: Sequence[Skill] = ()
+    templates: Sequence[PromptTemplate] = ()
+    extension_paths: Sequence[Path] = ()
+    """Python files, and the folders of Python packages, in the order to load them."""
+    diagnostics: Sequence[Diagnostic] = ()
+
+    def expand(self, text: str) -> str:
+        """What `/skill:name args` or `/template args` stands for. Any other text is unchanged.
+
+        Raises `NotFoundError` if the skill's file can no longer be read.
+        """
+        if command := _COMMAND.match(text):
+            name, request = command[1], command[2].strip()
+            for skill in self.skills:
+                if name == f"skill:{skill.name}":
+                    return skill.expand(request)
+            for template in self.templates:
+                if name == template.name:
+                    return template.expand(request)
+        return text
+
+
+class ResourceLoader:
+    """Finds resources in pi's locations. Override `load` to add, drop or replace some.
+
+    The two prompts take the place of SYSTEM.md and APPEND_SYSTEM.md. `extensions` are files or
+    folders to load before all others.
+    """
+
+    def __init__(
+        self,
+        *,
+        system_prompt: str | None = None,
+        append_system_prompt: str | None = None,
+        extensions: Sequence[StrPath] = (),
+    ) -> None:
+        self._system_prompt = system_prompt
+        self._append_system_prompt = append_system_prompt
+        # Fixed now, or a session in an untrusted project would run that project's namesake.
+        self._extensions = [absolute(path) for path in extensions]
+
+    def load(self, scope: ResourceScope) -> Resources:
+        """Read everything afresh. What cannot be used becomes a diagnostic."""
+        problems = Problems()
+        layers = _layers(scope)
+        discovery = Discovery(layers, problems)
+        skills = discovery.find("skills", last=_from_cwd(scope.extra_skill_paths, scope))
+        templates = discovery.find("prompts", last=_from_cwd(scope.extra_prompt_paths, scope))
+        extensions = discovery.find("extensions", first=self._extensions)
+        return Resources(
+            system_prompt=_prompt(self._system_prompt, "SYSTEM.md", layers, problems),
+            append_system_prompt=_prompt(
+                self._append_system_prompt, "APPEND_SYSTEM.md", layers, problems
+            ),
+            context_files=load_context_files(scope.cwd, scope.agent_dir, problems),
+            skills=_first_of_each_name(skills, load_skill, problems),
+            templates=_first_of_each_name(templates, load_template, problems),
+            extension_paths=[path for path in extensions if _is_python(path, problems)],
+            diagnostics=problems.diagnostics,
+        )
+
+
+def _layers(scope: ResourceScope) -> list[Layer]:
+    user = Layer(scope.agent_dir, scope.settings.user, [user_shared_skills()])
+    if not scope.project_trusted:
+        return [user]
+    shared_skills = project_shared_skills(scope.cwd)
+    if folder := project_dir(scope.cwd, scope.agent_dir):
+        return [Layer(folder, scope.settings.project, shared_skills), user]
+    return [replace(user, shared_skills=[*shared_skills, *user.shared_skills])]
+
+
+def _from_cwd(paths: Iterable[StrPath], scope: ResourceScope) -> list[Path]:
+    return [absolute(path, scope.cwd) for path in paths]
+
+
+def _prompt(option: str | None, name: str, layers: list[Layer], problems: Problems) -> str | None:
+    if option is not None:
+        return option
+    for layer in layers:
+        if (text := problems.read(layer.folder / name)) is not None:
+            return text.strip() or None
+    return None
+
+
+def _first_of_each_name(
+    paths: Iterable[Path], load: Callable[[Path, Problems], _Named | None], problems: Problems
+) -> list[_Named]:
+    by_name: dict[str, _Named] = {}
+    for path in paths:
+        if item := load(path, problems):
+            first = by_name.setdefault(item.name, item)
+            if first is not item:
+                problems.warn(path, f"is not used: {first.path} has the name {item.name!r} too.")
+    return list(by_name.values())
+
+
+def _is_python(path: Path, problems: Problems) -> bool:
+    if is_file(path / "__init__.py") or (path.suffix == ".py" and is_file(path)):
+        return True
+    if path.suffix in SCRIPT_SUFFIXES or is_folder(path):
+        problem = "TypeScript and JavaScript extensions run only in pi. Port it to Python."
+    else:
+        problem = "an extension must be an ordinary .py file or a Python package."
+    problems.warn(path, f"was not loaded: {problem}")
+    return False
