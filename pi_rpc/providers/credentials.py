@@ -1,0 +1,260 @@
+"""Where a model's requests go, and with which key."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pi_rpc.providers import config_values
+from pi_rpc.providers.claude_models import ANTHROPIC
+from pi_rpc.providers.failures import RequestFailedError
+from pi_rpc.providers.model import Model
+from pi_rpc.providers.provider_config import ProviderConfig, ignored_value
+from pi_rpc.providers.reply import Failure
+from pi_rpc.providers.secrets import Secrets
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.workspace.config_files import ConfigFileError, read_config_json
+
+BASE_URL_VARIABLE = "ANTHROPIC_BASE_URL"
+_TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
+_KEY_VARIABLE = "ANTHROPIC_API_KEY"
+_LOGIN_VARIABLE = "ANTHROPIC_OAUTH_TOKEN"
+_HEADERS_VARIABLE = "ANTHROPIC_CUSTOM_HEADERS"
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+_NOT_OUR_LOGIN = "is an OAuth login, which is not pi-rpc's to use"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """All that it takes to reach a model."""
+
+    base_url: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    """With names in lower case. They win over those that an API's module sets."""
+    api_key: str | None = field(repr=False)
+    key_origin: str
+    """Where the user can change the key."""
+
+
+@dataclass(frozen=True)
+class _Value:
+    """A key or a header value that has yet to be resolved."""
+
+    text: str
+    origin: str
+    environ: Mapping[str, str]
+
+    @property
+    def unset(self) -> list[str]:
+        return config_values.unset_variables(self.text, self.environ)
+
+    @property
+    def problem(self) -> str:
+        return f"{self.origin} needs the variable {' and '.join(self.unset)}, which is not set."
+
+
+class Credentials:
+    """The keys in `auth.json`, in providers' configuration and in the environment."""
+
+    def __init__(
+        self,
+        auth_path: Path,
+        environ: Mapping[str, str],
+        secrets: Secrets,
+        diagnostics: list[Diagnostic],
+    ) -> None:
+        self._auth_path = auth_path
+        self._environ = environ
+        self._secrets = secrets
+        self._stored: dict[str, _Value] = {}
+        self._logins: set[str] = set()
+        self._command_output: dict[str, str] = {}
+        try:
+            for provider, entry in read_config_json(auth_path).values.items():
+                if diagnostic := self._load(provider, entry):
+                    diagnostics.append(diagnostic)
+        except ConfigFileError as error:
+            diagnostics.append(error.diagnostic)
+        for name in (_TOKEN_VARIABLE, _KEY_VARIABLE, _LOGIN_VARIABLE):
+            self._note_secret(self._variable(name))
+        self._note_secret_headers(self._environment_headers())
+
+    @property
+    def environment_url(self) -> str:
+        return self._environ.get(BASE_URL_VARIABLE, "").strip()
+
+    def note_secrets(self, provider: str, config: ProviderConfig, models: list[Model]) -> None:
+        """Learn a provider's secrets before any request needs them, since tools may print them."""
+        if config.api_key:
+            self._note_secret(self._configured(provider, config.api_key, "apiKey"))
+        for headers in (config.headers or {}, *(model.headers for model in models)):
+            self._note_secret_headers(self._configured_headers(provider, headers))
+
+    def problem(self, model: Model, config: ProviderConfig) -> str | None:
+        """What the user must set before the model can be asked. No command is run."""
+        if not _is_http_url(self._base_url(model)):
+            place = f"the baseUrl of the provider {model.provider} in models.json"
+            place = BASE_URL_VARIABLE if self._is_redirected(model) else place
+            return f"Set {place} to an address that starts with http:// or https://."
+        headers = self._headers(model)
+        if void := next((value for value in headers.values() if value.unset), None):
+            return void.problem
+        if self._key(model, config) or headers.keys() & {"authorization", "x-api-key"}:
+            return None
+        return self._explain_missing_key(model, config)
+
+    async def access(self, model: Model, config: ProviderConfig) -> Access:
+        """For a model without a `problem`."""
+        headers = {name: await self._resolve(value) for name, value in self._headers(model).items()}
+        for name in filter(_SECRET_HEADER.search, headers):
+            self._secrets.add(headers[name])
+        source = self._key(model, config)
+        key = await self._resolve(source) if source else None
+        if source and key:
+            self._secrets.add(key)
+            is_token = source.origin == _TOKEN_VARIABLE
+            if is_token or (config.auth_header and not self._is_redirected(model)):
+                headers.setdefault("authorization", f"Bearer {key}")
+            key = None if is_token else key
+        origin = source.origin if source else f"the headers of the provider {model.provider}"
+        return Access(
+            base_url=self._base_url(model), headers=headers, api_key=key, key_origin=origin
+        )
+
+    def forget_command_output(self) -> None:
+        """Have commands run again, since a key that they gave may have expired."""
+        self._command_output.clear()
+
+    def _load(self, provider: str, entry: object) -> Diagnostic | None:
+        path = self._auth_path
+        fields: JsonObject = entry if isinstance(entry, dict) else {}
+        if fields.get("type") == "oauth":
+            self._logins.add(provider)
+            for name in ("access", "refresh"):
+                self._secrets.add(str(fields.get(name)))
+            message = f"{path}: {provider} {_NOT_OUR_LOGIN}. Only API keys are read."
+            return Diagnostic(severity="info", message=message, path=str(path))
+        if fields.get("type") != "api_key":
+            return ignored_value(path, provider, 'it must be an object with "type": "api_key"')
+        key, env = fields.get("key") or "", fields.get("env") or {}
+        if not isinstance(key, str):
+            return ignored_value(path, f"{provider}.key", "it must be a string")
+        usable_env = isinstance(env, dict) and all(isinstance(item, str) for item in env.values())
+        environ = {**self._environ, **env} if usable_env else self._environ
+        self._stored[provider] = _Value(key, f"the key of {provider} in {path}", environ)
+        self._note_secret(self._stored[provider])
+        return (
+            None
+            if usable_env
+            else ignored_value(path, f"{provider}.env", "it must map names to strings")
+        )
+
+    def _is_redirected(self, model: Model) -> bool:
+        """Whether the environment names the address. Nothing stored may then be sent there."""
+        return model.provider == ANTHROPIC and bool(self.environment_url)
+
+    def _base_url(self, model: Model) -> str:
+        return self.environment_url if self._is_redirected(model) else model.base_url.strip()
+
+    def _headers(self, model: Model) -> dict[str, _Value]:
+        stored = {} if self._is_redirected(model) else model.headers
+        exported = self._environment_headers() if model.provider == ANTHROPIC else {}
+        return exported | self._configured_headers(model.provider, stored)
+
+    def _key(self, model: Model, config: ProviderConfig) -> _Value | None:
+        return next((key for key in self._keys(model, config) if not key.unset), None)
+
+    def _keys(self, model: Model, config: ProviderConfig) -> Iterator[_Value]:
+        """In order of preference."""
+        if not self._is_redirected(model):
+            if (stored := self._stored.get(model.provider)) and stored.text.strip():
+                yield stored
+            if config.api_key and config.api_key.strip():
+                yield self._configured(model.provider, config.api_key, "apiKey")
+        if model.provider == ANTHROPIC:
+            for name in (_TOKEN_VARIABLE, _KEY_VARIABLE):
+                if self._environ.get(name, "").strip():
+                    yield self._variable(name)
+
+    def _explain_missing_key(self, model: Model, config: ProviderConfig) -> str:
+        provider = model.provider
+        if self._is_redirected(model):
+            return (
+                f"Set {_KEY_VARIABLE} (to any value, if the server needs no key). "
+                f"The address in {BASE_URL_VARIABLE} is never sent a stored key."
+            )
+        if void := next(self._keys(model, config), None):
+            return f"The provider {provider} has no API key: {void.problem}"
+        where = (
+            f"Set {_KEY_VARIABLE}"
+            if provider == ANTHROPIC
+            else "Set its apiKey in models.json (to any value, if the server needs no key)"
+        )
+        advice = (
+            f"The provider {provider} has no API key. {where}, or add "
+            f'"{provider}": {{"type": "api_key", "key": "..."}} to {self._auth_path}.'
+        )
+        if provider in self._logins:
+            return f"{advice} What that file holds for it now {_NOT_OUR_LOGIN}."
+        if provider == ANTHROPIC and self._environ.get(_LOGIN_VARIABLE):
+            return f"{advice} {_LOGIN_VARIABLE} {_NOT_OUR_LOGIN}."
+        return advice
+
+    def _variable(self, name: str) -> _Value:
+        return _Value(f"${name}", name, self._environ)
+
+    def _configured(self, provider: str, text: str, what: str) -> _Value:
+        stored = self._stored.get(provider)
+        environ = stored.environ if stored else self._environ
+        return _Value(text, f"the {what} of the provider {provider}", environ)
+
+    def _configured_headers(self, provider: str, headers: Mapping[str, str]) -> dict[str, _Value]:
+        return {
+            name.lower(): self._configured(provider, text, f"header {name}")
+            for name, text in headers.items()
+        }
+
+    def _environment_headers(self) -> dict[str, _Value]:
+        """The SDK's own variable: one `Name: value` on each line, all literal."""
+        lines = (
+            line.partition(":") for line in self._environ.get(_HEADERS_VARIABLE, "").split("\n")
+        )
+        return {
+            name.strip().lower(): _Value(config_values.escape(value), _HEADERS_VARIABLE, {})
+            for name, _, value in lines
+            if value.strip()
+        }
+
+    async def _resolve(self, value: _Value) -> str:
+        if not config_values.is_command(value.text):
+            return config_values.expand(value.text, value.environ)
+        if value.text not in self._command_output:
+            try:
+                self._command_output[value.text] = await config_values.run_command(value.text)
+            except config_values.CommandError as error:
+                message = f"The command that gives {value.origin} {error}. Try it in a shell."
+                raise RequestFailedError(Failure("auth", message)) from None
+        return self._command_output[value.text]
+
+    def _note_secret_headers(self, headers: Mapping[str, _Value]) -> None:
+        for name in filter(_SECRET_HEADER.search, headers):
+            self._note_secret(headers[name])
+
+    def _note_secret(self, value: _Value) -> None:
+        if config_values.is_command(value.text) or value.unset:
+            return
+        self._secrets.add(config_values.expand(value.text, value.environ))
+        for name in config_values.variables_in(value.text):
+            self._secrets.add(value.environ[name])
+            if name in self._environ:
+                self._secrets.variables.add(name)
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False

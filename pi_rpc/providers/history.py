@@ -1,0 +1,129 @@
+"""A conversation as ready bytes, kept from turn to turn so that only new messages cost work."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress, count
+from operator import is_not
+
+from pi_rpc.providers.images import ImageSize, count_to_drop
+from pi_rpc.providers.repair import Audience, Exchange, opens_exchange, repair_exchange
+from pi_rpc.types.jsonio import decode_json, encode_json, without_surrogates
+from pi_rpc.types.messages import Message
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryFormat:
+    """All that the bytes of a history depend on, beside its messages."""
+
+    audience: Audience
+    encode: Callable[[Exchange], bytes]
+    max_images: int
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Where an exchange starts: among the messages, the images and the chunks."""
+
+    exchange: Exchange
+    first_message: int
+    first_image: int
+    first_chunk: int
+    turn_opened_thinking: bool | None
+    """Whether the assistant's turn began with thinking; `None` once the user has ended it."""
+
+
+class EncodedHistory:
+    """After `update`, the same as a new one that was given only those messages."""
+
+    def __init__(self, form: HistoryFormat) -> None:
+        self.form = form
+        self.chunks: list[bytes] = []
+        """Each exchange that has anything to send. There is at least one."""
+        self._messages: list[Message] = []
+        self._spans: list[_Span] = []
+        self._call_ids: set[str] = set()
+        self._images: list[ImageSize] = []
+        self._dropped_images = 0
+
+    @property
+    def in_turn_without_thinking(self) -> bool:
+        """Whether it ends inside a tool loop whose first reply does not start with thinking."""
+        return self._spans[-1].turn_opened_thinking is False
+
+    def update(self, messages: Sequence[Message]) -> None:
+        self._keep_common_start(messages)
+        start = len(self._messages)
+        if not self._spans:
+            start = self._add(messages, 0, search_from=0)
+        while start < len(messages):
+            start = self._add(messages, start, search_from=start + 1)
+        self._drop_images(count_to_drop(self._images, self.form.max_images))
+
+    def _keep_common_start(self, messages: Sequence[Message]) -> None:
+        """Forget each exchange that has a changed message, or that now goes on further."""
+        differences = compress(count(), map(is_not, self._messages, messages))
+        same = next(differences, min(len(self._messages), len(messages)))
+        while self._spans:
+            end = len(self._messages)
+            if end <= same and (end == len(messages) or opens_exchange(messages[end])):
+                return
+            span = self._spans.pop()
+            del self._messages[span.first_message :]
+            del self._images[span.first_image :]
+            del self.chunks[span.first_chunk :]
+            self._call_ids.difference_update(result.call_id for result in span.exchange.results)
+
+    def _add(self, messages: Sequence[Message], start: int, search_from: int) -> int:
+        """Take in the exchange at `start`, and return where it ends."""
+        later = range(search_from, len(messages))
+        end = next((index for index in later if opens_exchange(messages[index])), len(messages))
+        own = messages[start:end]
+        exchange = repair_exchange(own, self.form.audience, self._call_ids, len(self._spans))
+        span = _Span(
+            exchange, start, len(self._images), len(self.chunks), self._turn_after(exchange)
+        )
+        if chunk := self._encode(span):
+            self.chunks.append(chunk)
+        self._spans.append(span)
+        self._messages += own
+        self._images += exchange.images
+        self._call_ids.update(result.call_id for result in exchange.results)
+        return end
+
+    def _turn_after(self, exchange: Exchange) -> bool | None:
+        opened_thinking = self._spans[-1].turn_opened_thinking if self._spans else None
+        if not exchange.reply:
+            return opened_thinking
+        if not exchange.results:
+            return None
+        if opened_thinking is None:
+            return exchange.reply[0]["type"] == "thinking"
+        return opened_thinking
+
+    def _drop_images(self, number: int) -> None:
+        low, high = sorted((self._dropped_images, number))
+        self._dropped_images = number
+        if low < high:
+            for span in self._spans:
+                if span.exchange.images and span.first_image < high:
+                    self.chunks[span.first_chunk] = self._encode(span)
+
+    def _encode(self, span: _Span) -> bytes:
+        exchange, dropped = span.exchange, self._dropped_images - span.first_image
+        return self.form.encode(exchange.without_images(dropped) if dropped > 0 else exchange)
+
+
+def provider_json(value: object) -> bytes:
+    """JSON without lone surrogates, which providers refuse even as escapes."""
+    encoded = encode_json(value)
+    return encode_json(_scrub(decode_json(encoded))) if b"\\ud" in encoded else encoded
+
+
+def _scrub(value: object) -> object:
+    if isinstance(value, str):
+        return without_surrogates(value)
+    if isinstance(value, list):
+        return [_scrub(item) for item in value]
+    if isinstance(value, dict):
+        return {without_surrogates(key): _scrub(item) for key, item in value.items()}
+    return value

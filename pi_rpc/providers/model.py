@@ -1,0 +1,90 @@
+"""A model: what it can do, what it costs and where it is served."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pi_rpc.types.models import THINKING_LEVELS, ModelInfo, Prices, ThinkingLevel
+from pi_rpc.types.usage import Cost, Usage, prompt_tokens
+
+
+class PriceTier(Prices):
+    """The prices of a whole request whose input passes a size."""
+
+    input_tokens_above: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """The defaults are those of an entry in `models.json`."""
+
+    provider: str
+    id: str
+    name: str
+    api: str
+    reasoning: bool = False
+    input: tuple[str, ...] = ("text",)
+    context_window: int = 128_000
+    max_tokens: int = 16_384
+    cost: Prices | None = None
+    price_tiers: tuple[PriceTier, ...] = field(default=(), repr=False)
+    thinking_level_map: Mapping[str, str | None] = field(
+        default_factory=dict, repr=False, hash=False
+    )
+    """The provider's name for a level; `None` removes the level."""
+    base_url: str = field(default="", repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    """As configured: a value may name a variable or a command."""
+    compat: Mapping[str, object] = field(default_factory=dict, repr=False, hash=False)
+    """Switches for the quirks of an endpoint. Each API's module reads its own."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.provider}/{self.id}"
+
+    @property
+    def info(self) -> ModelInfo:
+        return ModelInfo(
+            provider=self.provider,
+            id=self.id,
+            name=self.name,
+            api=self.api,
+            reasoning=self.reasoning,
+            input=list(self.input),
+            context_window=self.context_window,
+            max_tokens=self.max_tokens,
+            cost=self.cost,
+        )
+
+    @property
+    def sees_images(self) -> bool:
+        return "image" in self.input
+
+    @property
+    def thinking_levels(self) -> list[ThinkingLevel]:
+        """From least to most. `xhigh` and `max` exist only where they are mapped."""
+        names = {"xhigh": None, "max": None, **self.thinking_level_map}
+        levels = [level for level in THINKING_LEVELS if names.get(level, level) is not None]
+        return levels if self.reasoning and levels else ["off"]
+
+    def clamp(self, level: ThinkingLevel) -> ThinkingLevel:
+        """The level itself, else the nearest above it, else the highest."""
+        levels = self.thinking_levels
+        at_least = THINKING_LEVELS[THINKING_LEVELS.index(level) :]
+        return next((other for other in at_least if other in levels), levels[-1])
+
+    def price(self, usage: Usage) -> Cost:
+        """What one request cost; nothing, if the prices are unknown."""
+        size = prompt_tokens(usage)
+        tiers = [tier for tier in self.price_tiers if size > tier.input_tokens_above]
+        prices = max(tiers, key=lambda tier: tier.input_tokens_above) if tiers else self.cost
+        if prices is None:
+            return Cost(input=0, output=0, cacheRead=0, cacheWrite=0, total=0)
+        hourly = usage.get("cacheWrite1h", 0)
+        sent = usage["input"] * prices.input / 1e6
+        received = usage["output"] * prices.output / 1e6
+        read = usage["cacheRead"] * prices.cache_read / 1e6
+        written = (
+            (usage["cacheWrite"] - hourly) * prices.cache_write + hourly * 2 * prices.input
+        ) / 1e6
+        total = sent + received + read + written
+        return Cost(input=sent, output=received, cacheRead=read, cacheWrite=written, total=total)

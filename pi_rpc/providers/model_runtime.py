@@ -1,0 +1,232 @@
+"""The models that a session may use, and the one way to ask them."""
+
+import logging
+import os
+import traceback
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import count
+
+import anyio
+
+from pi_rpc.providers import apis
+from pi_rpc.providers.claude_models import ANTHROPIC, ANTHROPIC_API
+from pi_rpc.providers.credentials import Credentials
+from pi_rpc.providers.failures import RequestFailedError, with_advice
+from pi_rpc.providers.model import Model
+from pi_rpc.providers.provider_config import ProviderConfig, load_providers, parse_provider
+from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.request import ModelRequest, RequestMemo, RequestOptions
+from pi_rpc.providers.secrets import Secrets
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.errors import InvalidParamsError, NotFoundError, StrPath
+from pi_rpc.workspace.locations import absolute, default_agent_dir
+
+logger = logging.getLogger(__name__)
+
+_FIRST_RETRY_MS = 500
+_LONGEST_BACKOFF_MS = 8000
+
+
+def preload_sdk() -> None:
+    """Start importing the anthropic SDK in the background, so that no prompt has to wait for it."""
+    apis.start_loading(ANTHROPIC_API)
+
+
+class ModelRuntime:
+    """Built-in models, those of `models.json` and those of extensions, with their credentials."""
+
+    def __init__(
+        self, agent_dir: StrPath | None = None, *, environ: Mapping[str, str] | None = None
+    ) -> None:
+        self._agent_dir = default_agent_dir() if agent_dir is None else absolute(agent_dir)
+        self._environ = os.environ if environ is None else environ
+        self._secrets = Secrets()
+        self._registered: dict[str, ProviderConfig] = {}
+        self._clients: dict[str, apis.ApiClient] = {}
+        self.reload()
+
+    def reload(self) -> None:
+        """Read the files and the environment again. Registered providers stay."""
+        self.diagnostics: list[Diagnostic] = []
+        environ = dict(self._environ)
+        self._model_id = environ.get("MODEL_ID", "").strip()
+        self._configured = load_providers(self._agent_dir / "models.json", self.diagnostics)
+        self._credentials = Credentials(
+            self._agent_dir / "auth.json", environ, self._secrets, self.diagnostics
+        )
+        self._rebuild()
+
+    def register_provider(self, name: str, config: Mapping[str, object]) -> None:
+        """Add a provider in the shape of `models.json`, or set some of the keys of one there."""
+        provider = parse_provider(name, config)
+        for model in provider.over(self._configured.get(name)).list_models(name):
+            for key, value in (("api", model.api), ("baseUrl", model.base_url)):
+                if not value:
+                    raise InvalidParamsError(f"{name}.{key}", f"the model {model.id} needs it.")
+        self._registered[name] = provider
+        self._rebuild()
+
+    def unregister_provider(self, name: str) -> None:
+        if self._registered.pop(name, None) is not None:
+            self._rebuild()
+
+    @property
+    def secrets(self) -> Collection[str]:
+        """Every key loaded so far, but for placeholders. A live view: later keys join it."""
+        return self._secrets.values
+
+    @property
+    def secret_variables(self) -> Collection[str]:
+        """The environment variables that hold keys. A live view, too."""
+        return self._secrets.variables
+
+    def models(self) -> list[Model]:
+        return list(self._models.values())
+
+    def available(self) -> list[Model]:
+        """The models that can be asked, with the best default first."""
+        return [model for model in self._models.values() if not self.unavailable_reason(model)]
+
+    def unavailable_reason(self, model: Model) -> str | None:
+        if model.api not in apis.LOADERS:
+            problem = f"its api is {model.api}" if model.api else "its api is not set"
+            spoken = ", ".join(apis.LOADERS)
+            return f"{model.key} cannot be used: {problem}, and pi-rpc speaks only {spoken}."
+        return self._credentials.problem(model, self._provider(model))
+
+    def find(self, provider: str, id: str) -> Model | None:
+        return self._models.get((provider, id))
+
+    def environment_model(self) -> Model | None:
+        """The model that `MODEL_ID` names."""
+        return self._environment_model
+
+    def resolve(
+        self, name: str, provider: str | None = None, *, allow_unknown: bool = False
+    ) -> Model:
+        """The model that a user means by `provider/id` or by an id, which may hold slashes too."""
+        name = name.strip()
+        if provider and provider not in self._providers:
+            known = ", ".join(self._providers)
+            raise NotFoundError("model", f"{provider}/{name}", f"The providers are: {known}.")
+        if named := self._named(name, provider):
+            return next((model for model in named if not self.unavailable_reason(model)), named[0])
+        id = name
+        if not provider:
+            prefix, _, rest = name.partition("/")
+            if rest and prefix in self._providers:
+                provider, id = prefix, rest
+            elif allow_unknown:
+                provider = ANTHROPIC
+        if not provider or not id:
+            raise NotFoundError("model", name, self._advice(name))
+        return self._providers[provider].unlisted_model(provider, id)
+
+    def match(self, patterns: Sequence[str]) -> list[Model]:
+        """The known models that names or globs pick, in the order of the patterns."""
+        matches: dict[str, Model] = {}
+        for pattern in map(str.strip, patterns):
+            glob = pattern.lower()
+            picked = self._named(pattern) or [
+                model
+                for model in self._models.values()
+                if fnmatchcase(model.key.lower(), glob) or fnmatchcase(model.id.lower(), glob)
+            ]
+            matches.update((model.key, model) for model in picked)
+        return list(matches.values())
+
+    async def stream(self, request: ModelRequest, reply: Reply) -> None:
+        """Ask the model and end the reply, well or with a failure. Only cancellation is raised."""
+        reply.thinking_level = request.level
+        if request.memo is None:
+            request = replace(request, memo=RequestMemo())
+        for retries in count():
+            failure = await self._attempt(request, reply)
+            if failure is None:
+                return
+            # Listeners cannot take back what they were shown, so a begun reply is not retried here.
+            if not failure.retryable or reply.has_content or retries >= request.options.max_retries:
+                reply.fail(failure)
+                return
+            await anyio.sleep(retry_delay_ms(failure, retries, request.options) / 1000)
+
+    async def aclose(self) -> None:
+        """Close the connections. A later request would open new ones."""
+        with anyio.CancelScope(shield=True):
+            while self._clients:
+                await self._clients.popitem()[1].aclose()
+
+    async def _attempt(self, request: ModelRequest, reply: Reply) -> Failure | None:
+        model, key_origin = request.model, ""
+        if reason := self.unavailable_reason(model):
+            return Failure("auth" if model.api in apis.LOADERS else "invalid_request", reason)
+        try:
+            new_client = await apis.client_factory(model.api)
+            access = await self._credentials.access(model, self._provider(model))
+            key_origin = access.key_origin
+            if model.api not in self._clients:
+                self._clients[model.api] = new_client()
+            await self._clients[model.api].stream(request, access, reply)
+        except RequestFailedError as error:
+            failure = error.failure
+        except Exception as error:
+            trace = "".join(traceback.format_exception(error))
+            logger.error("The request to %s failed:\n%s", model.key, self._secrets.redact(trace))
+            failure = Failure("internal", f"The request failed: {type(error).__name__}: {error}")
+        else:
+            return None
+        if failure.kind == "auth":
+            self._credentials.forget_command_output()
+        failure = replace(failure, message=self._secrets.redact(failure.message))
+        return with_advice(failure, model.id, key_origin)
+
+    def _rebuild(self) -> None:
+        self._providers = {ANTHROPIC: ProviderConfig.empty(), **self._configured}
+        for name, config in self._registered.items():
+            self._providers[name] = config.over(self._providers.get(name))
+        self._models: dict[tuple[str, str], Model] = {}
+        for name, config in self._providers.items():
+            models = config.list_models(name)
+            self._credentials.note_secrets(name, config, models)
+            self._models.update(((name, model.id), model) for model in models)
+        self._environment_model = chosen = self._resolve_model_id()
+        if chosen:
+            self._models = {(chosen.provider, chosen.id): chosen} | self._models
+
+    def _resolve_model_id(self) -> Model | None:
+        id = self._model_id
+        if not id:
+            return None
+        elsewhere = any(model.key == id and model.provider != ANTHROPIC for model in self.models())
+        if self._credentials.environment_url and not elsewhere:
+            # The id is that endpoint's own, and gateways have ids such as anthropic/claude-opus-5.
+            unlisted = self._providers[ANTHROPIC].unlisted_model(ANTHROPIC, id)
+            return self.find(ANTHROPIC, id) or unlisted
+        return self.resolve(id, allow_unknown=True)
+
+    def _provider(self, model: Model) -> ProviderConfig:
+        return self._providers.get(model.provider) or ProviderConfig.empty()
+
+    def _named(self, name: str, provider: str | None = None) -> list[Model]:
+        models = [
+            model for model in self._models.values() if not provider or model.provider == provider
+        ]
+        return [m for m in models if m.key == name] + [m for m in models if m.id == name]
+
+    def _advice(self, name: str) -> str:
+        from difflib import get_close_matches
+
+        keys = {model.id: model.key for model in reversed(self._models.values())}
+        containing = [id for id in reversed(keys) if name and name.lower() in id.lower()]
+        near = containing[:5] or get_close_matches(name, keys)
+        guess = f"Did you mean {', '.join(keys[id] for id in near)}? " if near else ""
+        return f"{guess}To use a model that is not listed, name it as provider/id."
+
+
+def retry_delay_ms(failure: Failure, retries: int, options: RequestOptions) -> int:
+    """Backoff, or longer if the provider asked for it, within the limit that is set."""
+    backoff = min(_FIRST_RETRY_MS << retries, _LONGEST_BACKOFF_MS)
+    delay = max(backoff, failure.retry_after_ms or 0)
+    return min(delay, options.max_retry_delay_ms or delay)

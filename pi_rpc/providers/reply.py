@@ -1,0 +1,240 @@
+"""A model's reply while it streams in, and how it ended."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from pi_rpc.providers.model import Model
+from pi_rpc.types.clock import now_ms
+from pi_rpc.types.errors import FailureKind
+from pi_rpc.types.jsonio import decode_json
+from pi_rpc.types.messages import (
+    AssistantBlock,
+    AssistantMessage,
+    StopReason,
+    ThinkingBlock,
+    ToolCallBlock,
+    text_block,
+)
+from pi_rpc.types.replies import AssistantMessageEvent
+from pi_rpc.types.usage import Usage, no_usage, prompt_tokens
+
+BlockKind: TypeAlias = Literal["text", "thinking", "toolcall"]
+_DeltaType: TypeAlias = Literal["text_delta", "thinking_delta", "toolcall_delta"]
+
+_DELTA_TYPES: dict[BlockKind, _DeltaType] = {
+    "text": "text_delta",
+    "thinking": "thinking_delta",
+    "toolcall": "toolcall_delta",
+}
+_CUT_OFF = "The reply ended before the arguments were complete."
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a request gave no usable reply."""
+
+    kind: FailureKind
+    message: str
+    status: int | None = None
+    retryable: bool = False
+    retry_after_ms: int | None = None
+    """The wait that the provider asked for, however long."""
+
+
+@dataclass(slots=True)
+class Draft:
+    """A block of the reply, as the API's module fills it in."""
+
+    kind: BlockKind
+    index: int
+    id: str = ""
+    name: str = ""
+    signature: str = ""
+    redacted: bool = False
+    pieces: list[str] = field(default_factory=list)
+    held: str = ""
+    """The first half of a surrogate pair, kept from listeners until the second comes."""
+    block: AssistantBlock | None = None
+    """Set once it is complete."""
+
+
+class Reply:
+    """Collects a streamed reply, and awaits `on_update` for each piece of it."""
+
+    def __init__(
+        self,
+        model: Model,
+        on_update: Callable[[AssistantMessageEvent], Awaitable[None]] | None = None,
+    ) -> None:
+        self.failure: Failure | None = None
+        self.response_id = ""
+        self.response_model = ""
+        self.raw_stop_reason = ""
+        self.thinking_level = ""
+        self.usage: Usage = no_usage()
+        """The four counts; `message()` adds their total and their cost."""
+        self._model = model
+        self._on_update = on_update or _ignore
+        self._drafts: list[Draft] = []
+        self._stop_reason: StopReason = "pending"
+        self._started_at = now_ms()
+        self._duration_ms = 0
+
+    @property
+    def ended(self) -> bool:
+        return self._stop_reason != "pending"
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self._drafts)
+
+    def message(self) -> AssistantMessage:
+        """What there is so far. Later pieces never change a message that was handed out."""
+        usage = self.usage.copy()
+        usage["totalTokens"] = prompt_tokens(usage) + usage["output"]
+        usage["cost"] = self._model.price(usage)
+        message = AssistantMessage(
+            role="assistant",
+            content=[draft.block or self._partial_block(draft) for draft in self._drafts],
+            api=self._model.api,
+            provider=self._model.provider,
+            model=self._model.id,
+            usage=usage,
+            stopReason=self._stop_reason,
+            timestamp=self._started_at,
+        )
+        if self.response_id:
+            message["responseId"] = self.response_id
+        if self.response_model not in ("", self._model.id):
+            message["responseModel"] = self.response_model
+        if self.raw_stop_reason:
+            message["rawStopReason"] = self.raw_stop_reason
+        if self.thinking_level:
+            message["thinkingLevel"] = self.thinking_level
+        if self.ended:
+            message["durationMs"] = self._duration_ms
+        if self.failure:
+            message["errorMessage"] = self.failure.message
+            message["errorKind"] = self.failure.kind
+        return message
+
+    def abort(self) -> None:
+        """End it as aborted, with what has come so far. The first ending of a reply stands."""
+        self._end("aborted")
+
+    def fail(self, failure: Failure) -> None:
+        if not self.ended:
+            self.failure = failure
+            self._end("error")
+
+    def finish(self, reason: Literal["stop", "length"]) -> None:
+        """End it well. Endpoints disagree on how to flag tool calls, so the content decides."""
+        has_calls = any(draft.kind == "toolcall" for draft in self._drafts)
+        if reason == "length" and has_calls:
+            last = self._drafts[-1]
+            if last.kind == "toolcall" and not last.pieces:
+                last.block = _tool_call(last, _CUT_OFF)
+        self._end("toolUse" if reason == "stop" and has_calls else reason)
+
+    def reject_tool_calls(self, problem: str) -> None:
+        """Keep every call of this reply from being run."""
+        for draft in self._drafts:
+            if draft.kind == "toolcall":
+                draft.block = _tool_call(draft, problem)
+
+    async def open(self, kind: BlockKind, *, id: str = "", name: str = "") -> Draft:
+        """Start a block. Several may be open at once."""
+        index = len(self._drafts)
+        draft = Draft(kind, index, id, name)
+        self._drafts.append(draft)
+        if kind == "toolcall":
+            await self._on_update(
+                {"type": "toolcall_start", "contentIndex": index, "id": id, "toolName": name}
+            )
+        elif kind == "text":
+            await self._on_update({"type": "text_start", "contentIndex": index})
+        else:
+            await self._on_update({"type": "thinking_start", "contentIndex": index})
+        return draft
+
+    async def add(self, draft: Draft, piece: str) -> None:
+        if draft.held:
+            piece = (
+                (draft.held + piece)
+                .encode("utf-16", "surrogatepass")
+                .decode("utf-16", "surrogatepass")
+            )
+            draft.held = ""
+        if "\ud800" <= piece[-1:] <= "\udbff":
+            piece, draft.held = piece[:-1], piece[-1]
+        if piece:
+            await self._append(draft, piece)
+
+    async def close(self, draft: Draft) -> None:
+        if draft.held:
+            lone, draft.held = draft.held, ""
+            await self._append(draft, lone)
+        index = draft.index
+        draft.block = block = _parse_tool_call(draft) if draft.kind == "toolcall" else _prose(draft)
+        if block["type"] == "toolCall":
+            await self._on_update(
+                {"type": "toolcall_end", "contentIndex": index, "toolCall": block}
+            )
+        elif block["type"] == "text":
+            await self._on_update(
+                {"type": "text_end", "contentIndex": index, "content": block["text"]}
+            )
+        else:
+            await self._on_update(
+                {"type": "thinking_end", "contentIndex": index, "content": block["thinking"]}
+            )
+
+    def _append(self, draft: Draft, piece: str) -> Awaitable[None]:
+        draft.pieces.append(piece)
+        return self._on_update(
+            {"type": _DELTA_TYPES[draft.kind], "contentIndex": draft.index, "delta": piece}
+        )
+
+    def _end(self, reason: StopReason) -> None:
+        if not self.ended:
+            self._stop_reason = reason
+            self._duration_ms = max(0, now_ms() - self._started_at)
+
+    def _partial_block(self, draft: Draft) -> AssistantBlock:
+        if draft.kind == "toolcall":
+            return _tool_call(draft, _CUT_OFF if self.ended else None)
+        return _prose(draft)
+
+
+async def _ignore(_: AssistantMessageEvent) -> None:
+    pass
+
+
+def _prose(draft: Draft) -> AssistantBlock:
+    text = "".join(draft.pieces)
+    if draft.kind == "text":
+        return text_block(text)
+    block = ThinkingBlock(type="thinking", thinking=text)
+    if draft.signature:
+        block["thinkingSignature"] = draft.signature
+    if draft.redacted:
+        block["redacted"] = True
+    return block
+
+
+def _tool_call(draft: Draft, problem: str | None = None) -> ToolCallBlock:
+    call = ToolCallBlock(type="toolCall", id=draft.id, name=draft.name, arguments={})
+    if problem:
+        call["argumentsError"] = problem
+    return call
+
+
+def _parse_tool_call(draft: Draft) -> ToolCallBlock:
+    try:
+        arguments = decode_json("".join(draft.pieces).strip() or "{}")
+    except ValueError as error:
+        return _tool_call(draft, f"The arguments are cut off or are not valid JSON: {error}.")
+    if not isinstance(arguments, dict):
+        return _tool_call(draft, "The arguments must be a JSON object.")
+    return {**_tool_call(draft), "arguments": arguments}
