@@ -74,10 +74,14 @@ class Discovery:
             found = _FINDERS[kind](root / kind, self._problems)
         else:
             found = self._at(kind, root) if kind == "extensions" else []
-        for lists in package.filters:
-            if (entries := getattr(lists, kind)) is not None:
-                found = select(found, entries, root) if entries else []
-        return found
+        chosen: list[Path] = []
+        for entry in package.entries:
+            filters = getattr(entry, kind)
+            if not entry.autoload:
+                chosen = select(found, filters or [], root, start=chosen)
+            elif filters != []:
+                chosen = select(found, filters or [], root)
+        return chosen
 
     def _listed(
         self, kind: Kind, entries: Sequence[str], base: Path, usual: Sequence[Path] = ()

@@ -25,32 +25,32 @@ class InstalledPackage:
     root: Path
     manifest: ResourceLists | None
     """The `pi` key of its package.json. Without one, the usual folder names apply."""
-    filters: list[ResourceLists]
+    entries: list[Package]
+    """What the settings say of it, to be applied in order."""
 
 
 def installed_packages(
     layers: list[tuple[Path, list[Package]]], problems: Problems
 ) -> list[InstalledPackage]:
-    """The packages of each settings folder. The first entry for a package wins."""
-    found: dict[Path, InstalledPackage] = {}
-    adjustments: dict[Path, Package] = {}
+    """The packages of each settings folder. An earlier entry replaces or adjusts a later one."""
+    mentions: dict[Path, tuple[Path, list[Package]]] = {}
     for base, packages in layers:
         for package in packages:
             place = _place(package.source, base)
-            if not package.autoload:
-                adjustments[place] = package
-            elif place in found:
-                continue
-            elif exists(root := base / place):
-                filters = [package, adjustments[place]] if place in adjustments else [package]
-                found[place] = InstalledPackage(root, _manifest(root, problems), [*filters])
-            else:
-                problems.warn(
-                    base / "settings.json",
-                    f"names a package that is not at {root}. Install it with `pi install`, "
-                    "or remove it from packages.",
-                )
-    return list(found.values())
+            _, earlier = mentions.get(place, (base, []))
+            if not any(entry.autoload for entry in earlier):
+                mentions[place] = (base, [package, *earlier])
+    found = []
+    for place, (base, entries) in mentions.items():
+        if exists(root := base / place):
+            found.append(InstalledPackage(root, _manifest(root, problems), entries))
+        else:
+            problems.warn(
+                base / "settings.json",
+                f"names a package that is not at {root}. Install it with `pi install`, "
+                "or remove it from packages.",
+            )
+    return found
 
 
 def _place(source: str, base: Path) -> Path:

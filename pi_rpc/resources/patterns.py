@@ -47,8 +47,13 @@ def below(root: Path, glob: str, paths: Iterable[Path]) -> list[Path]:
     return [path for path in inside if rules(str(path.relative_to(root)))]
 
 
-def select(paths: Sequence[Path], entries: Sequence[str], base: Path) -> list[Path]:
-    """Keep what the plain entries match, if there are any, then apply `!`, `+` and `-` in turn."""
+def select(
+    paths: Sequence[Path], entries: Sequence[str], base: Path, start: Iterable[Path] | None = None
+) -> list[Path]:
+    """Take `start` and what the plain entries match, then apply `!`, `+` and `-` in turn.
+
+    With neither `start` nor a plain entry, all the paths are taken.
+    """
 
     def matching(globs: Iterable[str]) -> set[Path]:
         return {path for glob in globs for path in _matches(glob, base, paths)}
@@ -61,7 +66,7 @@ def select(paths: Sequence[Path], entries: Sequence[str], base: Path) -> list[Pa
         return {path for path in paths if named.intersection(_aliases(path))}
 
     plain = [entry for entry in entries if not entry.startswith(ADJUSTMENTS)]
-    chosen = matching(plain) if plain else set(paths)
+    chosen = set(paths) if start is None and not plain else matching(plain).union(start or ())
     chosen = ((chosen - matching(marked("!"))) | exactly("+")) - exactly("-")
     return [path for path in paths if path in chosen]
 

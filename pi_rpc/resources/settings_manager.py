@@ -11,7 +11,7 @@ from pi_rpc.resources.settings import Settings
 from pi_rpc.resources.shared_json import set_keys
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.errors import StrPath
-from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.jsonio import JsonObject, without_surrogates
 from pi_rpc.workspace.config_files import ConfigFileError, read_config_json
 from pi_rpc.workspace.locations import absolute, default_agent_dir
 
@@ -59,15 +59,15 @@ class SettingsManager:
         self._set_layers(user, project)
 
     def save(self, values: Mapping[str, object]) -> Diagnostic | None:
-        """Set top-level keys in the user's file. Blocks while another process holds its lock.
+        """Set top-level keys in the user's file; `None` removes one. This blocks for the lock.
 
         If the file cannot be changed, the result says why and the values hold until `reload`.
         A value that is not valid changes nothing.
         """
-        checked, problems = _check(values, None)
+        _, problems = _check(values, None)
         if problems:
             return problems[0]
-        self._set_layers(_build({**_stated(self.user), **_stated(checked)}), self.project)
+        self._set_layers(_build({**_stated(self.user), **values}), self.project)
         return set_keys(self._agent_dir / _FILE_NAME, values) if self._agent_dir else None
 
     def _set_layers(self, user: Settings, project: Settings) -> None:
@@ -117,7 +117,9 @@ def _without(value: Any, bad: list[_Key]) -> Any:
     if not isinstance(value, Mapping):
         return [item for index, item in enumerate(value) if index not in below] or None
     kept = {
-        name: _without(item, below[name]) if name in below else item for name, item in value.items()
+        name: _without(item, below[name]) if name in below else item
+        for name, item in value.items()
+        if name == without_surrogates(name)  # pydantic cannot spell such a key in a fault.
     }
     return {name: item for name, item in kept.items() if item is not None}
 

@@ -17,20 +17,21 @@ _LOCK_PAUSE_SECONDS = 0.02
 
 
 def set_keys(path: Path, values: Mapping[str, object]) -> Diagnostic | None:
-    """Set top-level keys and keep the others, or leave the file alone and say why."""
+    """Set top-level keys (`None` removes one), or leave the file alone and say why."""
     try:
         make_private_dirs(path.parent)
         with _locked(path):
             config = read_config_json(path)
             if not config.has_comments:
-                _write(path, {**config.values, **values})
+                merged = {**config.values, **values}
+                _write(path, {k: v for k, v in merged.items() if v is not None or k not in values})
                 return None
         problem = "its comments would be lost. Make the change by hand."
     except ConfigFileError as error:
         problem = f"{error.problem} Mend the file, then try again."
     except OSError as error:
         problem = f"{error.strerror or error}."
-    except (ValueError, RecursionError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         problem = f"{error}."
     message = f"Could not save {', '.join(values)} in {path}: {problem}"
     return Diagnostic(severity="warning", message=message, path=str(path))

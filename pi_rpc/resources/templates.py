@@ -15,7 +15,7 @@ _ARGUMENT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _PLACEHOLDER = re.compile(
-    r"""\$ (?P<bare>[0-9]{1,9}|@|ARGUMENTS)
+    r"""\$ (?P<bare>[0-9]{1,9}(?![0-9])|@|ARGUMENTS)
     | \$\{ (?P<braced>[0-9]{1,9}|@|ARGUMENTS) :- (?P<default>[^}]*) \}
     | \$\{@: (?P<start>[0-9]{1,9}) (?: : (?P<length>[0-9]{1,9}) )? \}""",
     re.VERBOSE,
