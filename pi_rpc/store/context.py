@@ -1,0 +1,161 @@
+"""What a path through the tree means to the model.
+
+Only the last compaction on the path counts. Its summary comes first, then the entries that it
+kept, then all that follow it. Among those, the last `context_edit` of a message applies.
+"""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pi_rpc.store.normalize import compaction_of, message_of, role_of, with_content
+from pi_rpc.store.tree import EntryTree, boundary_of
+from pi_rpc.types.entries import CompactionEntry, ContextEditEntry, Entry
+from pi_rpc.types.messages import Message, is_unfinished
+
+
+@dataclass
+class SessionContext:
+    """The conversation at one leaf. Read it; only the store changes it."""
+
+    messages: list[Message] = field(default_factory=list)
+    entry_ids: list[str] = field(default_factory=list)
+    """The entry behind each message."""
+    model: tuple[str, str] | None = None
+    """Provider and id, from the last model change or reply."""
+    thinking_level: str | None = None
+    compaction: CompactionEntry | None = None
+    """The one in force."""
+    measured_from: int = 0
+    """Replies before this index predate a compaction or edit, so their usage is stale."""
+    revision: int = field(default=0, compare=False)
+    """Changes whenever `messages` changes other than by growing at the end."""
+
+
+class _Shown(NamedTuple):
+    edit: ContextEditEntry | None
+    message: Message
+
+
+class Projection:
+    """Keeps a context in step with a leaf. A message stays one object while it is in view."""
+
+    def __init__(self, tree: EntryTree, leaf_id: str | None) -> None:
+        self.context = SessionContext()
+        self._shown: dict[str, _Shown] = {}
+        self.move(tree, leaf_id)
+
+    def move(self, tree: EntryTree, leaf_id: str | None) -> None:
+        """Follow the leaf to any place."""
+        context = self.context
+        context.model = next(filter(None, map(_model_of, tree.ancestry(leaf_id))), None)
+        context.thinking_level = next(filter(None, map(_level_of, tree.ancestry(leaf_id))), None)
+        self._project(tree, leaf_id)
+
+    def advance(self, tree: EntryTree, entry: Entry) -> None:
+        """Follow the leaf to its new child."""
+        context = self.context
+        context.model = _model_of(entry) or context.model
+        context.thinking_level = _level_of(entry) or context.thinking_level
+        if entry["type"] in ("compaction", "context_edit"):
+            self._project(tree, entry["id"])
+        elif message := message_of(entry):
+            self._shown[entry["id"]] = _Shown(None, message)
+            context.messages.append(message)
+            context.entry_ids.append(entry["id"])
+
+    def _project(self, tree: EntryTree, leaf_id: str | None) -> None:
+        compaction, newest_first = _in_force(tree.ancestry(leaf_id))
+        edits: dict[str, ContextEditEntry] = {}
+        shown: dict[str, _Shown] = {}
+        recent: int | None = None  # How many messages follow whatever last outdated usage.
+        for entry in newest_first:
+            if recent is None and _outdates_usage(entry, tree):
+                recent = len(shown)
+            if entry["type"] == "context_edit" and _is_usable(entry):
+                edits.setdefault(entry["targetId"], entry)
+            elif entry["type"] != "compaction" and (view := self._view(entry, edits)):
+                shown[entry["id"]] = view
+        if compaction and (view := self._view(compaction, edits)):
+            shown[compaction["id"]] = view
+        self._show(shown)
+        self.context.compaction = compaction and compaction_of(compaction)
+        self.context.measured_from = 0 if recent is None else len(shown) - recent
+
+    def _view(self, entry: Entry, edits: dict[str, ContextEditEntry]) -> _Shown | None:
+        edit = edits.get(entry["id"])
+        if (view := self._shown.get(entry["id"])) and view.edit is edit:
+            return view
+        message = _edited(message_of(entry), edit)
+        return message and _Shown(edit, message)
+
+    def _show(self, newest_first: dict[str, _Shown]) -> None:
+        context = self.context
+        messages = [view.message for view in reversed(newest_first.values())]
+        kept = sum(map(operator.is_, context.messages, messages))
+        if kept < len(context.messages):
+            context.revision += 1
+        context.messages[:] = messages
+        context.entry_ids[:] = reversed(newest_first)
+        self._shown = newest_first
+
+
+def _in_force(ancestry: Iterator[Entry]) -> tuple[CompactionEntry | None, list[Entry]]:
+    """The last compaction, and the entries back to the first that it kept, newest first."""
+    entries: list[Entry] = []
+    for entry in ancestry:
+        entries.append(entry)
+        if entry["type"] == "compaction":
+            return entry, entries + _kept(entry, ancestry)
+    return None, entries
+
+
+def _kept(compaction: CompactionEntry, ancestry: Iterator[Entry]) -> list[Entry]:
+    boundary = boundary_of(compaction)
+    kept: list[Entry] = []
+    if boundary != compaction["id"]:
+        for entry in ancestry:
+            kept.append(entry)
+            if entry["id"] == boundary:
+                return kept
+    return []
+
+
+def _is_usable(edit: ContextEditEntry) -> bool:
+    replacement = edit.get("replacement", False)
+    return isinstance(edit.get("targetId"), str) and isinstance(replacement, dict | None)
+
+
+def _edited(message: Message | None, edit: ContextEditEntry | None) -> Message | None:
+    if message is None or edit is None:
+        return message
+    replacement = edit["replacement"]
+    return None if replacement is None else with_content(message, replacement.get("content"))
+
+
+def _outdates_usage(entry: Entry, tree: EntryTree) -> bool:
+    if entry["type"] != "context_edit":
+        return entry["type"] == "compaction"
+    if not _is_usable(entry) or entry["targetId"] not in tree:
+        return False
+    # The model never saw an unfinished reply, so hiding one leaves every request as it was.
+    target = message_of(tree[entry["targetId"]])
+    return not (entry["replacement"] is None and target and is_unfinished(target))
+
+
+def _model_of(entry: Entry) -> tuple[str, str] | None:
+    provider: object
+    model: object
+    if entry["type"] == "model_change":
+        provider, model = entry.get("provider"), entry.get("modelId")
+    elif entry["type"] == "message" and role_of(entry) == "assistant":
+        provider, model = entry["message"].get("provider"), entry["message"].get("model")
+    else:
+        return None
+    return (provider, model) if isinstance(provider, str) and isinstance(model, str) else None
+
+
+def _level_of(entry: Entry) -> str | None:
+    level = entry.get("thinkingLevel") if entry["type"] == "thinking_level_change" else None
+    return level if isinstance(level, str) else None

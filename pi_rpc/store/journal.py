@@ -1,0 +1,235 @@
+"""A session's file while we hold it: whole lines go in, and nothing that was there is lost.
+
+pi takes no lock and people edit files, so the file is compared with how we left it before each
+write. If it differs, it is read again:
+
+    it holds all that we wrote    its other entries join the tree
+    it lacks some of that         it is kept as a copy, and written anew with both sides
+    it is gone or blank           it is written anew
+    it is not this session        it is left alone, and the session moves to a new file
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from pi_rpc.store.layout import VERSION, claimed, new_header
+from pi_rpc.store.lock import SessionLock
+from pi_rpc.store.reader import SessionFile, Stamp, read_header, read_session, stamp_of
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.entries import Entry, SessionHeader
+from pi_rpc.types.errors import InvalidSessionError, NotFoundError, StorageFailedError, StrPath
+from pi_rpc.types.jsonio import encode_json
+from pi_rpc.workspace.atomic import replace_file
+from pi_rpc.workspace.locations import absolute, make_private_dirs
+
+_UNKNOWN: Stamp = ()  # Equal to no file's stamp, so the next write looks at the file again.
+
+
+def to_lines(records: Iterable[SessionHeader | Entry]) -> bytes:
+    return b"".join(encode_json(record) + b"\n" for record in records)
+
+
+class Journal:
+    """Its methods raise `StorageFailedError`. Only `sync` may run beside another of them."""
+
+    def __init__(self, path: Path, header: SessionHeader, agent_dir: Path) -> None:
+        self.path = path
+        self.header = header
+        self.agent_dir = agent_dir
+        self.diagnostics: list[Diagnostic] = []
+        self.begun = False
+        """Whether the header has been written."""
+        self._lock: SessionLock | None = None
+        self._stamp: Stamp | None = None  # How we left the file; `None` if there was none.
+        self._folder_synced = False
+
+    @classmethod
+    def open(cls, path: Path, cwd: StrPath | None, agent_dir: Path) -> tuple[Self, SessionFile]:
+        """Lock, read and if need be migrate a file. A blank one becomes a session in `cwd`."""
+        # The header comes first, so that what is no session is refused without a lock.
+        journal = cls(path, read_header(path) or new_header(absolute(cwd or ".")), agent_dir)
+        try:
+            with journal._writing():
+                found = read_session(path)
+                journal.header = found.header or journal.header
+                journal.begun = found.header is not None
+                journal.diagnostics += found.diagnostics
+                journal._stamp = found.stamp
+                if found.version < VERSION:
+                    journal._migrate(found)
+        except BaseException:
+            journal.close()
+            raise
+        return journal, found
+
+    def begin(self, entries: Iterable[Entry]) -> None:
+        """Create the file with these entries, whole or not at all."""
+        try:
+            self._write_whole(entries)
+        except BaseException:
+            self.close()
+            raise
+
+    def append(self, lines: bytes) -> None:
+        """Add all of these lines, or leave the file as it was."""
+        with self._writing():
+            if self._stamp is None:
+                make_private_dirs(self.path.parent)
+                self.path.touch(mode=0o600, exist_ok=False)
+                self._stamp = stamp_of(self.path.stat())
+            descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND)
+            try:
+                self._append(descriptor, lines if self.begun else to_lines([self.header]) + lines)
+            finally:
+                os.close(descriptor)
+            self.begun = True
+
+    def is_as_left(self) -> bool:
+        try:
+            return stamp_of(self.path.stat()) == self._stamp
+        except OSError:
+            return self._stamp is None
+
+    def recover(self, written: list[Entry], waiting: list[Entry]) -> list[Entry]:
+        """Make the file hold all of `written` again, and give every entry that it then holds."""
+        with self._writing():
+            try:
+                found = read_session(self.path)
+            except NotFoundError:
+                found = SessionFile(_UNKNOWN)
+            except InvalidSessionError:
+                return self._move_away(written)
+            if found.header is None:
+                self._write_whole(written)
+                self._warn("was removed or emptied by another program, and was written again")
+                return written
+            if found.header["id"] != self.header["id"]:
+                return self._move_away(written)
+            return self._merge(found, written, waiting)
+
+    def sync(self) -> None:
+        """Wait until what was written is on the disk."""
+        try:
+            _fsync(self.path)
+        except OSError as error:
+            raise StorageFailedError(self.path, error) from error
+        if not self._folder_synced:
+            with suppress(OSError):  # Not every disk can do this.
+                _fsync(self.path.parent)
+            self._folder_synced = True
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.release()
+            self._lock = None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        self._lock = self._lock or SessionLock(self.path, self.agent_dir)
+        try:
+            yield
+        except OSError as error:
+            raise StorageFailedError(self.path, error) from error
+
+    def _append(self, descriptor: int, data: bytes) -> None:
+        before = os.fstat(descriptor)
+        if before.st_size:
+            os.lseek(descriptor, -1, os.SEEK_END)
+            if os.read(descriptor, 1) != b"\n":
+                data = b"\n" + data
+        written = 0
+        try:
+            while written < len(data):
+                written += os.write(descriptor, memoryview(data)[written:])
+        except OSError:
+            # If another program has appended too, cutting back would take its lines as well.
+            if written and os.fstat(descriptor).st_size == before.st_size + written:
+                os.ftruncate(descriptor, before.st_size)
+            written = 0
+            raise
+        finally:
+            after = os.fstat(descriptor)
+            alone = stamp_of(before) == self._stamp and after.st_size == before.st_size + written
+            self._stamp = stamp_of(after) if alone else _UNKNOWN
+
+    def _write_whole(self, entries: Iterable[Entry]) -> None:
+        """Put the header and these entries in the file's place, in one step."""
+        with self._writing():
+            make_private_dirs(self.path.parent)
+            replace_file(self.path, to_lines([self.header, *entries]), mode=0o600)
+            self._stamp = stamp_of(self.path.stat())
+            self.begun = True
+
+    def _merge(self, found: SessionFile, written: list[Entry], waiting: list[Entry]) -> list[Entry]:
+        ours = {entry["id"]: entry for entry in written + waiting}
+        theirs = {entry["id"]: entry for entry in found.entries}
+        added = [index for index, entry in enumerate(found.entries) if entry["id"] not in ours]
+        if (
+            found.version == VERSION
+            and len(theirs) == len(written) + len(added)
+            and all(theirs.get(entry["id"]) == entry for entry in written)
+        ):
+            entries = [ours.get(entry["id"], entry) for entry in found.entries]
+            self._stamp, self.begun = found.stamp, True
+            self.diagnostics += [new for new in found.diagnostics if new not in self.diagnostics]
+        else:
+            entries = written + [found.entries[index] for index in added]
+            copy = self._rewrite_keeping_copy(entries, "changed")
+            self._warn(
+                f"was changed by another program from line {_first_change(found, written)} on, "
+                f"and was written again. What that program left is in {copy.name}"
+            )
+        if added:
+            self._warn(
+                f"was added to by another program from line {found.lines[added[0]]} on. Its "
+                "entries are in the tree as a branch, and this session stays where it was"
+            )
+        return entries
+
+    def _move_away(self, entries: list[Entry]) -> list[Entry]:
+        with claimed(self.path) as path:
+            successor = Journal(path, self.header, self.agent_dir)
+            successor.begin(entries)
+        self._warn(f"no longer holds this session and was left alone. The session is in {path}")
+        self.close()
+        self.path, self._lock, self._stamp = path, successor._lock, successor._stamp
+        self.begun = True
+        return entries
+
+    def _migrate(self, found: SessionFile) -> None:
+        copy = self._rewrite_keeping_copy(found.entries, f"v{found.version}")
+        found.unrepaired.clear()
+        message = f"{self.path.name} is now version {VERSION}. The original is in {copy.name}."
+        self.diagnostics.append(Diagnostic(severity="info", message=message, path=str(self.path)))
+
+    def _rewrite_keeping_copy(self, entries: list[Entry], tag: str) -> Path:
+        with claimed(self.path.with_name(f"{self.path.name}.{tag}.bak")) as copy:
+            replace_file(copy, self.path.read_bytes())
+            self._write_whole(entries)
+        return copy
+
+    def _warn(self, event: str) -> None:
+        message = f"{self.path.name} {event}."
+        self.diagnostics.append(
+            Diagnostic(severity="warning", message=message, path=str(self.path))
+        )
+
+
+def _first_change(found: SessionFile, written: list[Entry]) -> int:
+    line = 1
+    for theirs, ours, number in zip(found.entries, written, found.lines, strict=False):
+        if theirs != ours:
+            break
+        line = number
+    return line + 1
+
+
+def _fsync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

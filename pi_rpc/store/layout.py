@@ -1,0 +1,88 @@
+"""What sessions and entries are called, and where their files go. The rules are pi's."""
+
+import hashlib
+import itertools
+import os
+import re
+import uuid
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pi_rpc.types.clock import now_ms, to_iso
+from pi_rpc.types.entries import SessionHeader
+from pi_rpc.types.errors import StrPath
+
+VERSION = 3
+_LONGEST_NAME = 255
+
+
+def new_header(cwd: Path, parent_session: StrPath | None = None) -> SessionHeader:
+    header = SessionHeader(
+        type="session",
+        version=VERSION,
+        id=new_session_id(),
+        timestamp=to_iso(now_ms()),
+        cwd=str(cwd),
+    )
+    if parent_session:
+        header["parentSession"] = str(parent_session)
+    return header
+
+
+def new_session_id() -> str:
+    """A version 7 UUID, which the standard library lacks before Python 3.14."""
+    data = bytearray(now_ms().to_bytes(6) + os.urandom(10))
+    data[6] = 0x70 | data[6] & 0x0F
+    data[8] = 0x80 | data[8] & 0x3F
+    return str(uuid.UUID(bytes=bytes(data)))
+
+
+def new_entry_id(taken: Container[str]) -> str:
+    while (entry_id := os.urandom(4).hex()) in taken:
+        pass
+    return entry_id
+
+
+def is_safe_id(session_id: str) -> bool:
+    """Whether the id may be part of a file name."""
+    return bool(re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,126}[A-Za-z0-9])?", session_id))
+
+
+def sessions_root(agent_dir: Path) -> Path:
+    return agent_dir / "sessions"
+
+
+def project_folder(agent_dir: Path, cwd: StrPath) -> Path:
+    """Where the sessions of one working directory are kept."""
+    flat = re.sub(r"[/\\:]", "-", re.sub(r"^[/\\]", "", str(cwd)))
+    encoded = flat.encode("utf-8", "replace")
+    if len(encoded) + 4 > _LONGEST_NAME:  # No disk takes pi's name for so deep a directory.
+        flat = f"{encoded[:200].decode('utf-8', 'ignore')}-{digest(flat)}"
+    return sessions_root(agent_dir) / f"--{flat}--"
+
+
+def file_name(header: SessionHeader) -> str:
+    return f"{re.sub(r'[^0-9A-Z]', '-', header['timestamp'][:32])}_{header['id']}.jsonl"
+
+
+def digest(path: StrPath) -> str:
+    """A short file name that stands for a path."""
+    return hashlib.sha256(str(path).encode("utf-8", "surrogatepass")).hexdigest()[:32]
+
+
+@contextmanager
+def claimed(wanted: Path) -> Iterator[Path]:
+    """An empty private file of this name, numbered if that is taken. It goes if the block fails."""
+    path = wanted
+    for number in itertools.count(2):
+        try:
+            path.touch(mode=0o600, exist_ok=False)
+            break
+        except FileExistsError:
+            path = wanted.with_stem(f"{wanted.stem}-{number}")
+    try:
+        yield path
+    except Exception:
+        path.unlink(missing_ok=True)
+        raise

@@ -1,0 +1,64 @@
+"""One writer for each session file.
+
+The lock is the kernel's, so it is free the moment its holder dies. It is taken on a file in a
+folder of our own, named for the session's real path and holding the owner's process id.
+"""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from pi_rpc.store.layout import digest
+from pi_rpc.types.errors import SessionLockedError, StorageFailedError
+from pi_rpc.workspace.locations import make_private_dirs, own_dir
+
+_PATIENCE_SECONDS = 0.1  # Enough to outlast a process that is only sweeping or letting go.
+
+
+class SessionLock:
+    """Held from construction until `release()`."""
+
+    def __init__(self, session_file: Path, agent_dir: Path) -> None:
+        from filelock import FileLock, Timeout
+
+        folder = own_dir(agent_dir, "locks")
+        self._path = folder / f"{digest(os.path.realpath(session_file))}.lock"
+        self._lock = FileLock(self._path, mode=0o600, thread_local=False, on_acquired=_sign)
+        try:
+            make_private_dirs(folder)
+            _sweep(folder)
+            self._lock.acquire(timeout=_PATIENCE_SECONDS, poll_interval=0.005)
+        except Timeout:
+            raise SessionLockedError(session_file, self._holder()) from None
+        except OSError as error:
+            raise StorageFailedError(folder, error) from error
+
+    def release(self) -> None:
+        # Unlinking first is safe: filelock turns down a lock won on a file that has no name.
+        if self._lock.is_locked and self._holder() in (os.getpid(), None):
+            with suppress(OSError):
+                self._path.unlink()
+        self._lock.release()
+
+    def _holder(self) -> int | None:
+        try:
+            return int(self._path.read_bytes())
+        except (OSError, ValueError):
+            return None
+
+
+def _sign(descriptor: int) -> None:
+    with suppress(OSError):  # On a full disk the lock still holds, and only the id is lost.
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, str(os.getpid()).encode())
+
+
+@cache
+def _sweep(folder: Path) -> None:
+    """Remove, once in each process, the files that killed holders left."""
+    from filelock import FileLock
+
+    for path in folder.glob("*.lock"):
+        with suppress(OSError), FileLock(path, mode=0o600, blocking=False):  # Timeout is one.
+            path.unlink()

@@ -1,0 +1,327 @@
+"""One session: its tree, its leaf, its context and its file."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import EllipsisType, MappingProxyType
+from typing import Self
+
+from pi_rpc.store.context import Projection, SessionContext
+from pi_rpc.store.journal import Journal, to_lines
+from pi_rpc.store.layout import file_name, new_entry_id, new_header, project_folder
+from pi_rpc.store.normalize import message_of, role_of
+from pi_rpc.store.outline import TreeNode, outline
+from pi_rpc.store.snapshot import SessionSnapshot
+from pi_rpc.store.tree import EntryTree, boundary_of, is_marker, marker_fields, new_entry
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.entries import Entry, SessionHeader
+from pi_rpc.types.errors import InvalidParamsError, InvalidRequestError, PiRpcError, StrPath
+from pi_rpc.types.jsonio import JsonObject, decode_json
+from pi_rpc.types.messages import Message
+from pi_rpc.workspace.locations import absolute, default_agent_dir
+
+
+class SessionManager:
+    """An append-only tree of entries, with a leaf on which the next entry hangs.
+
+    Get one from `create`, `open`, `in_memory` or `restore`, and close it when done. Treat the
+    entries and messages that it gives as read-only. Every method blocks; `sync`, `fork`,
+    `snapshot` and `to_jsonl` may run in one thread while another appends.
+    """
+
+    def __init__(
+        self,
+        header: SessionHeader,
+        cwd: Path,
+        entries: Iterable[Entry] = (),
+        journal: Journal | None = None,
+    ) -> None:
+        self._header = header
+        self._cwd = cwd
+        self._journal = journal
+        self._diagnostics = journal.diagnostics if journal else []
+        self._tree = EntryTree(entries)
+        self._leaf_id = self._tree.landing()
+        self._projection = Projection(self._tree, self._leaf_id)
+        self._unrepaired: Mapping[str, Entry] = {}
+        self._written = len(self._tree.entries) if journal and journal.begun else 0
+        self._holding = not (journal and journal.begun)
+        self._closed = False
+        self._mutex = threading.RLock()
+
+    @classmethod
+    def create(
+        cls,
+        cwd: StrPath,
+        session_dir: StrPath | None = None,
+        *,
+        agent_dir: StrPath | None = None,
+        parent_session: StrPath | None = None,
+    ) -> Self:
+        """A new stored session, by default in pi's folder for `cwd`. It has no file as yet."""
+        cwd, home = absolute(cwd), absolute(agent_dir or default_agent_dir())
+        header = new_header(cwd, parent_session)
+        folder = absolute(session_dir) if session_dir else project_folder(home, cwd)
+        return cls(header, cwd, journal=Journal(folder / file_name(header), header, home))
+
+    @classmethod
+    def in_memory(cls, cwd: StrPath | None = None) -> Self:
+        """A new session that never touches the disk."""
+        cwd = absolute(cwd or ".")
+        return cls(new_header(cwd), cwd)
+
+    @classmethod
+    def open(
+        cls, path: StrPath, *, cwd: StrPath | None = None, agent_dir: StrPath | None = None
+    ) -> Self:
+        """Lock and load a session file. `cwd` replaces the header's, in this process only.
+
+        Raises `NotFoundError`, `InvalidSessionError`, `SessionLockedError` or
+        `StorageFailedError`. Damage that could be worked around is in `diagnostics`.
+        """
+        home = absolute(agent_dir or default_agent_dir())
+        journal, found = Journal.open(absolute(path), cwd, home)
+        directory = absolute(cwd or journal.header["cwd"])
+        manager = cls(journal.header, directory, found.entries, journal)
+        manager._unrepaired = found.unrepaired
+        return manager
+
+    @classmethod
+    def restore(cls, snapshot: SessionSnapshot) -> Self:
+        """A memory-only session with the snapshot's id, entries and leaf."""
+        manager = cls(snapshot.header, snapshot.cwd, snapshot.entries)
+        manager.branch(snapshot.leaf_id)
+        return manager
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def session_id(self) -> str:
+        return self._header["id"]
+
+    @property
+    def session_file(self) -> Path | None:
+        """Where the session is or will be stored; `None` in memory."""
+        return self._journal.path if self._journal else None
+
+    @property
+    def cwd(self) -> Path:
+        return self._cwd
+
+    @property
+    def header(self) -> SessionHeader:
+        return self._header
+
+    @property
+    def name(self) -> str | None:
+        return self._tree.name
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """By entry id."""
+        return MappingProxyType(self._tree.labels)
+
+    @property
+    def leaf_id(self) -> str | None:
+        """`None` before the first entry. Never a marker."""
+        return self._leaf_id
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """What was wrong with the file and what was done about it. Any write may add to it."""
+        return self._diagnostics
+
+    @property
+    def context(self) -> SessionContext:
+        """The conversation at the leaf: one object, kept up to date."""
+        return self._projection.context
+
+    def reserve_id(self) -> str:
+        """An id to announce now and pass to `append` later."""
+        return new_entry_id(self._tree)
+
+    def append(
+        self, fields: JsonObject, *, entry_id: str | None = None, keep_on_failure: bool = False
+    ) -> Entry:
+        """Hang an entry on the leaf and make it the leaf. `fields` are its type and payload.
+
+        If the disk fails, `StorageFailedError` is raised and the entry never existed; with
+        `keep_on_failure` it is in the tree, and is written ahead of any later one.
+        """
+        with self._mutex:
+            self._refuse_if_closed()
+            entry, line = self._build(fields, entry_id or self.reserve_id())
+            self._holding = self._holding and role_of(entry) != "assistant"
+            try:
+                if not self._holding:
+                    self._write(line)
+            except PiRpcError:
+                if keep_on_failure:
+                    self._add(entry)
+                raise
+            self._add(entry)
+            return entry
+
+    def append_message(self, message: Message, *, entry_id: str | None = None) -> Entry:
+        """As `append` with `keep_on_failure`. The message must not be changed afterwards."""
+        fields: JsonObject = {"type": "message", "message": message}
+        if message["role"] == "custom":
+            payload = {key: value for key, value in message.items() if key != "role"}
+            fields = {**payload, "type": "custom_message"}
+        return self.append(fields, entry_id=entry_id, keep_on_failure=True)
+
+    def branch(self, entry_id: str | None) -> None:
+        """Move the leaf, to before the first entry if `None`. Nothing is written."""
+        with self._mutex:
+            self._leaf_id = self._tree.resolve(entry_id)
+            self._projection.move(self._tree, self._leaf_id)
+
+    def mark_leaf(self) -> None:
+        """Record the leaf, if opening the file again would land elsewhere."""
+        with self._mutex:
+            try:
+                if not self._holding:
+                    self.flush()  # Another program may have had the last word.
+            finally:
+                if self._tree.landing() != self._leaf_id:
+                    self.append(marker_fields(), keep_on_failure=True)
+
+    def flush(self) -> None:
+        """Write whatever waits. Until this or the first reply, entries are held in memory."""
+        with self._mutex:
+            self._refuse_if_closed()
+            self._holding = False
+            self._write()
+
+    def sync(self) -> None:
+        """Flush, and wait for the disk. A session with no message so far still gets no file."""
+        with self._mutex:
+            if not self._journal or self._closed:
+                return
+            if self._holding and not any(map(role_of, self._tree.entries)):
+                return
+            self.flush()
+        self._journal.sync()  # Slow, so an append must not have to wait for it.
+
+    def close(self) -> None:
+        """Sync and unlock, the latter even if the former fails. Reading still works."""
+        with self._mutex:
+            if self._journal:
+                try:
+                    self.sync()
+                finally:
+                    self._closed = True
+                    self._journal.close()
+
+    def get_entry(self, entry_id: str) -> Entry:
+        """Raises `NotFoundError`. A marker's id gives its parent, if it has one."""
+        return self._tree[self._tree.resolve(entry_id) or entry_id]
+
+    def get_entries(self, after: str | None = None, limit: int | None = None) -> list[Entry]:
+        """Entries of all branches as stored, in file order, markers included."""
+        tree = self._tree
+        start = 0 if after is None else tree.position(after) + 1
+        page = tree.entries[start : None if limit is None else start + limit]
+        return [self._unrepaired.get(entry["id"], entry) for entry in page]
+
+    def get_branch(self, leaf_id: str | EllipsisType | None = ...) -> list[Entry]:
+        """The path from the root to an entry, by default the leaf, without markers."""
+        ancestry = self._tree.ancestry(self._leaf_id if leaf_id is ... else leaf_id)
+        return [entry for entry in ancestry if not is_marker(entry)][::-1]
+
+    def parent_of(self, entry_id: str) -> str | None:
+        """The parent's id, looking through markers and across damaged lines."""
+        return self._tree.parent_of(entry_id)
+
+    def kept_boundary(self, entry_id: str) -> str:
+        """The `firstKeptEntryId` for a cut at this entry.
+
+        That is the earliest of the entries just before it that give no message, or else itself.
+        """
+        return self._tree.kept_boundary(entry_id)
+
+    def build_session_context(self) -> SessionContext:
+        """A context equal to `context`, built afresh and not kept up to date."""
+        return Projection(self._tree, self._leaf_id).context
+
+    def tree_nodes(self) -> list[TreeNode]:
+        """Every entry but the markers, in brief and in file order."""
+        return outline(self._tree)
+
+    def fork(self, leaf_id: str | None) -> Self:
+        """A new session of the path to an entry, stored beside this one or in memory like it."""
+        with self._mutex:
+            entries = self._tree.extract(leaf_id)
+        header, journal = new_header(self._cwd, self.session_file), None
+        if source := self._journal:
+            journal = Journal(source.path.with_name(file_name(header)), header, source.agent_dir)
+            if any(map(message_of, entries)):
+                journal.begin(entries)
+        return type(self)(header, self._cwd, entries, journal)
+
+    def snapshot(self) -> SessionSnapshot:
+        """A copy for `restore` that nothing can alter."""
+        with self._mutex:
+            entries, leaf_id = list(self._tree.entries), self._leaf_id
+        return SessionSnapshot(leaf_id, self._cwd, to_lines([self._header]), to_lines(entries))
+
+    def to_jsonl(self) -> bytes:
+        """The whole session as a file that opens on the same leaf."""
+        with self._mutex:
+            entries = list(self._tree.entries)
+            if self._tree.landing() != self._leaf_id:
+                entries.append(new_entry(marker_fields(), self.reserve_id(), self._leaf_id))
+        return to_lines([self._header, *entries])
+
+    def _build(self, fields: JsonObject, entry_id: str) -> tuple[Entry, bytes]:
+        if not isinstance(fields.get("type"), str) or fields["type"] == "session":
+            raise InvalidParamsError("type", "an entry needs a type, other than 'session'.")
+        if entry_id in self._tree:
+            raise InvalidParamsError("entry_id", f"'{entry_id}' is taken. Use reserve_id().")
+        entry, line = _as_stored(new_entry(fields, entry_id, self._leaf_id))
+        boundary = boundary_of(entry)
+        if entry["type"] == "compaction" and boundary != entry_id and boundary not in self._tree:
+            raise InvalidParamsError("firstKeptEntryId", f"there is no entry '{boundary}'.")
+        return entry, line
+
+    def _add(self, entry: Entry) -> None:
+        self._tree.add(entry)
+        if not is_marker(entry):
+            self._leaf_id = entry["id"]
+            self._projection.advance(self._tree, entry)
+
+    def _write(self, line: bytes = b"") -> None:
+        """Write the entries that wait, and then the line of one that is about to be added."""
+        if not (journal := self._journal):
+            return
+        waiting = self._tree.entries[self._written :]
+        if not journal.is_as_left():
+            stored = journal.recover(self._tree.entries[: self._written], waiting)
+            self._tree, self._written = EntryTree(stored + waiting), len(stored)
+        if waiting or line or not journal.begun:
+            journal.append(to_lines(waiting) + line)
+            self._written += len(waiting) + bool(line)
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise InvalidRequestError(f"{self.session_file} is closed. Open it again to add to it.")
+
+
+def _as_stored(entry: Entry) -> tuple[Entry, bytes]:
+    """The entry as a later open will read it, out of its giver's reach, and its line."""
+    try:
+        line = to_lines([entry])
+        stored = decode_json(line)
+        message = entry.get("message")
+        if isinstance(message, dict) and message == stored["message"]:
+            # Callers know a message by its identity. Its details may be a tool's live state.
+            if "details" in message:
+                message["details"] = stored["message"]["details"]
+            stored["message"] = message
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidParamsError(entry["type"], f"cannot be stored as JSON: {error}.") from None
+    return stored, line

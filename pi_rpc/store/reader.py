@@ -1,0 +1,208 @@
+"""Reading a session file of any version and in any state, without changing it."""
+
+import codecs
+import gc
+import json
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, TypeAlias, TypeGuard, cast
+
+from pi_rpc.store.layout import VERSION
+from pi_rpc.store.migration import migrate
+from pi_rpc.store.normalize import role_of
+from pi_rpc.store.repair import Report, with_sound_links, with_unique_ids
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.entries import Entry, SessionHeader
+from pi_rpc.types.errors import InvalidSessionError, NotFoundError, StorageFailedError
+from pi_rpc.types.jsonio import JsonObject, decode_json
+
+Stamp: TypeAlias = tuple[int, ...]
+
+_MAX_HEADER_BYTES = 1024 * 1024
+_MAX_DIAGNOSTICS = 20
+_MAX_FALSE_STARTS = 16  # Each may scan the rest of its line.
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    """A value that differs once a file has been written to or replaced."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@dataclass
+class SessionFile:
+    """What a file holds, as a sound tree of the current version."""
+
+    stamp: Stamp
+    header: SessionHeader | None = None
+    """`None` for a blank file."""
+    version: int = VERSION
+    """The version on the disk."""
+    entries: list[Entry] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+    """The line of each entry."""
+    unrepaired: dict[str, Entry] = field(default_factory=dict)
+    """As the file has them, the entries whose links were mended."""
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+def read_session(path: Path) -> SessionFile:
+    """Raises `NotFoundError`, `InvalidSessionError` or `StorageFailedError`."""
+    problems: list[tuple[int, str]] = []
+
+    def report(line: int, problem: str) -> None:
+        problems.append((line, problem))
+
+    with _opened(path, buffering=1024 * 1024) as file, _collector_paused():
+        stamp = stamp_of(os.fstat(file.fileno()))
+        start, first_line = _first_line(file, path)
+        if not first_line:
+            return SessionFile(stamp)
+        header, version = _header(first_line, path, start)
+        records, lines = _records([(start, first_line)], report, skip=1)
+        more_records, more_lines = _records(enumerate(file, start + 1), report)
+        records += more_records
+        migrate(records, version)
+        stored, lines = with_unique_ids(records, lines + more_lines, report)
+        entries = with_sound_links(stored, lines, report)
+        unrepaired = {}
+        for entry, original, line in zip(entries, stored, lines, strict=True):
+            if entry is not original:
+                unrepaired[entry["id"]] = original
+            if entry["type"] == "message" and not role_of(entry):
+                report(line, "holds no message of a known role, so the model will not see it")
+    diagnostics = _diagnostics(path, problems)
+    return SessionFile(stamp, header, version, entries, lines, unrepaired, diagnostics)
+
+
+def read_header(path: Path) -> SessionHeader | None:
+    """The header alone, or `None` for a blank file. Raises as `read_session` does."""
+    with _opened(path) as file:
+        number, line = _first_line(file, path)
+    return _header(line, path, number)[0] if line else None
+
+
+@contextmanager
+def _opened(path: Path, buffering: int = -1) -> Iterator[BinaryIO]:
+    missing = NotFoundError("session", path, "Check the path, or list the sessions.")
+    try:
+        try:
+            mode = path.stat().st_mode
+        except ValueError:  # No file has a null byte in its name.
+            raise missing from None
+        if not stat.S_ISREG(mode):  # Opening a pipe would wait for ever.
+            raise InvalidSessionError(path, "This is not an ordinary file.")
+        with path.open("rb", buffering) as file:
+            yield file
+    except (FileNotFoundError, NotADirectoryError):
+        raise missing from None
+    except OSError as error:
+        raise StorageFailedError(path, error) from error
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsed JSON holds no cycles, and looking for them would nearly double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _first_line(file: BinaryIO, path: Path) -> tuple[int, bytes]:
+    number = 0
+    while line := file.readline(_MAX_HEADER_BYTES):
+        number += 1
+        if len(line) == _MAX_HEADER_BYTES:
+            raise InvalidSessionError(path, "The line is too long for a session header.", number)
+        if line := line.removeprefix(codecs.BOM_UTF8).strip():
+            break
+    return number, line
+
+
+def _header(line: bytes, path: Path, number: int) -> tuple[SessionHeader, int]:
+    """The header as the current version has it, and the version that it named."""
+    if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0", b"\0{")):
+        raise InvalidSessionError(path, "This is UTF-16 or UTF-32. Save it as UTF-8.", number)
+    header = next(iter(_parse(line)[0]), {})
+    if header.get("type") != "session" or not (header.get("id") and type(header["id"]) is str):
+        problem = 'A session starts with a header on one line: {"type":"session","id":...}.'
+        raise InvalidSessionError(path, problem, number)
+    version = 1 if header.get("version") is None else header["version"]
+    if version not in range(1, VERSION + 1):
+        problem = f"Its version is {version!r:.20}, and this pi-rpc reads 1 to {VERSION}."
+        raise InvalidSessionError(path, problem, number)
+    for name in ("timestamp", "cwd"):
+        if not isinstance(header.get(name), str):
+            header[name] = ""
+    return cast(SessionHeader, header | {"version": VERSION}), int(version)
+
+
+def _records(
+    numbered: Iterable[tuple[int, bytes]], report: Report, skip: int = 0
+) -> tuple[list[JsonObject], list[int]]:
+    records: list[JsonObject] = []
+    lines: list[int] = []
+    for number, line in numbered:
+        found, intact = _parse(line)
+        if not intact:
+            outcome = "what could be read of it was kept" if found else "it was skipped"
+            report(number, f"is damaged or cut short; {outcome}")
+        for record in found[skip:]:
+            if record["type"] == "session":
+                report(number, "is a second header, and was skipped")
+            else:
+                records.append(record)
+                lines.append(number)
+    return records, lines
+
+
+def _parse(line: bytes) -> tuple[list[JsonObject], bool]:
+    """The records on a line, and whether it is as it should be."""
+    try:
+        value = decode_json(line)
+    except ValueError:
+        return ([], True) if line.isspace() else (_salvage(line), False)
+    return ([value], True) if _is_record(value) else ([], False)
+
+
+def _salvage(line: bytes) -> list[JsonObject]:
+    """The whole records among stray bytes: after a torn write, or with their line end lost."""
+    text = line.decode("utf-8", "replace")
+    decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
+    records: list[JsonObject] = []
+    false_starts = 0
+    start = text.find("{")
+    while start >= 0 and false_starts < _MAX_FALSE_STARTS:
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            false_starts += 1
+            start = text.find('{"type":', start + 1)
+            continue
+        # A block inside a broken entry has a type too, but no time.
+        if _is_record(value) and isinstance(value.get("timestamp"), str):
+            records.append(value)
+        start = text.find("{", end)
+    return records
+
+
+def _is_record(value: object) -> TypeGuard[JsonObject]:
+    return isinstance(value, dict) and isinstance(value.get("type"), str)
+
+
+def _diagnostics(path: Path, problems: list[tuple[int, str]]) -> list[Diagnostic]:
+    problems.sort()
+    messages = [f"line {line} {problem}." for line, problem in problems[:_MAX_DIAGNOSTICS]]
+    if rest := problems[_MAX_DIAGNOSTICS:]:
+        messages.append(f"{len(rest)} more problems follow, from line {rest[0][0]} on.")
+    return [
+        Diagnostic(severity="warning", message=f"{path.name}: {message}", path=str(path))
+        for message in messages
+    ]

@@ -1,0 +1,111 @@
+"""From the entries of a damaged file to a sound tree: unique ids, known parents, no cycles.
+
+Repairs are made in memory, and the same file always gets the same ones.
+"""
+
+import zlib
+from collections.abc import Callable
+from typing import TypeAlias, cast
+
+from pi_rpc.store.tree import boundary_of, changed
+from pi_rpc.types.entries import Entry
+from pi_rpc.types.jsonio import JsonObject, encode_json
+
+Report: TypeAlias = Callable[[int, str], None]
+"""Told the line and what was wrong there."""
+
+
+def with_unique_ids(
+    records: list[JsonObject], lines: list[int], report: Report
+) -> tuple[list[Entry], list[int]]:
+    """The entries and their lines, without repeats.
+
+    Of two different entries with one id, the later keeps it, as in pi. The earlier gets a new
+    id, and keeps the children that it had by then.
+    """
+    ids = [given if isinstance(given := record.get("id"), str) else "" for record in records]
+    taken = set(ids)
+    if len(taken) == len(ids) and "" not in taken:
+        return cast(list[Entry], records), lines
+    distinct: dict[bytes, int] = {}
+    for index, record in enumerate(records):
+        if distinct.setdefault(encode_json(record), index) != index:
+            report(lines[index], "repeats an earlier line, and was skipped")
+    owners = {ids[index]: index for index in distinct.values() if ids[index]}
+    aliases: dict[str, str] = {}
+    entries: list[Entry] = []
+    for encoded, index in distinct.items():
+        entry = _relinked(cast(Entry, records[index]), aliases)
+        if owners.get(ids[index]) == index:
+            aliases.pop(ids[index], None)
+        else:
+            aliases[ids[index]] = alias = _derived_id(encoded, taken)
+            entry = changed(entry, id=alias)
+            report(lines[index], f"has no id of its own, and goes by {alias}")
+        entries.append(entry)
+    return entries, [lines[index] for index in distinct.values()]
+
+
+def with_sound_links(entries: list[Entry], lines: list[int], report: Report) -> list[Entry]:
+    """The entries, where one whose parent is missing or in a cycle hangs on the one before."""
+    positions = {entry["id"]: index for index, entry in enumerate(entries)}
+    sound = list(entries)
+    heirs: dict[str, str] = {}  # For each lost entry, its first child.
+    last_orphan: str | None = None
+    forward: list[int] = []
+
+    def bridge(index: int, problem: str) -> None:
+        sound[index] = changed(sound[index], parentId=sound[index - 1]["id"] if index else None)
+        report(lines[index], f"{problem}, and was joined to the entry before it")
+
+    for index, entry in enumerate(entries):
+        parent = entry.get("parentId", "")
+        if type(parent) is str and parent in positions:
+            if positions[parent] >= index:
+                forward.append(index)
+        elif parent is not None:
+            last_orphan = entry["id"]
+            heirs.setdefault(str(parent), last_orphan)
+            bridge(index, "has lost its parent")
+        if entry["type"] == "compaction" and (lost := boundary_of(entry) or "") not in positions:
+            # Otherwise one damaged line would take the whole kept tail out of the context.
+            start = heirs.get(lost) or last_orphan or entry["id"]
+            sound[index] = changed(sound[index], firstKeptEntryId=start)
+            line = lines[positions[start]]
+            report(lines[index], f"has lost the first entry that it kept; line {line} stands in")
+    # Every cycle has a link that points forward, and links that all point back make none.
+    if _has_cycle(sound, positions, forward):
+        for index in forward:
+            bridge(index, "has a parent that does not precede it, in a file with a cycle")
+    return sound
+
+
+def _relinked(entry: Entry, aliases: dict[str, str]) -> Entry:
+    links = {
+        name: aliases[target]
+        for name in ("parentId", "firstKeptEntryId", "targetId")
+        if isinstance(target := entry.get(name), str) and target in aliases
+    }
+    return changed(entry, **links)
+
+
+def _derived_id(encoded: bytes, taken: set[str]) -> str:
+    number = zlib.crc32(encoded)
+    while (entry_id := f"{number:08x}") in taken:
+        number += 1
+    taken.add(entry_id)
+    return entry_id
+
+
+def _has_cycle(entries: list[Entry], positions: dict[str, int], starts: list[int]) -> bool:
+    reached_from: dict[int, int] = {}
+    for start in starts:
+        index = start
+        while index not in reached_from:
+            reached_from[index] = start
+            if (parent := entries[index]["parentId"]) is None:
+                break
+            index = positions[parent]
+            if reached_from.get(index) == start:
+                return True
+    return False

@@ -1,0 +1,81 @@
+"""Bringing a session file into the store, and taking one out."""
+
+import os
+import shutil
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from pi_rpc.store.journal import Journal
+from pi_rpc.store.layout import claimed, file_name, is_safe_id, new_session_id, project_folder
+from pi_rpc.store.listing import stored_ids
+from pi_rpc.store.lock import SessionLock
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.store.reader import read_header, read_session
+from pi_rpc.types.errors import (
+    ConflictError,
+    InvalidSessionError,
+    NotFoundError,
+    SessionLockedError,
+    StorageFailedError,
+)
+from pi_rpc.workspace.locations import absolute, make_private_dirs, own_dir
+
+_BLANK = "It is empty, so it holds no session."
+
+
+def import_session(
+    path: Path,
+    *,
+    agent_dir: Path,
+    session_dir: Path | None,
+    cwd: Path | None,
+    check_cwd: Callable[[Path], None],
+    taken_ids: Collection[str] = (),
+) -> SessionManager:
+    """Open a copy of the file, migrated and repaired, among the stored sessions.
+
+    `check_cwd` may refuse the copy's working directory by raising; nothing is written before.
+    """
+    try:
+        found = read_session(path)
+    except NotFoundError:
+        raise NotFoundError("file", path, "Give the path of a session's .jsonl file.") from None
+    if not (header := found.header):
+        raise InvalidSessionError(path, _BLANK)
+    directory = absolute(cwd or header["cwd"])
+    check_cwd(directory)
+    header["cwd"] = str(directory)
+    folder = session_dir or project_folder(agent_dir, directory)
+    if (
+        not is_safe_id(header["id"])
+        or header["id"] in taken_ids
+        or header["id"] in stored_ids(agent_dir=agent_dir, session_dir=session_dir)
+        or os.path.lexists(folder / file_name(header))
+    ):
+        header["id"] = new_session_id()
+    journal = Journal(folder / file_name(header), header, agent_dir)
+    journal.diagnostics += found.diagnostics
+    journal.begin(found.entries)
+    return SessionManager(header, directory, found.entries, journal)
+
+
+def trash_session(path: Path, *, agent_dir: Path) -> Path:
+    """Move a session file that nobody has open to the trash folder, and say where it went."""
+    if read_header(path) is None:
+        raise InvalidSessionError(path, _BLANK)
+    try:
+        lock = SessionLock(path, agent_dir)
+    except SessionLockedError as error:
+        raise ConflictError(error.message, path) from None
+    trash = own_dir(agent_dir, "trash")
+    try:
+        make_private_dirs(trash)
+        with claimed(trash / path.name) as target:
+            shutil.move(path.resolve(), target)
+        if path.is_symlink():
+            path.unlink()
+    except OSError as error:
+        raise StorageFailedError(path, error) from error
+    finally:
+        lock.release()
+    return target
