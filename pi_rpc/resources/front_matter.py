@@ -9,6 +9,7 @@ from itertools import islice
 
 _BLOCK = re.compile(r"\s*^---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _ENTRY = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?![\w-]+[ \t]*:|#).*)*)", re.MULTILINE)
+_PLAIN_LINES = re.compile(r"(?:[\w-]+: +(?!(?i:null))\w[^#\n]*\n)*+")
 _PROSE = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
 _NULLS = ("~", "null", "Null", "NULL")
 _MAX_ENTRIES = 200
@@ -26,11 +27,17 @@ def split_front_matter(text: str) -> tuple[dict[str, str], str]:
 
 def _fields(source: str) -> dict[str, str]:
     entries = list(islice(_ENTRY.finditer(source), _MAX_ENTRIES))
-    as_typed = {entry[1]: " ".join(entry[2].split()) for entry in entries}
+    as_typed = {entry[1]: _one_line(entry[2]) for entry in entries}
+    if _PLAIN_LINES.fullmatch(source):  # The usual case, which need not pay for importing yaml.
+        return as_typed
     scalars = _scalars(source) or {
         key: value for entry in entries for key, value in _scalars(entry[0]).items()
     }
     return as_typed | scalars
+
+
+def _one_line(text: str) -> str:
+    return " ".join(line.strip() for line in text.strip().split("\n"))
 
 
 def _scalars(source: str) -> dict[str, str]:

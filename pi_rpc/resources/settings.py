@@ -45,7 +45,7 @@ class CompactionSettings(Record):
     enabled: StrictBool = True
     reserve_tokens: _Count = 16384
     keep_recent_tokens: _Count = 20000
-    model_overrides: dict[str, CompactionOverride] = Field(default_factory=dict)
+    model_overrides: dict[str, CompactionOverride] = Field(default={})
 
     def for_model(self, key: str) -> "CompactionSettings":
         """These settings as they apply to the model `provider/id`."""
@@ -94,12 +94,13 @@ class Package(ResourceLists):
 class Settings(Record):
     """Settings as in the file, in snake case. Tables by model are keyed by `provider/id`."""
 
+    # pydantic copies these defaults, and `model_construct` is slow with a `default_factory`.
     default_provider: str | None = None
     default_model: str | None = None
-    enabled_models: list[str] = Field(default_factory=list)
+    enabled_models: list[str] = Field(default=[])
     default_thinking_level: ThinkingLevel | None = None
-    model_thinking_levels: dict[str, ThinkingLevel] = Field(default_factory=dict)
-    thinking_budgets: dict[str, _Count] = Field(default_factory=dict)
+    model_thinking_levels: dict[str, ThinkingLevel] = Field(default={})
+    thinking_budgets: dict[str, _Count] = Field(default={})
     """Tokens by thinking level."""
 
     steering_mode: QueueMode = "one-at-a-time"
@@ -116,14 +117,14 @@ class Settings(Record):
     """Plain names replace the default tools; then `+name` and `-name` apply in order."""
     shell_path: _Path | None = None
     shell_command_prefix: str | None = None
-    pass_environment: list[str] = Field(default_factory=list)
+    pass_environment: list[str] = Field(default=[])
     """Variables that hold API keys and that the tools' commands may see all the same."""
     session_dir: _Path | None = None
 
     default_project_trust: TrustDefault = "ask"
     enable_skill_commands: StrictBool = True
     """Whether skills are offered as commands. A typed `/skill:name` works regardless."""
-    extensions: list[_Path] = Field(default_factory=list)
-    skills: list[_Path] = Field(default_factory=list)
-    prompts: list[_Path] = Field(default_factory=list)
-    packages: list[Annotated[Package, BeforeValidator(_as_package)]] = Field(default_factory=list)
+    extensions: list[_Path] = Field(default=[])
+    skills: list[_Path] = Field(default=[])
+    prompts: list[_Path] = Field(default=[])
+    packages: list[Annotated[Package, BeforeValidator(_as_package)]] = Field(default=[])

@@ -8,6 +8,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n i
 @pytest.mark.parametrize(
     ("header", "value"),
     [
+        ("key: Use when:  asked ", "Use when:  asked"),
         ("key: plain # note", "plain"),
         ('key: "a: \\"b\\""', 'a: "b"'),
         ("key: 'it''s'", "it's"),
