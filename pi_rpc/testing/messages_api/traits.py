@@ -30,6 +30,7 @@ _EITHER = replace(
 )
 _BINDING = replace(_ADAPTIVE, system_messages=True, binds_signatures=True)
 _ALWAYS_THINKING = replace(_BINDING, thinking_types=("adaptive",))
+_NEWER = Traits(binds_signatures=True)  # As all do since Fable 5.1. No more is known of these.
 
 _MODELS = {
     "claude-haiku-4-5": _BUDGET,
@@ -46,6 +47,8 @@ _MODELS = {
     "claude-fable-5": replace(_ALWAYS_THINKING, binds_signatures=False),
     "claude-fable-5-1": _ALWAYS_THINKING,
     "claude-fable-5-2": _ALWAYS_THINKING,
+    "claude-opus-5-6": _NEWER,
+    "claude-sonnet-5-6": _NEWER,
 }
 
 
