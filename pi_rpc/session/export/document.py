@@ -1,0 +1,294 @@
+"""What an export shows, in no format yet. Its strings are raw: each format escapes them."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from pi_rpc.session.stats import session_stats
+from pi_rpc.store.normalize import message_of
+from pi_rpc.types.clock import from_iso
+from pi_rpc.types.entries import Entry, SessionHeader
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import (
+    AssistantMessage,
+    BashExecutionMessage,
+    ImageBlock,
+    Message,
+    ThinkingBlock,
+    ToolCallBlock,
+    ToolResultMessage,
+    UserBlock,
+    text_block,
+)
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
+_SUBJECT_ARGUMENTS = ("command", "pattern", "path")
+_EDIT_ARGUMENTS = ("edits", "oldText", "newText")
+_SUBJECT_LENGTH = 80
+
+
+@dataclass(frozen=True)
+class Text:
+    """What someone typed, to be shown as typed."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Prose:
+    """Markdown that a model wrote."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+    caption: str
+    language: Literal["", "diff", "json"] = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    url: str
+    """A `data:` URL that needs no escaping."""
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    kind: Literal["remark", "failure", "label", "change"] = "remark"
+
+
+@dataclass
+class Fold:
+    """Detail that a reader may skip."""
+
+    kind: Literal["thinking", "tool", "shell"]
+    title: str
+    subject: str = ""
+    status: str = ""
+    """What went wrong, if anything did."""
+    parts: list["Part"] = field(default_factory=list)
+
+
+Part: TypeAlias = Text | Prose | Code | Picture | Note | Fold
+
+
+@dataclass
+class Section:
+    """One speaker's turn. A section of kind `settings` has only notes, and no heading."""
+
+    kind: Literal["user", "assistant", "summary", "extension", "settings"]
+    title: str = ""
+    detail: str = ""
+    time: str = ""
+    parts: list[Part] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    facts: dict[str, str]
+    sections: list[Section]
+    totals: dict[str, str]
+
+
+def document_of(
+    header: SessionHeader, branch: Sequence[Entry], name: str | None, labels: Mapping[str, str]
+) -> Document:
+    outline = _Outline()
+    for entry in branch:
+        outline.add(entry)
+        if label := labels.get(entry["id"]):
+            outline.add_label(label)
+    facts = {
+        "Session": header["id"],
+        "Directory": str(header.get("cwd") or ""),
+        "Started": _time(header.get("timestamp")),
+    }
+    known = {term: value for term, value in facts.items() if value}
+    return Document(name or _title(outline.sections), known, outline.sections, _totals(branch))
+
+
+class _Outline:
+    """Gathers entries into sections, and puts each tool result with its call."""
+
+    def __init__(self) -> None:
+        self.sections: list[Section] = []
+        self._unanswered: dict[str, tuple[Fold, JsonObject]] = {}
+
+    def add(self, entry: Entry) -> None:
+        if message := message_of(entry):
+            self._add_message(message, _time(entry.get("timestamp")))
+        elif entry["type"] == "model_change":
+            model = _model_name(entry.get("provider"), entry.get("modelId"))
+            self._continue(Section("settings")).append(Note(f"Model: {model}", "change"))
+        elif entry["type"] == "thinking_level_change":
+            level = entry.get("thinkingLevel") or "off"
+            self._continue(Section("settings")).append(Note(f"Thinking level: {level}", "change"))
+
+    def add_label(self, label: str) -> None:
+        parts = self.sections[-1].parts if self.sections else self._continue(Section("settings"))
+        parts.append(Note(f"Label: {label}", "label"))
+
+    def _continue(self, section: Section) -> list[Part]:
+        """The parts of the last section if it is like this one; else this one is started."""
+        last = self.sections[-1] if self.sections else None
+        if not last or (last.kind, last.detail) != (section.kind, section.detail):
+            self.sections.append(section)
+        return self.sections[-1].parts
+
+    def _add_message(self, message: Message, at: str) -> None:
+        if message["role"] == "assistant":
+            model = _model_name(message["provider"], message["model"])
+            self._continue(Section("assistant", "Assistant", model, at)).extend(
+                self._reply(message)
+            )
+        elif message["role"] == "toolResult":
+            self._add_result(message, at)
+        elif message["role"] == "bashExecution":
+            self._continue(Section("user", "User", "shell", at)).append(_shell(message))
+        elif message["role"] == "user":
+            self.sections.append(Section("user", "User", "", at, _typed(message["content"])))
+        elif message["role"] == "compactionSummary":
+            detail = f"stands in for earlier history, at {message['tokensBefore']:,} tokens"
+            parts: list[Part] = [Prose(message["summary"])]
+            self.sections.append(Section("summary", "Compaction", detail, at, parts))
+        elif message["role"] == "branchSummary":
+            detail, parts = "of a branch that was left", [Prose(message["summary"])]
+            self.sections.append(Section("summary", "Summary", detail, at, parts))
+        elif message["display"]:
+            detail, parts = message["customType"], _typed(message["content"])
+            self.sections.append(Section("extension", "Extension", detail, at, parts))
+
+    def _reply(self, message: AssistantMessage) -> Iterator[Part]:
+        for block in message["content"]:
+            if block["type"] == "toolCall":
+                yield self._call(block)
+            elif block["type"] == "thinking":
+                yield from _thinking(block)
+            elif block["text"].strip():
+                yield Prose(block["text"])
+        if message["stopReason"] == "error":
+            yield Note(f"Failed: {message.get('errorMessage') or 'no reason given'}", "failure")
+        elif message["stopReason"] == "aborted":
+            yield Note("Aborted.", "failure")
+        elif message["stopReason"] == "length":
+            yield Note("Cut off at the output limit.", "failure")
+
+    def _call(self, call: ToolCallBlock) -> Fold:
+        arguments = dict(call["arguments"])
+        key = next((key for key in _SUBJECT_ARGUMENTS if isinstance(arguments.get(key), str)), None)
+        subject = _shortened(arguments[key]) if key else ""
+        if key and arguments[key] == subject:
+            del arguments[key]
+        fold = Fold("tool", call["name"], subject, "no result", _arguments(arguments))
+        self._unanswered[call["id"]] = fold, arguments
+        return fold
+
+    def _add_result(self, result: ToolResultMessage, at: str) -> None:
+        if result["toolCallId"] in self._unanswered:
+            fold, arguments = self._unanswered.pop(result["toolCallId"])
+        else:
+            fold, arguments = Fold("tool", result["toolName"]), {}
+            self._continue(Section("assistant", "Assistant", "result without a call", at)).append(
+                fold
+            )
+        fold.status = "failed" if result["isError"] else ""
+        if diff := _diff_of(result.get("details")):
+            others = {key: value for key, value in arguments.items() if key not in _EDIT_ARGUMENTS}
+            fold.parts = [*_arguments(others), Code(diff, "Changes", "diff")]
+        for block in result["content"]:
+            fold.parts.append(
+                Code(block["text"], "Result") if block["type"] == "text" else _picture(block)
+            )
+
+
+def _typed(content: str | list[UserBlock]) -> list[Part]:
+    blocks = [text_block(content)] if isinstance(content, str) else content
+    return [Text(block["text"]) if block["type"] == "text" else _picture(block) for block in blocks]
+
+
+def _picture(image: ImageBlock) -> Picture | Note:
+    data = "".join(image["data"].split())
+    if image["mimeType"] in _IMAGE_TYPES and _BASE64.fullmatch(data):
+        return Picture(f"data:{image['mimeType']};base64,{data}")
+    return Note(f"An image that cannot be shown ({_shortened(image['mimeType'])}).")
+
+
+def _thinking(block: ThinkingBlock) -> Iterator[Part]:
+    if block.get("redacted"):
+        yield Note("The provider withheld some thinking.")
+    elif block["thinking"].strip():
+        yield Fold("thinking", "Thinking", parts=[Prose(block["thinking"])])
+
+
+def _arguments(arguments: JsonObject) -> list[Part]:
+    """Long strings, such as a file's content, stand alone: JSON would put them on one line."""
+    long = {key: v for key, v in arguments.items() if isinstance(v, str) and v != _shortened(v)}
+    parts: list[Part] = [Code(value, key) for key, value in long.items()]
+    if rest := {key: value for key, value in arguments.items() if key not in long}:
+        parts.insert(0, Code(json.dumps(rest, indent=2, ensure_ascii=False), "Arguments", "json"))
+    return parts
+
+
+def _diff_of(details: object) -> str | None:
+    diffs = [details.get("patch"), details.get("diff")] if isinstance(details, dict) else []
+    return next((diff for diff in diffs if diff and isinstance(diff, str)), None)
+
+
+def _shell(message: BashExecutionMessage) -> Fold:
+    command, exit_code = message["command"], message.get("exitCode")
+    status = "cancelled" if message["cancelled"] else f"exit code {exit_code}" if exit_code else ""
+    fold = Fold("shell", "$", _shortened(command), status)
+    if fold.subject != command:
+        fold.parts.append(Code(command, "Command"))
+    fold.parts.append(
+        Code(message["output"], "Output") if message["output"] else Note("No output.")
+    )
+    if message["truncated"]:
+        fold.parts.append(Note("Only the end of the output was kept."))
+    if message.get("excludeFromContext"):
+        fold.parts.append(Note("Not shown to the model."))
+    return fold
+
+
+def _title(sections: list[Section]) -> str:
+    parts = (part for section in sections if section.kind == "user" for part in section.parts)
+    openings = (_shortened(part.text) for part in parts if isinstance(part, Text))
+    return next(filter(None, openings), "Session")
+
+
+def _totals(branch: Sequence[Entry]) -> dict[str, str]:
+    stats = session_stats(
+        branch, session_id="", session_file=None, context_usage=None, cache_read_price=lambda *_: 0
+    )
+    return {
+        "Prompts": f"{stats.user_messages:,}",
+        "Replies": f"{stats.assistant_messages:,}",
+        "Tool calls": f"{stats.tool_calls:,}",
+        "Input tokens": f"{stats.tokens.input:,}",
+        "Output tokens": f"{stats.tokens.output:,}",
+        "Cache reads": f"{stats.tokens.cache_read:,}",
+        "Cache writes": f"{stats.tokens.cache_write:,}",
+        "Cost": f"${stats.cost:,.{4 if 0 < stats.cost < 1 else 2}f}",
+    }
+
+
+def _model_name(provider: object, model: object) -> str:
+    return "/".join(str(part) for part in (provider, model) if part) or "unknown"
+
+
+def _shortened(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _SUBJECT_LENGTH else f"{line[: _SUBJECT_LENGTH - 1]}…"
+
+
+def _time(timestamp: object) -> str:
+    unix_ms = from_iso(timestamp)
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(unix_ms // 1000)) if unix_ms else ""

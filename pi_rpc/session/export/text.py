@@ -1,0 +1,43 @@
+"""Text from a session, made fit to show in either format."""
+
+import re
+from typing import TYPE_CHECKING
+
+from pi_rpc.types.jsonio import without_surrogates
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
+# Controls that a terminal would obey, and the two that reverse the text after them.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e]")
+_CONTROL_PICTURES = 0x2400
+_MAX_NESTING = 40
+
+
+def printable(text: str) -> str:
+    """Valid Unicode with LF line ends, in which each control character can be seen."""
+    lines = without_surrogates(text).replace("\r\n", "\n").replace("\r", "\n")
+    return _CONTROL.sub(_spell_out, lines)
+
+
+def markdown_parser(*, html: bool) -> "MarkdownIt":
+    """CommonMark with tables and strikethrough."""
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("js-default", {"html": html, "maxNesting": _MAX_NESTING})
+
+
+def is_too_deep(tokens: "list[Token]") -> bool:
+    """Whether the parser met its nesting limit, past which it drops text."""
+    return any(token.level >= _MAX_NESTING - 1 for token in tokens)
+
+
+def demoted(heading_tag: str) -> int:
+    """The level for a heading inside a reply: below those of the export itself."""
+    return min(6, int(heading_tag.removeprefix("h")) + 2)
+
+
+def _spell_out(control: re.Match[str]) -> str:
+    code = ord(control[0])
+    return chr(_CONTROL_PICTURES + code) if code < ord(" ") else f"\\u{code:04x}"
