@@ -53,22 +53,26 @@ def rewrite_file(path: Path, data: bytes) -> None:
             _overwrite(path, data)
 
 
+def require_ordinary_file(path: Path, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "Not an ordinary file, but a device, pipe or socket", str(path))
+
+
 def _writable_status(path: Path) -> os.stat_result | None:
     try:
         status = path.stat()
     except FileNotFoundError:
         return None
-    if stat.S_ISDIR(status.st_mode):
-        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
-    if not stat.S_ISREG(status.st_mode):
-        raise OSError(errno.EINVAL, "Not an ordinary file", str(path))
+    require_ordinary_file(path, status)
     if not os.access(path, os.W_OK):  # A rename would go straight past a read-only mode.
         raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     return status
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    with path.open("r+b", buffering=0) as file:
+    with path.open("r+b") as file:
         descriptor = file.fileno()
         old = file.read(len(data))
         old_size = os.fstat(descriptor).st_size

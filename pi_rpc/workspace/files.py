@@ -1,0 +1,79 @@
+"""How read, edit and write reach a file, and how they take turns at one."""
+
+import errno
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+import anyio
+import anyio.to_thread
+from anyio.lowlevel import RunVar
+
+from pi_rpc.workspace.atomic import require_ordinary_file, rewrite_file
+from pi_rpc.workspace.threads import run_in_daemon_thread
+
+_turns: RunVar[dict[anyio.Event, set[object]]] = RunVar("turns")
+
+
+class Files(Protocol):
+    """The contents of files, wherever they are held. Failures are `OSError`s."""
+
+    async def read(self, path: Path, size: int, start: int = 0) -> bytes:
+        """`size` bytes from `start`; fewer only at the end of the file."""
+
+    async def write(self, path: Path, data: bytes) -> None:
+        """Write all or nothing. Once begun, it returns its outcome even if cancelled."""
+
+
+class DiskFiles:
+    async def read(self, path: Path, size: int, start: int = 0) -> bytes:
+        return await run_in_daemon_thread(lambda: _read(path, size, start))
+
+    async def write(self, path: Path, data: bytes) -> None:
+        await anyio.to_thread.run_sync(_write, path, data)
+
+
+@asynccontextmanager
+async def turn_at(path: Path) -> AsyncIterator[None]:
+    """Wait for all who asked earlier for the same real file, by whatever name or session."""
+    turns = _turns.get({})
+    _turns.set(turns)
+    identities = _identities(path)
+    earlier = [over for over, theirs in turns.items() if theirs & identities]
+    mine = anyio.Event()
+    turns[mine] = identities
+    try:
+        for over in earlier:
+            await over.wait()
+        yield
+    finally:
+        del turns[mine]
+        mine.set()
+
+
+def _identities(path: Path) -> set[object]:
+    """The real path outlasts a replacement of the file, and the inode finds its hard links."""
+    identities: set[object] = {os.path.realpath(path)}
+    with suppress(OSError):
+        status = path.stat()
+        identities.add((status.st_dev, status.st_ino))
+    return identities
+
+
+def _read(path: Path, size: int, start: int) -> bytes:
+    require_ordinary_file(path, path.stat())  # Merely opening a pipe or a device has effects.
+    # Some files in /proc pass for ordinary ones, and yet wait for data.
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        if start:
+            file.seek(start)
+        return file.read(size) or b""
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:
+        raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), error.filename) from error
+    rewrite_file(path, data)

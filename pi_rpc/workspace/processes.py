@@ -1,0 +1,241 @@
+"""Child processes that cannot outlive their owner.
+
+Each command leads a POSIX session of its own, so it has no terminal and can be killed whole.
+"""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+import anyio.lowlevel
+
+from pi_rpc.workspace import watchdog
+
+# A child starts with the watchdog's pipe as its input, and lets go only once it has signed in.
+# So the watchdog cannot see the end of that pipe while there is a child that it does not know.
+_SIGN_IN = 'echo "+$$" >&0; exec "$@" </dev/null'
+_PIPE_BYTES = 1024 * 1024  # The most that a pipe holds, so that one read empties it.
+_LATE_OUTPUT_SECONDS = 0.1  # For the likes of `> >(tee log)`, which end just after the shell.
+_REAP_SECONDS = 0.5
+_POLL_SECONDS = 1.0
+
+
+class _Registry:
+    """The leader of every command that has processes left, known to us and to the watchdog."""
+
+    def __init__(self) -> None:
+        self.leaders: set[int] = set()
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._pipe = -1
+        self._lock = threading.Lock()
+
+    def spawn(
+        self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], output: int
+    ) -> subprocess.Popen[bytes]:
+        with self._lock:
+            if self._watchdog is None or self._watchdog.poll() is not None:
+                self._start_watchdog()
+            child = subprocess.Popen(
+                [default_shell(), "-c", _SIGN_IN, "pi-rpc", *argv],
+                cwd=cwd,
+                env=environment,
+                stdin=self._pipe,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+            self.leaders.add(child.pid)
+            return child
+
+    def forget(self, leader: int) -> None:
+        with self._lock:
+            self.leaders.discard(leader)
+            self._tell(-leader)
+
+    def _start_watchdog(self) -> None:
+        reader, writer = os.pipe()
+        try:
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-I", "-S", watchdog.__file__],
+                cwd="/",
+                stdin=reader,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            self._pipe, writer = writer, self._pipe
+        finally:
+            os.close(reader)
+            if writer != -1:
+                os.close(writer)
+        for leader in self.leaders:
+            self._tell(leader)
+
+    def _tell(self, signed_pid: int) -> None:
+        with suppress(BrokenPipeError):  # The next command starts another watchdog.
+            os.write(self._pipe, b"%+d\n" % signed_pid)
+
+
+_registry = _Registry()
+
+
+def kill_process_groups() -> None:
+    """Kill every command that this process started. Safe in any thread or signal handler."""
+    for leader in _registry.leaders.copy():
+        watchdog.kill_command(leader)
+
+
+def default_shell() -> str:
+    return shutil.which("/bin/bash") or shutil.which("bash") or "/bin/sh"
+
+
+class Process:
+    """A running command, with stdout and stderr merged. Iterate over it for the output."""
+
+    def __init__(
+        self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float | None
+    ) -> None:
+        self.timed_out = False
+        self._loop = asyncio.get_running_loop()
+        self._pipe, writer = os.pipe()
+        try:
+            self._child = _registry.spawn(argv, cwd, environment, writer)
+        except BaseException:
+            os.close(self._pipe)
+            raise
+        finally:
+            os.close(writer)
+        os.set_blocking(self._pipe, False)
+        self._output_ended = False
+        self._exited = anyio.Event()
+        self._read_until = float("inf")
+        self._reading = anyio.CancelScope()
+        self._timer = self._loop.call_later(timeout, self._time_out) if timeout else None
+        threading.Thread(target=self._reap, name="pi-rpc reaper", daemon=True).start()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        """Ends soon after the command exits, though a background job may still hold the pipe."""
+        last = False
+        while not last and not self._output_ended:
+            with anyio.CancelScope(deadline=self._read_until) as self._reading:
+                await anyio.wait_readable(self._pipe)
+            last = anyio.current_time() >= self._read_until
+            if data := self.read_waiting():
+                yield data
+
+    async def wait(self) -> int:
+        """The exit code; as in a shell, 128 + N for signal N."""
+        await self._exited.wait()
+        code: int = self._child.returncode
+        return code if code >= 0 else 128 - code
+
+    def kill(self) -> None:
+        if self._child.pid in _registry.leaders:
+            watchdog.kill_command(self._child.pid)
+
+    def release(self) -> None:
+        """Give back the pipe and the process id."""
+        if self._timer:
+            self._timer.cancel()
+        self._loop.remove_reader(self._pipe)
+        os.close(self._pipe)
+        _registry.forget(self._child.pid)
+
+    def linger(self, released: Callable[[], None]) -> None:
+        """Discard the output of the background jobs, and release them once they have ended."""
+
+        def discard() -> None:
+            self.read_waiting()
+            if self._output_ended:
+                self._loop.remove_reader(self._pipe)
+
+        def poll() -> None:
+            leader = self._child.pid
+            if leader in _registry.leaders and not watchdog.has_processes(leader):
+                _registry.forget(leader)  # Its number may go to a stranger from now on.
+            if self._output_ended and leader not in _registry.leaders:
+                self.release()
+                released()
+            else:
+                self._timer = self._loop.call_later(_POLL_SECONDS, poll)
+
+        if not self._output_ended:
+            self._loop.add_reader(self._pipe, discard)
+        poll()
+
+    def read_waiting(self) -> bytes:
+        """The output that is in the pipe now."""
+        try:
+            data = os.read(self._pipe, _PIPE_BYTES)
+        except BlockingIOError:
+            return b""
+        self._output_ended = not data
+        return data
+
+    def _reap(self) -> None:
+        self._child.wait()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._note_exit)
+
+    def _note_exit(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._reading.deadline = self._read_until = self._loop.time() + _LATE_OUTPUT_SECONDS
+        self._exited.set()
+
+    def _time_out(self) -> None:
+        self.timed_out = True
+        self.kill()
+
+
+class Processes:
+    """The commands of one workspace, and the background jobs that they leave."""
+
+    def __init__(self) -> None:
+        self._running: set[Process] = set()
+        self._lingering: set[Process] = set()
+
+    @asynccontextmanager
+    async def start(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        environment: Mapping[str, str],
+        timeout: float | None = None,
+    ) -> AsyncIterator[Process]:
+        """Run a command to its end. If the block is cancelled or raises, it is killed whole."""
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        process = Process(argv, cwd, environment, timeout)
+        self._running.add(process)
+        try:
+            yield process
+            await process.wait()
+        except BaseException:
+            process.kill()
+            try:
+                with anyio.move_on_after(_REAP_SECONDS, shield=True):
+                    await process.wait()
+            finally:
+                process.release()
+            raise
+        else:
+            self._lingering.add(process)
+            process.linger(lambda: self._lingering.discard(process))
+        finally:
+            self._running.discard(process)
+
+    def close(self) -> None:
+        for process in self._running:
+            process.kill()
+        while self._lingering:
+            process = self._lingering.pop()
+            process.kill()
+            process.release()

@@ -1,0 +1,56 @@
+"""Ends the server's commands once the server is gone, even if SIGKILL took it.
+
+Run as a script, it reads `+PID` and `-PID` lines that name the leaders of the running commands.
+The kernel closes its input when the server dies. It may import only the standard library.
+"""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+
+def kill_command(leader: int) -> None:
+    """Kill a command's process group, and the groups that split from it."""
+    for group in (leader, *_groups_in_session(leader)):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
+
+
+def has_processes(leader: int) -> bool:
+    try:
+        os.killpg(leader, 0)
+    except (ProcessLookupError, PermissionError):
+        return bool(_groups_in_session(leader))
+    return True
+
+
+def _groups_in_session(leader: int) -> set[int]:
+    """`timeout` and `set -m` make groups of their own. Without /proc we cannot see those."""
+    try:
+        names = os.listdir("/proc")  # noqa: PTH208 (pathlib would double the start-up time)
+    except OSError:
+        return set()
+    groups = set()
+    for pid in map(int, filter(str.isdigit, names)):
+        with suppress(OSError):
+            if os.getsid(pid) == leader:
+                groups.add(os.getpgid(pid))
+    return groups
+
+
+def _watch() -> None:
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    leaders = set()
+    for pid in map(int, sys.stdin):
+        if pid > 0:
+            leaders.add(pid)
+        else:
+            leaders.discard(-pid)
+    for leader in leaders:
+        kill_command(leader)
+
+
+if __name__ == "__main__":
+    _watch()

@@ -1,0 +1,58 @@
+"""One session's view of the machine: its directory, its files and its commands."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pi_rpc.workspace.files import DiskFiles, Files
+from pi_rpc.workspace.locations import absolute
+from pi_rpc.workspace.processes import Processes
+from pi_rpc.workspace.redaction import redact
+
+_ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkspaceOptions:
+    shell_path: str | None = None
+    command_prefix: str | None = None
+    """A line that is run before each command."""
+    environment: Mapping[str, str] | None = field(default=None, repr=False)
+    """A command's complete environment; by default our own."""
+    secrets: Collection[str] = field(default=(), repr=False)
+    """Hidden wherever they turn up in a tool's output."""
+    resize_images: bool = True
+
+
+class Workspace:
+    """`options` is called at each use, so a changed setting applies to the next tool call."""
+
+    def __init__(
+        self,
+        cwd: Path,
+        *,
+        spill_dir: Path,
+        options: Callable[[], WorkspaceOptions] = WorkspaceOptions,
+    ) -> None:
+        self.cwd = cwd
+        self.spill_dir = spill_dir
+        self.options = options
+        self.files: Files = DiskFiles()
+        self.processes = Processes()
+
+    def resolve(self, path: str) -> Path:
+        """The absolute form of a path from a model, which may be an @mention or be mistyped."""
+        if not os.path.lexists(self.cwd / path.partition("/")[0]):  # Unlike `@types/node`.
+            path = path.removeprefix("@")
+        given, plain = absolute(path, self.cwd), absolute(_ODD_SPACE.sub(" ", path), self.cwd)
+        mistyped = plain != given and not os.path.lexists(given) and os.path.lexists(plain)
+        return plain if mistyped else given
+
+    def redact(self, text: str) -> str:
+        return redact(text, self.options().secrets)
+
+    async def aclose(self) -> None:
+        """End the background jobs that commands have left."""
+        self.processes.close()
