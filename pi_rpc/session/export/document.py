@@ -156,7 +156,7 @@ class _Outline:
         elif message["role"] == "user":
             self.sections.append(Section("user", "User", "", at, _typed(message["content"])))
         elif message["role"] == "compactionSummary":
-            detail = f"stands in for earlier history, at {message['tokensBefore']:,} tokens"
+            detail = f"of a context of {message['tokensBefore']:,} tokens"
             parts: list[Part] = [Prose(message["summary"])]
             self.sections.append(Section("summary", "Compaction", detail, at, parts))
         elif message["role"] == "branchSummary":

@@ -24,6 +24,7 @@ from pi_rpc.types.entries import Entry, SessionHeader
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.token import Token
 
 _PAGE = """\
 <!doctype html>
@@ -141,5 +142,12 @@ def _text(text: str) -> str:
 
 @cache
 def _parser() -> "MarkdownIt":
-    # An image then reads as a link, which loads nothing until it is followed.
-    return markdown_parser(html=False).disable("image")
+    parser = markdown_parser(html=False)
+    parser.add_render_rule("image", _image_as_text)
+    return parser
+
+
+def _image_as_text(_renderer: object, tokens: "Sequence[Token]", index: int, *_: object) -> str:
+    """Loading an image would tell its host who is reading, so it is only named."""
+    image = tokens[index]
+    return _text(f"![{image.content}]({image.attrs['src']})")

@@ -11,12 +11,11 @@ if TYPE_CHECKING:
 
 # Controls that a terminal would obey, and the two that reverse the text after them.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e]")
-_CONTROL_PICTURES = 0x2400
 _MAX_NESTING = 40
 
 
 def printable(text: str) -> str:
-    """Valid Unicode with LF line ends, in which each control character can be seen."""
+    """Valid Unicode with LF line ends, in which each control character is spelled out."""
     lines = without_surrogates(text).replace("\r\n", "\n").replace("\r", "\n")
     return _CONTROL.sub(_spell_out, lines)
 
@@ -39,5 +38,4 @@ def demoted(heading_tag: str) -> int:
 
 
 def _spell_out(control: re.Match[str]) -> str:
-    code = ord(control[0])
-    return chr(_CONTROL_PICTURES + code) if code < ord(" ") else f"\\u{code:04x}"
+    return control[0].encode("unicode_escape").decode()
