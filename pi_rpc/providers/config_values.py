@@ -1,12 +1,14 @@
 """Keys and header values as configured: a literal, text with `$VARIABLES`, or a `!command`."""
 
 import re
-import subprocess
 from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
 
-import anyio
+from pi_rpc.workspace.processes import Processes
 
 COMMAND_TIMEOUT_SECONDS = 10
+_MAX_OUTPUT_BYTES = 64 * 1024
 _REFERENCE = re.compile(r"\$(?:([$!])|\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)
 
 
@@ -37,19 +39,26 @@ def expand(value: str, environ: Mapping[str, str]) -> str:
     return _REFERENCE.sub(lambda match: match[1] or environ[match[2] or match[3]], value).strip()
 
 
-async def run_command(value: str) -> str:
-    """What the command prints, trimmed."""
+async def run_command(value: str, environ: Mapping[str, str]) -> str:
+    """What the command prints on stdout, trimmed."""
+    argv = ["/bin/sh", "-c", f"exec 2>/dev/null\n{value[1:]}"]
+    output = bytearray()
     try:
-        with anyio.fail_after(COMMAND_TIMEOUT_SECONDS):
-            done = await anyio.run_process(
-                value[1:], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False
-            )
-    except TimeoutError:
-        raise CommandError(f"took more than {COMMAND_TIMEOUT_SECONDS} seconds") from None
+        with closing(Processes()) as processes:
+            async with processes.start(
+                argv, cwd=Path(), environment=environ, timeout=COMMAND_TIMEOUT_SECONDS
+            ) as process:
+                async for chunk in process:
+                    output += chunk
+                    if len(output) > _MAX_OUTPUT_BYTES:
+                        raise CommandError("printed too much to be a key")
+                exit_code = await process.wait()
     except (OSError, ValueError):
         raise CommandError("could not be started") from None
-    if done.returncode:
-        raise CommandError(f"ended with exit code {done.returncode}")
-    if output := done.stdout.decode("utf-8", "replace").strip():
-        return output
+    if process.timed_out:
+        raise CommandError(f"took more than {COMMAND_TIMEOUT_SECONDS} seconds")
+    if exit_code:
+        raise CommandError(f"ended with exit code {exit_code}")
+    if text := output.decode("utf-8", "replace").strip():
+        return text
     raise CommandError("printed nothing")

@@ -232,10 +232,11 @@ class Credentials:
             return config_values.expand(value.text, value.environ)
         if value.text not in self._command_output:
             try:
-                self._command_output[value.text] = await config_values.run_command(value.text)
+                output = await config_values.run_command(value.text, value.environ)
             except config_values.CommandError as error:
                 message = f"The command that gives {value.origin} {error}. Try it in a shell."
                 raise RequestFailedError(Failure("auth", message)) from None
+            self._command_output[value.text] = output
         return self._command_output[value.text]
 
     def _note_secret_headers(self, headers: Mapping[str, _Value]) -> None:
@@ -255,6 +256,7 @@ class Credentials:
 def _is_http_url(text: str) -> bool:
     try:
         url = urlsplit(text)
+        # Reading the port is what checks it.
         return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
     except ValueError:
         return False

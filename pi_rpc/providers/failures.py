@@ -59,7 +59,7 @@ _BY_TEXT: tuple[tuple[tuple[FailureKind, ...], str, FailureKind], ...] = (
         "overflow",
     ),
 )
-_THINKING_REFUSED = r"signature|block_binding|thinking-binding|thinking.* (modified|prefix|bound)"
+_THINKING_REFUSED = r"signature.*thinking|thinking.*(signature|binding|modified)|block_binding"
 _RETRYABLE = ("rate_limit", "overloaded", "network")
 _MAX_DETAIL_LENGTH = 2000
 

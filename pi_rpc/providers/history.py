@@ -91,12 +91,10 @@ class EncodedHistory:
         return end
 
     def _turn_after(self, exchange: Exchange) -> bool | None:
-        opened_thinking = self._spans[-1].turn_opened_thinking if self._spans else None
-        if not exchange.reply:
-            return opened_thinking
-        if not exchange.results:
+        if exchange.prompts:
             return None
-        if opened_thinking is None:
+        opened_thinking = self._spans[-1].turn_opened_thinking
+        if opened_thinking is None and exchange.reply:
             return exchange.reply[0]["type"] == "thinking"
         return opened_thinking
 

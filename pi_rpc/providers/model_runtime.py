@@ -8,7 +8,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import count
 
-import anyio
+from anyio import CancelScope, sleep
 
 from pi_rpc.providers import apis
 from pi_rpc.providers.claude_models import ANTHROPIC, ANTHROPIC_API
@@ -17,11 +17,12 @@ from pi_rpc.providers.failures import RequestFailedError, with_advice
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.provider_config import ProviderConfig, load_providers, parse_provider
 from pi_rpc.providers.reply import Failure, Reply
-from pi_rpc.providers.request import ModelRequest, RequestMemo, RequestOptions
+from pi_rpc.providers.request import ModelRequest, RequestOptions
 from pi_rpc.providers.secrets import Secrets
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError, StrPath
 from pi_rpc.workspace.locations import absolute, default_agent_dir
+from pi_rpc.workspace.redaction import redact
 
 logger = logging.getLogger(__name__)
 
@@ -140,8 +141,6 @@ class ModelRuntime:
     async def stream(self, request: ModelRequest, reply: Reply) -> None:
         """Ask the model and end the reply, well or with a failure. Only cancellation is raised."""
         reply.thinking_level = request.level
-        if request.memo is None:
-            request = replace(request, memo=RequestMemo())
         for retries in count():
             failure = await self._attempt(request, reply)
             if failure is None:
@@ -150,11 +149,11 @@ class ModelRuntime:
             if not failure.retryable or reply.has_content or retries >= request.options.max_retries:
                 reply.fail(failure)
                 return
-            await anyio.sleep(retry_delay_ms(failure, retries, request.options) / 1000)
+            await sleep(_retry_delay_ms(failure, retries, request.options) / 1000)
 
     async def aclose(self) -> None:
         """Close the connections. A later request would open new ones."""
-        with anyio.CancelScope(shield=True):
+        with CancelScope(shield=True):
             while self._clients:
                 await self._clients.popitem()[1].aclose()
 
@@ -173,13 +172,13 @@ class ModelRuntime:
             failure = error.failure
         except Exception as error:
             trace = "".join(traceback.format_exception(error))
-            logger.error("The request to %s failed:\n%s", model.key, self._secrets.redact(trace))
+            logger.error("The request to %s failed:\n%s", model.key, redact(trace, self.secrets))
             failure = Failure("internal", f"The request failed: {type(error).__name__}: {error}")
         else:
             return None
         if failure.kind == "auth":
             self._credentials.forget_command_output()
-        failure = replace(failure, message=self._secrets.redact(failure.message))
+        failure = replace(failure, message=redact(failure.message, self.secrets))
         return with_advice(failure, model.id, key_origin)
 
     def _rebuild(self) -> None:
@@ -225,7 +224,7 @@ class ModelRuntime:
         return f"{guess}To use a model that is not listed, name it as provider/id."
 
 
-def retry_delay_ms(failure: Failure, retries: int, options: RequestOptions) -> int:
+def _retry_delay_ms(failure: Failure, retries: int, options: RequestOptions) -> int:
     """Backoff, or longer if the provider asked for it, within the limit that is set."""
     backoff = min(_FIRST_RETRY_MS << retries, _LONGEST_BACKOFF_MS)
     delay = max(backoff, failure.retry_after_ms or 0)

@@ -151,7 +151,8 @@ def load_providers(path: Path, diagnostics: list[Diagnostic]) -> dict[str, Provi
             place = problem["loc"]
             diagnostics.append(ignored_value(path, _dotted(place), problem["msg"]))
             # An entry goes whole when it is the key that it cannot do without.
-            is_required = problem["type"] == "missing" or place[-1] in _REQUIRED_KEYS
+            in_list = len(place) > 1 and isinstance(place[-2], int)
+            is_required = in_list and (problem["type"] == "missing" or place[-1] in _REQUIRED_KEYS)
             unusable.add(place[:-1] if is_required else place)
         values = _without(values, unusable)
 

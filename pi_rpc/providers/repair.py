@@ -8,7 +8,7 @@ grows keeps its repaired start.
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Self
@@ -21,12 +21,14 @@ from pi_rpc.types.messages import (
     AssistantBlock,
     AssistantMessage,
     ImageBlock,
+    LlmMessage,
     Message,
     TextBlock,
     ThinkingBlock,
     ToolCallBlock,
     ToolResultMessage,
     UserBlock,
+    UserMessage,
     is_unfinished,
     text_block,
 )
@@ -104,36 +106,59 @@ def repair_exchange(
     if others and others[0]["role"] == "assistant" and opens_exchange(others[0]):
         exchange.reply.extend(_repair_reply(others[0], audience))
 
-    def clean(content: str | Sequence[UserBlock]) -> list[UserBlock]:
-        return _repair_content(content, audience, exchange.images.append)
+    def clean(blocks: Iterable[UserBlock]) -> list[UserBlock]:
+        return _repair_content(blocks, audience, exchange.images.append)
 
-    unclaimed: defaultdict[str, deque[tuple[int, ToolResultMessage]]] = defaultdict(deque)
-    for index, message in enumerate(others):
-        if message["role"] == "toolResult":
-            unclaimed[message["toolCallId"]].append((index, message))
-
-    claimed: set[int] = set()
-    for old_id, new_id in _rename_calls(exchange.reply, taken_ids, position):
-        if unclaimed[old_id]:
-            index, result = unclaimed[old_id].popleft()
-            claimed.add(index)
-            content, is_error = clean(result["content"]), bool(result.get("isError"))
+    calls = [block for block in exchange.reply if block["type"] == "toolCall"]
+    answers, others = _claim_results(calls, others)
+    _rename_calls(calls, taken_ids, position)
+    displaced: list[UserBlock] = []
+    for call, answer in zip(calls, answers, strict=True):
+        if answer is None:
+            result = Result(call["id"], [text_block(_NO_RESULT)], is_error=True)
+        elif answer.get("isError"):  # An error may hold only text, so its images follow.
+            displaced += (block for block in _blocks(answer) if block["type"] == "image")
+            text = clean(block for block in _blocks(answer) if block["type"] == "text")
+            result = Result(call["id"], text or [text_block(_NO_ERROR_TEXT)], is_error=True)
         else:
-            content, is_error = [text_block(_NO_RESULT)], True
-        if is_error and all(block["type"] == "image" for block in content):
-            content.insert(0, text_block(_NO_ERROR_TEXT))
-        exchange.results.append(Result(new_id, content, is_error))
+            result = Result(call["id"], clean(_blocks(answer)), is_error=False)
+        exchange.results.append(result)
 
-    for index, message in enumerate(others):
-        if message["role"] == "user" and (content := clean(message["content"])):
-            exchange.prompts.append(content)
-        elif message["role"] == "toolResult" and index not in claimed:
-            lead = f"[Output of an earlier call of the tool {message.get('toolName', '')}:]"
-            exchange.prompts.append([text_block(lead), *clean(message["content"])])
-
+    prompts = [displaced, *map(_as_prompt, others)]
+    exchange.prompts.extend(filter(None, map(clean, prompts)))
     if (exchange.reply or position == 0) and not (exchange.results or exchange.prompts):
         exchange.prompts.append([text_block(_CARRY_ON)])
     return exchange
+
+
+def _claim_results(
+    calls: list[ToolCallBlock], messages: list[LlmMessage]
+) -> tuple[list[ToolResultMessage | None], list[LlmMessage]]:
+    """The result of each call, wherever in the exchange it stands, and the other messages."""
+    waiting: defaultdict[str, deque[int]] = defaultdict(deque)
+    for index, call in enumerate(calls):
+        waiting[call["id"]].append(index)
+    answers: list[ToolResultMessage | None] = [None] * len(calls)
+    others = []
+    for message in messages:
+        if message["role"] == "toolResult" and waiting[message["toolCallId"]]:
+            answers[waiting[message["toolCallId"]].popleft()] = message
+        else:
+            others.append(message)
+    return answers, others
+
+
+def _as_prompt(message: LlmMessage) -> Sequence[UserBlock]:
+    """A result without a call is still worth reading, so it becomes the user's."""
+    if message["role"] == "toolResult":
+        lead = f"[Output of an earlier call of the tool {message['toolName']}:]"
+        return [text_block(lead), *_blocks(message)]
+    return _blocks(message) if message["role"] == "user" else ()
+
+
+def _blocks(message: UserMessage | ToolResultMessage) -> Sequence[UserBlock]:
+    content = message["content"]
+    return [text_block(content)] if isinstance(content, str) else content
 
 
 def _repair_reply(message: AssistantMessage, audience: Audience) -> list[AssistantBlock]:
@@ -156,8 +181,11 @@ def _repair_reply(message: AssistantMessage, audience: Audience) -> list[Assista
                     arguments=arguments if isinstance(arguments, dict) else {},
                 )
             )
+    # A reply may not end in thinking, and one that has any must start with it.
     while blocks and blocks[-1]["type"] == "thinking":
         blocks.pop()
+    if blocks and blocks[0]["type"] != "thinking":
+        return [block for block in blocks if block["type"] != "thinking"]
     return blocks
 
 
@@ -173,29 +201,24 @@ def _repair_thinking(block: ThinkingBlock, audience: Audience) -> Sequence[Assis
     return [text_block(text)]
 
 
-def _rename_calls(
-    reply: list[AssistantBlock], taken_ids: Container[str], position: int
-) -> Iterator[tuple[str, str]]:
-    """Give each call a legal id of its own, yielding the old and the new."""
+def _rename_calls(calls: list[ToolCallBlock], taken_ids: Container[str], position: int) -> None:
+    """Give each call a legal id of its own. Some servers call the first of every reply call_0."""
     given: set[str] = set()
     serial = count()
-    for call in reply:
-        if call["type"] == "toolCall":
-            old = call["id"]
-            new = stem = _identifier(old)
-            while not new or new in given or new in taken_ids:
-                suffix = f"_{position}_{next(serial)}"
-                new = stem[: _MAX_NAME_LENGTH - len(suffix)] + suffix
-            given.add(new)
-            call["id"] = new
-            yield old, new
+    for call in calls:
+        id = stem = _identifier(call["id"])
+        while not id or id in given or id in taken_ids:
+            suffix = f"_{position}_{next(serial)}"
+            id = stem[: _MAX_NAME_LENGTH - len(suffix)] + suffix
+        given.add(id)
+        call["id"] = id
 
 
 def _repair_content(
-    content: str | Sequence[UserBlock], audience: Audience, on_image: Callable[[ImageSize], None]
+    content: Iterable[UserBlock], audience: Audience, on_image: Callable[[ImageSize], None]
 ) -> list[UserBlock]:
     blocks: list[UserBlock] = []
-    for block in [text_block(content)] if isinstance(content, str) else content:
+    for block in content:
         if block["type"] == "text":
             blocks += _unless_blank(block["text"])
         elif block["type"] == "image":

@@ -19,8 +19,3 @@ class Secrets:
         # out of tool output would damage ordinary text.
         if len(secret) >= (8 if any(map(str.isdigit, secret)) else 12):
             self.values.add(secret)
-
-    def redact(self, text: str) -> str:
-        for secret in sorted(self.values, key=len, reverse=True):
-            text = text.replace(secret, "[redacted]")
-        return text

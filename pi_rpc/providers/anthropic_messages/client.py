@@ -131,9 +131,10 @@ def _headers(payload: Payload, access: Access) -> dict[str, str]:
 def _check_headers(headers: dict[str, str]) -> None:
     """The SDK would report these as a broken connection, which is then retried in vain."""
     for name, value in headers.items():
-        if not value.isprintable():
-            message = f"The value of the header {name} holds a line break or a control character."
-            raise RequestFailedError(Failure("auth", f"{message} Check the key and the headers."))
+        if not (value.isascii() and value.isprintable()):
+            problem = "holds a line break, or another character that HTTP cannot carry"
+            message = f"The header {name} {problem}. Check the key and the configured headers."
+            raise RequestFailedError(Failure("auth", message))
 
 
 async def _read(response: httpx2.Response, reply: Reply) -> None:

@@ -1,5 +1,6 @@
 """Turning the API's stream events into a reply."""
 
+from typing import Literal
 from uuid import uuid4
 
 from pi_rpc.providers.failures import RequestFailedError, classify
@@ -11,12 +12,12 @@ _DELTAS: dict[str, tuple[BlockKind, str]] = {
     "thinking_delta": ("thinking", "thinking"),
     "input_json_delta": ("toolcall", "partial_json"),
 }
-_COUNTS = (
-    ("input", "input_tokens"),
-    ("output", "output_tokens"),
-    ("cacheRead", "cache_read_input_tokens"),
-    ("cacheWrite", "cache_creation_input_tokens"),
-)
+_COUNTS: dict[Literal["input", "output", "cacheRead", "cacheWrite"], str] = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cacheRead": "cache_read_input_tokens",
+    "cacheWrite": "cache_creation_input_tokens",
+}
 _ORDINARY_STOPS = ("", "end_turn", "stop_sequence", "pause_turn", "tool_use")
 
 
@@ -43,12 +44,12 @@ class EventReader:
             message = _object(event, "message")
             self._reply.response_id = _text(message, "id")
             self._reply.response_model = _text(message, "model")
-            self._count(_object(message, "usage"))
+            self._note_usage(_object(message, "usage"))
         elif kind == "message_delta":
             delta = _object(event, "delta")
             self._stop_reason = _text(delta, "stop_reason") or self._stop_reason
             self._explanation += _text(_object(delta, "stop_details"), "explanation")
-            self._count(_object(event, "usage"))
+            self._note_usage(_object(event, "usage"))
         elif kind == "message_stop":
             for index in list(self._open):
                 await self._close(index)
@@ -90,12 +91,12 @@ class EventReader:
                 await self._reply.add(draft, whole_input)
             await self._reply.close(draft)
 
-    def _count(self, counts: JsonObject) -> None:
+    def _note_usage(self, counts: JsonObject) -> None:
         """The counts are running totals, and one that is left out stays as it was."""
         usage = self._reply.usage
-        for ours, theirs in _COUNTS:
+        for ours, theirs in _COUNTS.items():
             # Some endpoints repeat the input counts as zero at the end.
-            usage[ours] = _count(counts, theirs) or usage[ours]  # type: ignore[literal-required]
+            usage[ours] = _count(counts, theirs) or usage[ours]
         if hourly := _count(_object(counts, "cache_creation"), "ephemeral_1h_input_tokens"):
             usage["cacheWrite1h"] = hourly
         if reasoning := _count(_object(counts, "output_tokens_details"), "thinking_tokens"):

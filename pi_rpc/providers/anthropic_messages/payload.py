@@ -103,25 +103,20 @@ def _encode_exchange(exchange: Exchange) -> bytes:
     """Its messages, with commas between them. User messages stay apart, so that none changes."""
     contents = [
         ("assistant", [_block(block) for block in exchange.reply]),
-        ("user", _results(exchange.results)),
+        ("user", [_result(result) for result in exchange.results]),
         *(("user", [_block(block) for block in prompt]) for prompt in exchange.prompts),
     ]
     messages = [{"role": role, "content": content} for role, content in contents if content]
     return provider_json(messages)[1:-1]
 
 
-def _results(results: list[Result]) -> list[JsonObject]:
-    blocks: list[JsonObject] = []
-    moved: list[JsonObject] = []
-    for result in results:
-        content = [_block(block) for block in result.content]
-        block: JsonObject = {"type": "tool_result", "tool_use_id": result.call_id}
-        if result.is_error:  # It may hold only text, so its images follow the results.
-            moved += [part for part in content if part["type"] == "image"]
-            content = [part for part in content if part["type"] == "text"]
-            block["is_error"] = True
-        blocks.append({**block, "content": content} if content else block)
-    return blocks + moved
+def _result(result: Result) -> JsonObject:
+    block: JsonObject = {"type": "tool_result", "tool_use_id": result.call_id}
+    if result.content:
+        block["content"] = [_block(part) for part in result.content]
+    if result.is_error:
+        block["is_error"] = True
+    return block
 
 
 def _block(block: UserBlock | AssistantBlock) -> JsonObject:

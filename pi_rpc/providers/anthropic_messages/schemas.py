@@ -3,24 +3,23 @@
 from pi_rpc.types.jsonio import JsonObject
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
-_MAX_DEPTH = 8  # References may form a cycle.
 
 
 def input_schema(schema: JsonObject) -> JsonObject:
     """A schema that allows at least what `schema` does. Calls are checked against the original."""
-    return {"properties": {}, **_flatten(schema, schema, _MAX_DEPTH), "type": "object"}
+    return {"properties": {}, **_flatten(schema, schema, followed=("#",)), "type": "object"}
 
 
-def _flatten(schema: object, root: JsonObject, depth: int) -> JsonObject:
-    if not isinstance(schema, dict) or depth == 0:
+def _flatten(schema: object, root: JsonObject, followed: tuple[str, ...]) -> JsonObject:
+    if not isinstance(schema, dict):
         return {}
     flat = {key: value for key, value in schema.items() if key not in (*_COMBINATORS, "$ref")}
-    if "$ref" in schema:
-        flat = _flatten(_follow(schema["$ref"], root), root, depth - 1) | flat
+    if (reference := schema.get("$ref")) and reference not in followed:
+        flat = _flatten(_follow(reference, root), root, (*followed, reference)) | flat
     for combinator in _COMBINATORS:
         branches = schema.get(combinator)
         if branches and isinstance(branches, list):
-            parts = [_flatten(branch, root, depth - 1) for branch in branches]
+            parts = [_flatten(branch, root, followed) for branch in branches]
             _merge(flat, parts, all_apply=combinator == "allOf")
     return flat
 
