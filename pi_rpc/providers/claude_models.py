@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from pi_rpc.providers.model import Model, PriceTier
 from pi_rpc.types.models import Prices
@@ -84,10 +85,11 @@ def _listed(id: str, prices: tuple[float, float, float, float] | None) -> Model:
     )
     if prices is None:
         return model
-    rates = dict(zip(Prices.model_fields, prices, strict=True))
-    model = replace(model, cost=Prices(**rates))
+    # Validation would build the schemas, at every start.
+    rates: dict[str, Any] = dict(zip(Prices.model_fields, prices, strict=True))
+    model = replace(model, cost=Prices.model_construct(**rates))
     if id == "claude-haiku-5-5":
-        tier = PriceTier(
+        tier = PriceTier.model_construct(
             input_tokens_above=100_000, input=0.5, output=2.5, cache_read=0.05, cache_write=0.625
         )
         model = replace(model, price_tiers=(tier,))
