@@ -44,6 +44,7 @@ class Journal:
         """Whether the header has been written."""
         self._lock: SessionLock | None = None
         self._stamp: Stamp | None = None  # How we left the file; `None` if there was none.
+        self._unsynced = False
         self._folder_synced = False
 
     @classmethod
@@ -112,9 +113,13 @@ class Journal:
 
     def sync(self) -> None:
         """Wait until what was written is on the disk."""
+        if not self._unsynced:
+            return
+        self._unsynced = False  # First, so that an append made meanwhile is not taken for synced.
         try:
             _fsync(self.path)
         except OSError as error:
+            self._unsynced = True
             raise StorageFailedError(self.path, error) from error
         if not self._folder_synced:
             with suppress(OSError):  # Not every disk can do this.
@@ -140,6 +145,8 @@ class Journal:
             os.lseek(descriptor, -1, os.SEEK_END)
             if os.read(descriptor, 1) != b"\n":
                 data = b"\n" + data
+        was_as_left = stamp_of(before) == self._stamp
+        self._stamp, self._unsynced = _UNKNOWN, True
         written = 0
         try:
             while written < len(data):
@@ -148,12 +155,13 @@ class Journal:
             # If another program has appended too, cutting back would take its lines as well.
             if written and os.fstat(descriptor).st_size == before.st_size + written:
                 os.ftruncate(descriptor, before.st_size)
-            written = 0
+                written = 0
             raise
         finally:
             after = os.fstat(descriptor)
-            alone = stamp_of(before) == self._stamp and after.st_size == before.st_size + written
-            self._stamp = stamp_of(after) if alone else _UNKNOWN
+            whole = written in (0, len(data)) and after.st_size == before.st_size + written
+            if was_as_left and whole:
+                self._stamp = stamp_of(after)
 
     def _write_whole(self, entries: Iterable[Entry]) -> None:
         """Put the header and these entries in the file's place, in one step."""
@@ -220,6 +228,8 @@ class Journal:
 
 def _first_change(found: SessionFile, written: list[Entry]) -> int:
     line = 1
+    if found.version != VERSION:
+        return line
     for theirs, ours, number in zip(found.entries, written, found.lines, strict=False):
         if theirs != ours:
             break

@@ -38,7 +38,7 @@ def message_of(entry: Entry) -> Message | None:
     else:
         return None
     if type(message.get("timestamp")) is not int:
-        message = {**message, "timestamp": from_iso(fields.get("timestamp"))}
+        message = {**message, "timestamp": time_of(entry)}
     return cast(Message, _conform(message, _MESSAGES[message["role"]]))
 
 
@@ -47,6 +47,12 @@ def role_of(entry: Entry) -> str | None:
     message = entry.get("message") if entry["type"] == "message" else None
     role = message.get("role") if isinstance(message, dict) else None
     return role if type(role) is str and (role in _MESSAGES or role == "system") else None
+
+
+def time_of(entry: Entry) -> int:
+    """Unix milliseconds: the message's own time if it has one, else the entry's."""
+    own = cast(JsonObject, entry)["message"].get("timestamp") if role_of(entry) else None
+    return own if type(own) is int else from_iso(entry.get("timestamp"))
 
 
 def usage_of(value: object) -> Usage:
@@ -88,8 +94,10 @@ def _object(value: object) -> JsonObject:
     return value if isinstance(value, dict) else {}
 
 
-def _amount(value: Any) -> float:
-    return cast(float, value) if type(value) in (int, float) and 0 <= value < _LARGEST else 0
+def _amount(value: object) -> float:
+    if type(value) is int or type(value) is float:
+        return value if 0 <= value < _LARGEST else 0
+    return 0
 
 
 def _count(value: object) -> int:

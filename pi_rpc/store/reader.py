@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TypeAlias, TypeGuard, cast
 
@@ -62,18 +63,16 @@ def read_session(path: Path) -> SessionFile:
         if not first_line:
             return SessionFile(stamp)
         header, version = _header(first_line, path, start)
-        records, lines = _records([(start, first_line)], report, skip=1)
-        more_records, more_lines = _records(enumerate(file, start + 1), report)
-        records += more_records
+        records, lines = _records(enumerate(chain([first_line], file), start), report)
         migrate(records, version)
-        stored, lines = with_unique_ids(records, lines + more_lines, report)
+        stored, lines = with_unique_ids(records, lines, report)
         entries = with_sound_links(stored, lines, report)
         unrepaired = {}
         for entry, original, line in zip(entries, stored, lines, strict=True):
             if entry is not original:
                 unrepaired[entry["id"]] = original
-            if entry["type"] == "message" and not role_of(entry):
-                report(line, "holds no message of a known role, so the model will not see it")
+            if (entry["type"] == "message" or "message" in entry) and not role_of(entry):
+                report(line, "holds no message of a known kind, so the model will not see it")
     diagnostics = _diagnostics(path, problems)
     return SessionFile(stamp, header, version, entries, lines, unrepaired, diagnostics)
 
@@ -145,21 +144,24 @@ def _header(line: bytes, path: Path, number: int) -> tuple[SessionHeader, int]:
 
 
 def _records(
-    numbered: Iterable[tuple[int, bytes]], report: Report, skip: int = 0
+    numbered: Iterable[tuple[int, bytes]], report: Report
 ) -> tuple[list[JsonObject], list[int]]:
+    """Everything but headers, and the line of each."""
     records: list[JsonObject] = []
     lines: list[int] = []
+    header_seen = False
     for number, line in numbered:
         found, intact = _parse(line)
         if not intact:
             outcome = "what could be read of it was kept" if found else "it was skipped"
             report(number, f"is damaged or cut short; {outcome}")
-        for record in found[skip:]:
-            if record["type"] == "session":
-                report(number, "is a second header, and was skipped")
-            else:
+        for record in found:
+            if record["type"] != "session":
                 records.append(record)
                 lines.append(number)
+            elif header_seen:
+                report(number, "is a second header, and was skipped")
+            header_seen = True
     return records, lines
 
 

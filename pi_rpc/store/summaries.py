@@ -6,20 +6,20 @@ or written, the work is simply done again.
 
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 from pi_rpc.store.layout import digest
-from pi_rpc.store.normalize import message_of, role_of
+from pi_rpc.store.normalize import message_of, role_of, time_of
 from pi_rpc.store.reader import read_session, stamp_of
 from pi_rpc.store.tree import EntryTree
 from pi_rpc.types.clock import from_iso, to_iso
-from pi_rpc.types.entries import SessionHeader
+from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.errors import PiRpcError
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
-from pi_rpc.types.messages import AssistantMessage, UserMessage, text_of
+from pi_rpc.types.messages import LlmMessage, text_of
 from pi_rpc.types.records import Record
 from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
@@ -28,6 +28,7 @@ Statuses: TypeAlias = dict[Path, os.stat_result]
 
 _CACHE_FORMAT = 1  # Raise it whenever what is cached changes.
 _FIRST_MESSAGE_CHARS = 500
+_SPEAKERS = ("user", "assistant")
 _END_OF_TIME_MS = 253_402_300_800_000  # The year 10000, which ISO 8601 cannot spell.
 
 
@@ -63,9 +64,9 @@ def texts(agent_dir: Path, folder: Path, files: Statuses) -> dict[Path, str]:
 
 
 def _summarise(header: SessionHeader, tree: EntryTree) -> JsonObject:
-    spoken = list(_spoken(tree))
-    prompts = (text_of(message["content"]) for message in spoken if message["role"] == "user")
-    times = [message["timestamp"] for message in spoken if _is_time(message["timestamp"])]
+    roles = [role_of(entry) for entry in tree.entries]
+    spoken = [entry for entry, role in zip(tree.entries, roles, strict=True) if role in _SPEAKERS]
+    prompts = (_said(entry) for entry in spoken if role_of(entry) == "user")
     created = from_iso(header["timestamp"])
     created = created if _is_time(created) else 0
     parent = header.get("parentSession")
@@ -74,22 +75,20 @@ def _summarise(header: SessionHeader, tree: EntryTree) -> JsonObject:
         "cwd": header["cwd"],
         "name": tree.name,
         "created": to_iso(created),
-        "modified": to_iso(max(times, default=created)),
-        "message_count": sum(role_of(entry) not in (None, "system") for entry in tree.entries),
+        "modified": to_iso(max(filter(_is_time, map(time_of, spoken)), default=created)),
+        "message_count": sum(role not in (None, "system") for role in roles),
         "first_message": next(filter(None, prompts), "")[:_FIRST_MESSAGE_CHARS],
         "parent_session": parent if isinstance(parent, str) else None,
     }
 
 
 def _searchable_text(header: SessionHeader, tree: EntryTree) -> str:
-    said = (text_of(message["content"]) for message in _spoken(tree))
+    said = (_said(entry) for entry in tree.entries if role_of(entry) in _SPEAKERS)
     return "\n".join([header["id"], tree.name or "", *said]).casefold()
 
 
-def _spoken(tree: EntryTree) -> Iterator[UserMessage | AssistantMessage]:
-    for entry in tree.entries:
-        if role_of(entry) in ("user", "assistant"):
-            yield cast(UserMessage | AssistantMessage, message_of(entry))
+def _said(entry: Entry) -> str:
+    return text_of(cast(LlmMessage, message_of(entry))["content"])
 
 
 def _is_time(unix_ms: int) -> bool:
