@@ -26,7 +26,7 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
 
 def _result(output: CommandOutput, failure: str | None) -> ToolResult:
     tail = output.tail()
-    notes = [_what_is_shown(tail), _where_the_rest_is(output)] if tail.truncated else []
+    notes = [f"{_what_is_shown(tail)} {_where_the_rest_is(output)}"] if tail.truncated else []
     details = tail.details
     if output.spill_path:
         details["fullOutputPath"] = output.spill_path
@@ -47,8 +47,8 @@ def _where_the_rest_is(output: CommandOutput) -> str:
     if not output.spill_path:
         return f"The rest could not be saved: {output.spill_problem}."
     if output.spill_problem:
-        return f"Only the start was saved ({output.spill_problem}), in {output.spill_path} ."
-    return f"The whole output is in {output.spill_path} ."
+        return f"Only the start was saved ({output.spill_problem}), in {output.spill_path}"
+    return f"The whole output is in {output.spill_path}"
 
 
 BASH = Definition(

@@ -66,8 +66,7 @@ class Definition:
             checked: JsonObject = self._validator.validate_python(coerced, strict=True)
         except ValidationError as error:
             raise invalid_arguments(error) from None
-        if "\0" in checked.get("path", ""):
-            raise ToolError("path: A path cannot hold a NUL character.")
+        _check_path(checked.get("path", ""))
         return checked
 
     @cached_property
@@ -106,6 +105,14 @@ def failing_as(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise ToolError(f"Cannot {action}: {error.strerror or error}.") from error
+
+
+def _check_path(path: str) -> None:
+    try:
+        if b"\0" in os.fsencode(path):
+            raise ToolError("path: A path cannot hold a NUL character.")
+    except UnicodeEncodeError as error:
+        raise ToolError(f"path: The {error.encoding} locale cannot spell it. Use bash.") from None
 
 
 def _core_schema(schema: JsonObject) -> CoreSchema:

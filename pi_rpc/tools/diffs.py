@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from pi_rpc.tools.matching import Replacement, replace
+from pi_rpc.tools.matching import Replacement, replace, shared_length
 
 _CONTEXT = 4
 _MAX_COMPARISONS = 1_000_000  # difflib is quadratic. Past this, a block is shown as replaced.
@@ -75,8 +75,8 @@ def _blocks(
 def _refine(lines: Sequence[str], block: _Change) -> Iterator[_Change]:
     """The parts of a block that really differ."""
     old, new = lines[block.start : block.end], block.added
-    head = _shared_length(old, new)
-    tail = _shared_length(old[head:][::-1], new[head:][::-1])
+    head = shared_length(old, new)
+    tail = shared_length(old[head:][::-1], new[head:][::-1])
     start, old, new = block.start + head, old[head : len(old) - tail], new[head : len(new) - tail]
     if len(old) * len(new) > _MAX_COMPARISONS:
         yield _Change(start, start + len(old), new)
@@ -84,11 +84,6 @@ def _refine(lines: Sequence[str], block: _Change) -> Iterator[_Change]:
     for tag, i, j, k, m in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if tag != "equal":
             yield _Change(start + i, start + j, new[k:m])
-
-
-def _shared_length(old: Sequence[str], new: Sequence[str]) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return next(differing, min(len(old), len(new)))
 
 
 def _hunks(lines: Sequence[str], changes: Sequence[_Change]) -> Iterator[list[_Row]]:

@@ -91,9 +91,8 @@ def _plan(
 def _explain(
     name: str, text: str, edits: Sequence[Edit], mismatches: Sequence[Mismatch]
 ) -> ToolError:
-    lines = [
-        f"{name} is unchanged." + (" Correct these, and resend every edit:" * (len(edits) > 1))
-    ]
+    resend = " Correct these, and resend every edit:" if len(edits) > 1 else ""
+    lines = [f"{name} is unchanged.{resend}"]
     for mismatch in mismatches[:_EXPLAINED_MISMATCHES]:
         advice = f" {advise(text, edits[mismatch.index])}" if mismatch.missing else ""
         lines.append(f"edits[{mismatch.index}].oldText {mismatch.problem}{advice}")

@@ -85,6 +85,12 @@ def split_lines(text: str) -> list[str]:
     return _LINE_END.split(text)[::2]
 
 
+def shared_length(old: Sequence[str], new: Sequence[str]) -> int:
+    """How many lines at the start are the same."""
+    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
+
+
 def fold(text: str) -> str:
     """Look-alikes made alike. Unlike NFKC, NFKD gives each character a length of its own."""
     return text if text.isascii() else unicodedata.normalize("NFKD", text).translate(_LOOK_ALIKES)
@@ -110,6 +116,7 @@ class _View:
 
 class _Document:
     def __init__(self, text: str) -> None:
+        self._text = text
         parts = _LINE_END.split(text)
         self._lines, self._line_ends = parts[::2], parts[1::2]
         self._starts = list(accumulate(map(len, parts), initial=0))[::2]
@@ -134,8 +141,16 @@ class _Document:
         if len(spans) > 1:
             return Mismatch(index, self._describe_matches(spans))
         start, end = spans[0]
-        line_end = self._line_end_near(self.line_at(start))
-        return Replacement(start, end, line_end.join(split_lines(edit.new)), loose=not exact)
+        text = self._new_text(start, end, wanted, split_lines(edit.new))
+        return Replacement(start, end, text, loose=not exact)
+
+    def _new_text(self, start: int, end: int, old: Sequence[str], new: Sequence[str]) -> str:
+        """Lines at either end that were quoted only to find the place stay as the file has them."""
+        head = shared_length(old[:-1], new[:-1])
+        tail = shared_length(old[:head:-1], new[:head:-1])
+        parts = _LINE_END.split(self._text[start:end])  # Lines and their ends, by turns.
+        changed = self._line_end_near(self.line_at(start) + head).join(new[head : len(new) - tail])
+        return "".join([*parts[: 2 * head], changed, *parts[len(parts) - 2 * tail :]])
 
     def _exact_spans(self, wanted: Sequence[str]) -> Iterator[tuple[int, int]]:
         def offset(position: int) -> int:
@@ -157,12 +172,10 @@ class _Document:
             start = self._trace(position) if wanted[0] else self._end_of_line(position)
             if self._loose.text.startswith(spaces, after):
                 end = self._trace(after + len(spaces))
+            elif self._loose.text[after : after + 1] in ("", "\n"):
+                end = self._end_of_line(after)
             else:
-                end = (
-                    self._end_of_line(after)
-                    if self._loose.text[after : after + 1] in "\n"
-                    else None
-                )
+                continue
             if start is not None and end is not None:
                 yield start, end
 

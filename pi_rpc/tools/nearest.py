@@ -17,6 +17,8 @@ _LINE_CHARS = 240
 
 def advise(text: str, edit: Edit) -> str:
     """What to do about an edit that matched nowhere in `text`."""
+    if not text:
+        return "The file is empty. Use write."
     if REDACTED in edit.old:
         return f"{REDACTED} is not the file's real text. Leave it out."
     lines = split_lines(text.removeprefix("\ufeff"))

@@ -6,13 +6,14 @@ import os
 import re
 import shutil
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 
 from pi_rpc.tools.definition import require_cwd
 from pi_rpc.tools.output import CommandOutput
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.jsonio import without_surrogates
 from pi_rpc.workspace.locations import absolute
-from pi_rpc.workspace.processes import default_shell
+from pi_rpc.workspace.processes import Process, default_shell
 from pi_rpc.workspace.redaction import StreamRedactor
 from pi_rpc.workspace.workspace import Workspace
 
@@ -55,27 +56,32 @@ class ShellCommand:
         self, report: Callable[[str], Awaitable[None]], timeout: float | None = None
     ) -> int | None:
         """The exit code, or `None` on a timeout. Cancellation kills all that it started."""
-        require_cwd(self._workspace)
-        cwd, given = self._workspace.cwd, self._options.environment
-        environment = {**(os.environ if given is None else given), **_UNATTENDED, "PWD": str(cwd)}
-        try:
-            async with self._workspace.processes.start(
-                self._argv(), cwd=cwd, environment=environment, timeout=timeout
-            ) as process:
-                try:
-                    async for data in process:
-                        if text := self._record(data):
-                            await report(text)
-                    exit_code = await process.wait()
-                finally:
-                    rest = self._record(process.read_waiting(), final=True)
-                    self.output.close()
-        except OSError as error:
-            advice = " Write it to a file, and run that." if error.errno == errno.E2BIG else ""
-            raise ToolError(f"Cannot start the command: {error.strerror}.{advice}") from error
+        async with AsyncExitStack() as stack:
+            process = await self._start(stack, timeout)
+            try:
+                async for data in process:
+                    if text := self._record(data):
+                        await report(text)
+                exit_code = await process.wait()
+            finally:
+                rest = self._record(process.read_waiting(), final=True)
+                self.output.close()
         if rest:
             await report(rest)
         return None if process.timed_out else exit_code
+
+    async def _start(self, stack: AsyncExitStack, timeout: float | None) -> Process:
+        require_cwd(self._workspace)
+        cwd, given = self._workspace.cwd, self._options.environment
+        environment = {**(os.environ if given is None else given), **_UNATTENDED, "PWD": str(cwd)}
+        starting = self._workspace.processes.start(
+            self._argv(), cwd=cwd, environment=environment, timeout=timeout
+        )
+        try:
+            return await stack.enter_async_context(starting)
+        except OSError as error:
+            advice = " Write it to a file, and run that." if error.errno == errno.E2BIG else ""
+            raise ToolError(f"Cannot start the command: {error.strerror}.{advice}") from error
 
     def _argv(self) -> list[str]:
         script = "\n".join(filter(None, [self._options.command_prefix, self._command]))
@@ -85,7 +91,8 @@ class ShellCommand:
         shell = shutil.which(absolute(wanted, self._workspace.cwd) if "/" in wanted else wanted)
         if shell is None:
             raise ToolError(f"There is no shell {wanted}. Correct the shellPath setting.")
-        return [str(shell), "-c", without_surrogates(script)]
+        # The shell gets UTF-8, even if our locale cannot spell the command.
+        return [str(shell), "-c", os.fsdecode(without_surrogates(script).encode())]
 
     def _record(self, data: bytes, *, final: bool = False) -> str:
         text = self._decoder.decode(data, final)

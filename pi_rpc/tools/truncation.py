@@ -52,8 +52,8 @@ def with_notes(text: str, notes: Sequence[str]) -> str:
     """Our remarks follow a blank line, in brackets, so that none is taken for output."""
     if not notes:
         return text
-    note = f"[{' '.join(notes)}]"
-    return text.removesuffix("\n") + f"\n\n{note}" if text else note
+    bracketed = "\n".join(f"[{note}]" for note in notes)
+    return text.removesuffix("\n") + f"\n\n{bracketed}" if text else bracketed
 
 
 def listing(lines: Sequence[str], notes: Sequence[str], details: JsonObject) -> ToolResult:
