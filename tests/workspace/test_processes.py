@@ -1,0 +1,86 @@
+import os
+import signal
+import sys
+from contextlib import closing
+
+import anyio
+import pytest
+
+from pi_rpc.workspace import processes
+from pi_rpc.workspace.processes import Processes, kill_process_groups
+from tests.support.commands import Lifeline
+
+# Job control puts a job in a group of its own. Only /proc shows us those.
+OWN_GROUP = "set -m;" if sys.platform == "linux" else ""
+STUBBORN = f"trap '' TERM HUP; sleep 999 & {OWN_GROUP} sleep 999 & echo started; wait"
+SERVER = """
+import os, subprocess, sys, anyio
+from pi_rpc.workspace import processes
+
+async def main(command, moment):
+    def start(command):
+        return processes.Processes().start(["bash", "-c", command], cwd="/", environment=os.environ)
+
+    if moment == "spawning":
+        async with start("true"):
+            popen = subprocess.Popen
+
+        def spawn_and_die(*arguments, **options):
+            popen(*arguments, **options)
+            os.read(0, 1)
+            os.kill(os.getpid(), 9)
+
+        subprocess.Popen = spawn_and_die
+    async with start(command) as process:
+        await anext(aiter(process))
+        if moment == "after the watchdog was killed":
+            processes._registry._watchdog.kill()
+            processes._registry._watchdog.wait()
+            async with start("true"):
+                pass
+        os.kill(os.getpid(), 9)
+
+anyio.run(main, *sys.argv[1:])
+"""
+
+
+@pytest.fixture
+def lifeline(tmp_path):
+    with closing(Lifeline(tmp_path / "lifeline")) as lifeline:
+        yield lifeline
+
+
+def start(owner, command):
+    return owner.start(["bash", "-c", command], cwd="/", environment=os.environ)
+
+
+@pytest.mark.parametrize("moment", ["running", "spawning", "after the watchdog was killed"])
+async def test_commands_end_when_the_server_is_killed(lifeline, moment):
+    argv = [
+        sys.executable,
+        "-c",
+        SERVER,
+        lifeline.hold + STUBBORN.replace("TERM", "TERM PIPE"),
+        moment,
+    ]
+    async with await anyio.open_process(argv) as server:
+        await lifeline.held()
+        await server.stdin.aclose()
+        assert await server.wait() == -signal.SIGKILL
+    await lifeline.released()
+
+
+async def test_kill_process_groups_ends_every_command(lifeline):
+    with closing(Processes()) as owner:
+        async with start(owner, lifeline.hold + STUBBORN) as process:
+            async for _ in process:
+                kill_process_groups()
+            assert await process.wait() == 137
+    await lifeline.released()
+
+
+async def test_a_command_that_left_nothing_behind_is_forgotten_at_once():
+    known = set(processes._registry.leaders)
+    async with start(Processes(), "echo hi") as process:
+        assert [data async for data in process] == [b"hi\n"]
+    assert processes._registry.leaders == known
