@@ -94,7 +94,7 @@ class Credentials:
 
     def problem(self, model: Model, config: ProviderConfig) -> str | None:
         """What the user must set before the model can be asked. No command is run."""
-        if not _is_http_url(self._base_url(model)):
+        if not _is_http_url(self.base_url(model)):
             place = f"the baseUrl of the provider {model.provider} in models.json"
             place = BASE_URL_VARIABLE if self._is_redirected(model) else place
             return f"Set {place} to an address that starts with http:// or https://."
@@ -120,7 +120,7 @@ class Credentials:
             key = None if is_token else key
         origin = source.origin if source else f"the headers of the provider {model.provider}"
         return Access(
-            base_url=self._base_url(model), headers=headers, api_key=key, key_origin=origin
+            base_url=self.base_url(model), headers=headers, api_key=key, key_origin=origin
         )
 
     def forget_command_output(self) -> None:
@@ -155,7 +155,7 @@ class Credentials:
         """Whether the environment names the address. Nothing stored may then be sent there."""
         return model.provider == ANTHROPIC and bool(self.environment_url)
 
-    def _base_url(self, model: Model) -> str:
+    def base_url(self, model: Model) -> str:
         return self.environment_url if self._is_redirected(model) else model.base_url.strip()
 
     def _headers(self, model: Model) -> dict[str, _Value]:

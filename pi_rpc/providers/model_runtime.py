@@ -97,6 +97,9 @@ class ModelRuntime:
             return f"{model.key} cannot be used: {problem}, and pi-rpc speaks only {spoken}."
         return self._credentials.problem(model, self._provider(model))
 
+    def address_of(self, model: Model) -> str:
+        return self._credentials.base_url(model)
+
     def find(self, provider: str, id: str) -> Model | None:
         return self._models.get((provider, id))
 

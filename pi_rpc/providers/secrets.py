@@ -4,6 +4,9 @@ import re
 
 _SCHEME = re.compile(r"^(?:Bearer|Basic)\s+", re.IGNORECASE)
 
+ALL_SECRETS: set[str] = set()
+"""Those of every model runtime in the process, for its log."""
+
 
 class Secrets:
     """Only ever grows: a key that was replaced may still be valid."""
@@ -19,3 +22,4 @@ class Secrets:
         # out of tool output would damage ordinary text.
         if len(secret) >= (8 if any(map(str.isdigit, secret)) else 12):
             self.values.add(secret)
+            ALL_SECRETS.add(secret)

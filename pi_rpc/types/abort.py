@@ -1,7 +1,9 @@
 """Stopping a piece of work at its waits, and nowhere else."""
 
+import asyncio
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import anyio
 
@@ -36,6 +38,12 @@ class AbortSignal:
             del self._listeners[key]
 
     @contextmanager
+    def following(self, leader: "AbortSignal | None") -> Iterator[None]:
+        """Abort this signal too if `leader` is aborted before or during the block."""
+        with leader.calling(self.abort) if leader else nullcontext():
+            yield
+
+    @contextmanager
     def scope(self, grace: float = 0) -> Iterator[anyio.CancelScope]:
         """A cancel scope that ends `grace` seconds after an abort."""
 
@@ -44,3 +52,15 @@ class AbortSignal:
 
         with anyio.CancelScope() as scope, self.calling(expire):
             yield scope
+
+
+def must_propagate(error: BaseException) -> bool:
+    """Whether to let an exception out of other people's code rather than report it.
+
+    `sys.exit()` and a stray `CancelledError` are their faults, not orders to us.
+    """
+    if isinstance(error, anyio.get_cancelled_exc_class()):
+        task = asyncio.current_task()
+        cancelling = task is not None and task.cancelling() > 0
+        return cancelling or anyio.current_effective_deadline() == -math.inf
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)

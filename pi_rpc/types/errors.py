@@ -135,16 +135,25 @@ class MissingSessionCwdError(PiRpcError):
     code = -32016
 
     def __init__(self, session_file: StrPath, session_cwd: StrPath, fallback_cwd: StrPath) -> None:
-        self.session_file = str(session_file)
-        self.session_cwd = str(session_cwd)
-        self.fallback_cwd = str(fallback_cwd)
         super().__init__(
             f"The session worked in {session_cwd}, which no longer exists. "
             f"Give a cwd to go on elsewhere, such as {fallback_cwd}.",
-            sessionFile=self.session_file,
-            sessionCwd=self.session_cwd,
-            fallbackCwd=self.fallback_cwd,
+            sessionFile=str(session_file),
+            sessionCwd=str(session_cwd),
+            fallbackCwd=str(fallback_cwd),
         )
+
+    @property
+    def session_file(self) -> str:
+        return str(self.data["sessionFile"])
+
+    @property
+    def session_cwd(self) -> str:
+        return str(self.data["sessionCwd"])
+
+    @property
+    def fallback_cwd(self) -> str:
+        return str(self.data["fallbackCwd"])
 
 
 class SessionLockedError(PiRpcError):
@@ -185,7 +194,6 @@ class ProviderFailedError(PiRpcError):
     code = -32020
 
     def __init__(self, message: str, kind: FailureKind, status: int | None = None) -> None:
-        self.kind = kind
         super().__init__(message, kind=kind, status=status)
 
 
@@ -217,3 +225,10 @@ class NothingToRetryError(PiRpcError):
     """The last reply neither failed nor was interrupted."""
 
     code = -32024
+
+
+def describe_exception(error: BaseException) -> str:
+    """One line on an exception that we did not expect."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

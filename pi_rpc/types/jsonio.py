@@ -11,6 +11,10 @@ JsonObject: TypeAlias = dict[str, Any]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class NestingError(ValueError):
+    """The JSON is nested too deeply to be parsed."""
+
+
 def encode_json(value: object) -> bytes:
     """Compact UTF-8 JSON. A lone surrogate is escaped, as JavaScript does it; NaN is null."""
     try:
@@ -32,7 +36,15 @@ def decode_json(data: bytes | bytearray | str) -> Any:
         try:
             return json.loads(text, parse_constant=_refuse_constant)
         except RecursionError:
-            raise ValueError("the JSON is nested too deeply") from None
+            raise NestingError("the JSON is nested too deeply") from None
+
+
+def as_json(value: object) -> Any:
+    """A copy of the value as it would read back from a file, or `ValueError`."""
+    try:
+        return decode_json(encode_json(value))
+    except (TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
 
 
 def without_surrogates(text: str) -> str:

@@ -1,0 +1,153 @@
+"""Answering the tool calls of one reply: prepare each in order, execute at once, finalize."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+import anyio
+
+from pi_rpc.agent.host import Stored, ToolHost, TurnSetup
+from pi_rpc.agent.tool_results import checked_result, result_message
+from pi_rpc.tools.arguments import check_arguments
+from pi_rpc.tools.tool import CallSummary, Tool, ToolCall, ToolError
+from pi_rpc.types.abort import AbortSignal, must_propagate
+from pi_rpc.types.errors import describe_exception
+from pi_rpc.types.events import (
+    MessageStart,
+    ToolExecutionEnd,
+    ToolExecutionStart,
+    ToolExecutionUpdate,
+)
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import AssistantMessage, ToolCallBlock, tool_calls_of
+from pi_rpc.types.tools import ToolResult
+
+logger = logging.getLogger(__name__)
+
+_NOT_RUN = "Not run: the run was stopped first."
+_INTERRUPTED = "Stopped by the user while it ran. It may have done part of its work."
+_CUT_OFF = (
+    "Not run: your reply reached the output limit, so its tool calls may be incomplete. "
+    "Send the call again; if it is large, split the work into smaller calls."
+)
+
+
+@dataclass
+class _Job:
+    """One call on its way to a result. A job that has a result is not executed."""
+
+    call: ToolCallBlock
+    tool: Tool | None
+    arguments: JsonObject
+    result: ToolResult | None = None
+    duration_ms: int | None = None
+
+
+class ToolCalls:
+    """Gives every call of a reply exactly one result, whatever happens."""
+
+    def __init__(self, host: ToolHost, setup: TurnSetup, signal: AbortSignal) -> None:
+        self._host = host
+        self._setup = setup
+        self._signal = signal
+        self.results_await_model = False
+
+    async def answer(self, reply: AssistantMessage) -> list[Stored]:
+        """Run the calls and store their results, in the order of the calls."""
+        tools = self._setup.tools
+        jobs = [_Job(c, tools.get(c["name"]), c["arguments"]) for c in tool_calls_of(reply)]
+        if reply["stopReason"] == "length":
+            for job in jobs:
+                job.result = ToolResult.error(_CUT_OFF)
+        sequential = any(job.tool and job.tool.sequential for job in jobs)
+        stored = []
+        for batch in [[job] for job in jobs] if sequential else [jobs]:
+            for job in batch:
+                await self._prepare(job)
+            async with anyio.create_task_group() as tasks:
+                for job in batch:
+                    tasks.start_soon(self._execute_and_finalize, job)
+            stored += [await self._store(job) for job in batch]
+        return stored
+
+    async def _prepare(self, job: _Job) -> None:
+        summary = CallSummary(job.call["name"])
+        if job.result is None:
+            try:
+                summary = self._check(job) or summary
+            except Exception as error:
+                job.result = _failure(error)
+        await self._host.emit(
+            ToolExecutionStart(
+                tool_call_id=job.call["id"],
+                tool_name=job.call["name"],
+                args=job.call["arguments"],
+                title=summary.title,
+                kind=job.tool.kind if job.tool else "other",
+                locations=list(summary.locations) or None,
+            )
+        )
+        if job.tool and job.result is None and not self._signal.aborted:
+            verdict = await self._host.before_tool(job.call, job.tool, job.arguments)
+            if isinstance(verdict, ToolResult):
+                job.result = verdict
+            else:
+                job.arguments = verdict
+
+    def _check(self, job: _Job) -> CallSummary | None:
+        if job.tool is None:
+            names = ", ".join(self._setup.tools) or "none"
+            raise ToolError(f"There is no tool '{job.call['name']}'. Your tools: {names}.")
+        if problem := job.call.get("argumentsError"):
+            raise ToolError(f"Not run: {problem.rstrip('.')}. Send the call again.")
+        job.arguments = check_arguments(job.tool, job.arguments)
+        return job.tool.summarize(job.arguments) if job.tool.summarize else None
+
+    async def _execute_and_finalize(self, job: _Job) -> None:
+        if job.tool and job.result is None and not self._signal.aborted:
+            started = time.monotonic()
+            result = await self._execute(job, job.tool)
+            job.duration_ms = round((time.monotonic() - started) * 1000)
+            job.result = checked_result(
+                await self._host.after_tool(job.call, job.arguments, result)
+            )
+        job.result = job.result or ToolResult.error(_NOT_RUN)
+        await self._host.emit(
+            ToolExecutionEnd(
+                tool_call_id=job.call["id"],
+                tool_name=job.call["name"],
+                result=job.result,
+                is_error=job.result.is_error,
+                duration_ms=job.duration_ms,
+            )
+        )
+
+    async def _execute(self, job: _Job, tool: Tool) -> ToolResult:
+        async def report(output: str) -> None:
+            if output and job.duration_ms is None:  # An abandoned thread may report late.
+                await self._host.emit(ToolExecutionUpdate(tool_call_id=call.id, delta=output))
+                await self._host.drain()
+
+        call = ToolCall(job.call["id"], job.arguments, report, self._setup.model.sees_images)
+        with self._signal.scope():
+            try:
+                return checked_result(await tool.execute(call))
+            except BaseException as error:
+                if must_propagate(error):
+                    raise
+                return _failure(error)
+        return call.result_if_aborted or ToolResult.error(_INTERRUPTED)
+
+    async def _store(self, job: _Job) -> Stored:
+        assert job.result is not None
+        self.results_await_model |= not job.result.terminate
+        message = result_message(job.call, job.result, job.duration_ms)
+        await self._host.emit(MessageStart(message=message))
+        return await self._host.store(message)
+
+
+def _failure(error: BaseException) -> ToolResult:
+    if isinstance(error, ToolError):
+        return ToolResult.error(str(error))
+    logger.warning("A tool raised", exc_info=error)
+    return ToolResult.error(f"The tool failed: {describe_exception(error)}")

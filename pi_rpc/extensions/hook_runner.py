@@ -1,0 +1,133 @@
+"""Calling the handlers of a hook, so that none of them can take the session down."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import anyio
+
+from pi_rpc.types.abort import AbortSignal, must_propagate
+from pi_rpc.types.errors import describe_exception
+from pi_rpc.types.events import ExtensionFailed
+from pi_rpc.types.jsonio import as_json
+from pi_rpc.types.records import Record
+from pi_rpc.types.validation import describe_invalid
+
+logger = logging.getLogger(__name__)
+
+R = TypeVar("R")
+AnswerT = TypeVar("AnswerT", bound=Record)
+
+# After an abort, handlers still hear of the closing events, but only for this long each.
+CLOSING_GRACE = 0.2
+
+
+class HookEvent(Protocol):
+    @property
+    def type(self) -> str: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Handler:
+    """One party's interest in one hook."""
+
+    source: str
+    """Whom to name when it fails."""
+    call: Callable[[Any, AbortSignal], Awaitable[object]]
+
+
+class HandlerFailedError(Exception):
+    """A handler gave no usable answer. The failure has been reported."""
+
+
+class HookRunner:
+    """The handlers of every hook, in the order in which they were added."""
+
+    def __init__(self) -> None:
+        self._handlers: dict[str, tuple[Handler, ...]] = {}
+        self.on_failure: Callable[[ExtensionFailed], None] = lambda failure: None
+
+    def add(self, hook: str, handler: Handler) -> Callable[[], None]:
+        """Gives the function that removes the handler again."""
+
+        def remove() -> None:
+            self._handlers[hook] = tuple(h for h in self.handlers(hook) if h is not handler)
+
+        self._handlers[hook] = (*self.handlers(hook), handler)
+        return remove
+
+    def handlers(self, hook: str) -> Sequence[Handler]:
+        return self._handlers.get(hook, ())
+
+    async def notify(
+        self, event: HookEvent, signal: AbortSignal, timeout: float = math.inf
+    ) -> None:
+        """Tell every handler. Their answers and failures change nothing."""
+        for handler in self.handlers(event.type):
+            await self.ask(handler, event, signal, _ignore, grace=CLOSING_GRACE, timeout=timeout)
+
+    async def ask(
+        self,
+        handler: Handler,
+        event: HookEvent,
+        signal: AbortSignal,
+        parse: Callable[[object], R],
+        *,
+        grace: float = 0,
+        timeout: float = math.inf,
+    ) -> R | None:
+        """The handler's answer; `None` if it gave none or failed."""
+        try:
+            return await self.require(handler, event, signal, parse, grace=grace, timeout=timeout)
+        except HandlerFailedError:
+            return None
+
+    async def require(
+        self,
+        handler: Handler,
+        event: HookEvent,
+        signal: AbortSignal,
+        parse: Callable[[object], R],
+        *,
+        grace: float = 0,
+        timeout: float = math.inf,
+    ) -> R | None:
+        """The handler's answer, or `HandlerFailedError`."""
+        if signal.aborted and not grace:
+            raise HandlerFailedError("the work was aborted")
+        with anyio.move_on_after(timeout), signal.scope(grace):
+            try:
+                answer = await handler.call(event, signal)
+            except BaseException as error:
+                if must_propagate(error):
+                    raise
+                logger.warning("%s failed in %s", handler.source, event.type, exc_info=error)
+                raise self._failed(handler, event, describe_exception(error)) from error
+            try:
+                return None if answer is None else parse(answer)
+            except ValueError as error:
+                problem = f"Its answer was not used: {describe_invalid(error)}"
+                raise self._failed(handler, event, problem) from error
+        when = "when the work was aborted" if signal.aborted else f"after {timeout:g} s"
+        raise self._failed(handler, event, f"It had not returned {when}.")
+
+    def _failed(self, handler: Handler, event: HookEvent, problem: str) -> HandlerFailedError:
+        self.on_failure(
+            ExtensionFailed(extension_path=handler.source, event=event.type, error=problem)
+        )
+        return HandlerFailedError(f"the extension {handler.source} failed: {problem}")
+
+
+def parser_of(answer_type: type[AnswerT]) -> Callable[[object], AnswerT]:
+    """Accepts the typed answer or a dict of its fields, if it can be stored as JSON."""
+
+    def parse(answer: object) -> AnswerT:
+        return answer_type.model_validate(as_json(answer_type.model_validate(answer).to_json()))
+
+    return parse
+
+
+def _ignore(answer: object) -> None:
+    return None

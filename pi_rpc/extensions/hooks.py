@@ -1,0 +1,167 @@
+"""How the answers of several handlers combine, hook by hook."""
+
+from typing import TypeVar
+
+from pi_rpc.extensions.hook_runner import (
+    CLOSING_GRACE,
+    HandlerFailedError,
+    HookEvent,
+    HookRunner,
+    parser_of,
+)
+from pi_rpc.extensions.hook_types import (
+    AfterProviderResponseEvent,
+    BeforeAgentStartEvent,
+    BeforeAgentStartResult,
+    BeforeProviderHeadersEvent,
+    BeforeProviderRequestEvent,
+    CancelResult,
+    CommandOutcome,
+    ContextEvent,
+    ContextResult,
+    InputEvent,
+    InputResult,
+    MessageEndResult,
+    ToolCallEvent,
+    ToolCallResult,
+    ToolResultEvent,
+    ToolResultResult,
+    UserBashEvent,
+    UserBashResult,
+)
+from pi_rpc.providers.request import RequestHooks
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.errors import AbortedError
+from pi_rpc.types.events import MessageEnd
+from pi_rpc.types.jsonio import JsonObject, as_json
+from pi_rpc.types.messages import CustomMessage, Message, text_block
+from pi_rpc.types.records import Record
+
+EventT = TypeVar("EventT", bound=Record)
+VetoT = TypeVar("VetoT", bound=CancelResult)
+
+
+class Hooks(HookRunner):
+    """One method for each hook that can change something. With no handler, none of them waits."""
+
+    async def input(self, event: InputEvent, signal: AbortSignal) -> InputEvent | None:
+        """The input as transformed, or `None` if a handler dealt with it."""
+        for handler in self.handlers(event.type):
+            answer = await self.ask(handler, event, signal, parser_of(InputResult))
+            if answer and answer.action == "handled":
+                return None
+            if answer and answer.action == "transform":
+                event = _with(event, text=answer.text, images=answer.images)
+        return event
+
+    async def before_agent_start(
+        self, event: BeforeAgentStartEvent, signal: AbortSignal
+    ) -> tuple[list[CustomMessage], str | None]:
+        """Messages to add, and the system prompt for this run if a handler gave one."""
+        messages, system_prompt = [], None
+        for handler in self.handlers(event.type):
+            answer = await self.ask(handler, event, signal, parser_of(BeforeAgentStartResult))
+            if answer and answer.message:
+                messages.append(answer.message.to_message())
+            if answer and answer.system_prompt is not None:
+                system_prompt = answer.system_prompt
+                event = _with(event, system_prompt=system_prompt)
+        return messages, system_prompt
+
+    async def context(self, messages: list[Message], signal: AbortSignal) -> list[Message]:
+        for handler in self.handlers("context"):
+            event = ContextEvent(messages=as_json(messages))
+            answer = await self.ask(handler, event, signal, parser_of(ContextResult))
+            if answer and answer.messages is not None:
+                messages = answer.messages
+        return messages
+
+    async def tool_call(self, event: ToolCallEvent, signal: AbortSignal) -> ToolCallResult | None:
+        """The first answer that blocks the call. A handler that fails blocks it too."""
+        for handler in self.handlers(event.type):
+            try:
+                answer = await self.require(handler, event, signal, parser_of(ToolCallResult))
+            except HandlerFailedError as failure:
+                return ToolCallResult(block=True, reason=f"Not run: {failure}")
+            if answer and answer.block:
+                return answer
+        return None
+
+    async def tool_result(self, event: ToolResultEvent, signal: AbortSignal) -> ToolResultEvent:
+        for handler in self.handlers(event.type):
+            parse = parser_of(ToolResultResult)
+            if answer := await self.ask(handler, event, signal, parse, grace=CLOSING_GRACE):
+                content = answer.content
+                event = _with(
+                    event,
+                    content=[text_block(content)] if isinstance(content, str) else content,
+                    details=answer.details,
+                    is_error=answer.is_error,
+                    usage=answer.usage,
+                )
+        return event
+
+    async def message_end(self, message: Message, entry_id: str, signal: AbortSignal) -> Message:
+        def parse(answer: object) -> Message:
+            replacement = parser_of(MessageEndResult)(answer).message or message
+            for key in ("role", "toolCallId"):
+                if replacement.get(key) != message.get(key):
+                    raise ValueError(f"the message must keep its {key}")
+            return replacement
+
+        for handler in self.handlers("message_end"):
+            event = MessageEnd(message=as_json(message), entry_id=entry_id)
+            message = await self.ask(handler, event, signal, parse, grace=CLOSING_GRACE) or message
+        return message
+
+    async def user_bash(self, event: UserBashEvent, signal: AbortSignal) -> CommandOutcome | None:
+        """What stands in for running the command, if anything. May raise `HandlerFailedError`."""
+        for handler in self.handlers(event.type):
+            answer = await self.require(handler, event, signal, parser_of(UserBashResult))
+            if answer and answer.result:
+                return answer.result
+        return None
+
+    async def before(
+        self, event: HookEvent, answer_type: type[VetoT], signal: AbortSignal
+    ) -> VetoT:
+        """For the `session_before_*` hooks: the first veto, else the last answer."""
+        verdict = answer_type()
+        for handler in self.handlers(event.type):
+            verdict = await self.ask(handler, event, signal, parser_of(answer_type)) or verdict
+            if signal.aborted:
+                raise AbortedError("Aborted while an extension was deciding. Nothing changed.")
+            if verdict.cancel:
+                break
+        return verdict
+
+    def for_request(self, signal: AbortSignal) -> RequestHooks:
+        async def edit_payload(payload: JsonObject) -> JsonObject:
+            for handler in self.handlers("before_provider_request"):
+                event = BeforeProviderRequestEvent(payload=payload)
+                payload = await self.ask(handler, event, signal, _json_object) or payload
+            return payload
+
+        async def edit_headers(headers: dict[str, str]) -> dict[str, str]:
+            await self.notify(BeforeProviderHeadersEvent(headers=headers), signal)
+            return headers
+
+        async def on_response(status: int, headers: dict[str, str]) -> None:
+            await self.notify(AfterProviderResponseEvent(status=status, headers=headers), signal)
+
+        return RequestHooks(
+            edit_payload=edit_payload if self.handlers("before_provider_request") else None,
+            edit_headers=edit_headers if self.handlers("before_provider_headers") else None,
+            on_response=on_response if self.handlers("after_provider_response") else None,
+        )
+
+
+def _with(event: EventT, **changes: object) -> EventT:
+    return event.model_copy(update={k: v for k, v in changes.items() if v is not None})
+
+
+def _json_object(answer: object) -> JsonObject:
+    payload = as_json(answer)
+    if not isinstance(payload, dict):
+        raise ValueError("the payload must be a dict")
+    return payload

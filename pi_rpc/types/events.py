@@ -1,0 +1,327 @@
+"""Everything that a session announces. Each dialect trims these for its own wire."""
+
+from typing import Literal, TypeAlias
+
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.entries import Entry
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import AssistantMessage, Message, ToolResultMessage
+from pi_rpc.types.models import ModelInfo, ThinkingLevel
+from pi_rpc.types.records import Record, Verbatim
+from pi_rpc.types.replies import AssistantMessageEvent
+from pi_rpc.types.state import (
+    CompactionReason,
+    CompactionResult,
+    Outcome,
+    Phase,
+    QueueItem,
+    RunError,
+    ShutdownReason,
+    StartReason,
+)
+from pi_rpc.types.tools import Location, ToolKind, ToolResult
+from pi_rpc.types.usage import Usage
+
+
+class AgentStart(Record):
+    """The loop starts. A run has one more of these for each retry."""
+
+    type: Literal["agent_start"] = "agent_start"
+
+
+class AgentEnd(Record):
+    """The loop stopped. This is not the end of the run: `agent_settled` is."""
+
+    type: Literal["agent_end"] = "agent_end"
+    messages: Verbatim[list[Message]]
+    entry_ids: list[str]
+    will_retry: bool
+
+
+class AgentSettled(Record):
+    """The run is over: the last event of a run, sent exactly once."""
+
+    type: Literal["agent_settled"] = "agent_settled"
+    run_id: str
+    outcome: Outcome
+    aborted: bool
+    error: RunError | None = None
+    usage: Verbatim[Usage]
+    """Of the whole run: replies, tools and summaries."""
+    cleared: list[QueueItem] | None = None
+    """What a failed or aborted run left undelivered."""
+
+
+class TurnStart(Record):
+    """A turn is one reply with the input before it and the results of its tool calls."""
+
+    type: Literal["turn_start"] = "turn_start"
+
+
+class TurnEnd(Record):
+    """The reply and its tool results are stored."""
+
+    type: Literal["turn_end"] = "turn_end"
+    message: Verbatim[AssistantMessage]
+    tool_results: Verbatim[list[ToolResultMessage]]
+    entry_ids: list[str]
+
+
+class MessageStart(Record):
+    """A message begins. A `message_end` always follows."""
+
+    type: Literal["message_start"] = "message_start"
+    message: Verbatim[Message]
+    queue_id: str | None = None
+    """The queued item that this message delivers."""
+
+
+class MessageUpdate(Record):
+    """A piece of the reply in progress."""
+
+    type: Literal["message_update"] = "message_update"
+    assistant_message_event: Verbatim[AssistantMessageEvent]
+
+
+class MessageEnd(Record):
+    """A whole message. It is in the session file before this event leaves the process."""
+
+    type: Literal["message_end"] = "message_end"
+    message: Verbatim[Message]
+    entry_id: str
+
+
+class ToolExecutionStart(Record):
+    """A tool call is taken up. A `tool_execution_end` always follows."""
+
+    type: Literal["tool_execution_start"] = "tool_execution_start"
+    tool_call_id: str
+    tool_name: str
+    args: Verbatim[JsonObject]
+    """As the model sent them."""
+    title: str
+    kind: ToolKind
+    locations: list[Location] | None = None
+
+
+class ToolExecutionUpdate(Record):
+    """New output of a running tool."""
+
+    type: Literal["tool_execution_update"] = "tool_execution_update"
+    tool_call_id: str
+    delta: str
+    skipped_bytes: int | None = None
+    """Output that came before `delta` and was left out, because it came too fast."""
+
+
+class ToolExecutionEnd(Record):
+    """A tool call is over."""
+
+    type: Literal["tool_execution_end"] = "tool_execution_end"
+    tool_call_id: str
+    tool_name: str
+    result: ToolResult
+    is_error: bool
+    duration_ms: int | None = None
+    """Absent if the tool was never run."""
+
+
+class BashExecutionUpdate(Record):
+    """New output of a command that the user ran."""
+
+    type: Literal["bash_execution_update"] = "bash_execution_update"
+    id: str
+    """Tells apart commands that run at the same time."""
+    delta: str
+    skipped_bytes: int | None = None
+    """Output that came before `delta` and was left out, because it came too fast."""
+
+
+class QueueUpdate(Record):
+    """The queues changed. These are their whole contents."""
+
+    type: Literal["queue_update"] = "queue_update"
+    steering: list[str]
+    follow_up: list[str]
+    items: list[QueueItem]
+
+
+class CompactionStart(Record):
+    """Older messages are being summarised. A `compaction_end` always follows."""
+
+    type: Literal["compaction_start"] = "compaction_start"
+    reason: CompactionReason
+
+
+class CompactionEnd(Record):
+    """A compaction is over. Without a `result` it changed nothing."""
+
+    type: Literal["compaction_end"] = "compaction_end"
+    reason: CompactionReason
+    result: CompactionResult | None = None
+    aborted: bool = False
+    """Also true if a hook refused it."""
+    will_retry: bool = False
+    """Whether the request that overflowed is now sent again."""
+    error_message: str | None = None
+
+
+class RetryWait(Record):
+    attempt: int
+    """From 1."""
+    max_attempts: int
+    delay_ms: int
+    error_message: str
+
+
+class AutoRetryStart(RetryWait):
+    """A reply failed and will be asked for again after a wait."""
+
+    type: Literal["auto_retry_start"] = "auto_retry_start"
+
+
+class AutoRetryEnd(Record):
+    """The retries are over."""
+
+    type: Literal["auto_retry_end"] = "auto_retry_end"
+    success: bool
+    attempt: int
+    final_error: str | None = None
+
+
+class SummarizationRetryScheduled(RetryWait):
+    """A summary failed and will be asked for again after a wait."""
+
+    type: Literal["summarization_retry_scheduled"] = "summarization_retry_scheduled"
+
+
+class SummarizationRetryAttemptStart(Record):
+    """The wait is over and the summary is asked for again."""
+
+    type: Literal["summarization_retry_attempt_start"] = "summarization_retry_attempt_start"
+    source: Literal["compaction", "branchSummary"]
+    reason: CompactionReason | None = None
+
+
+class SummarizationRetryFinished(Record):
+    """The retries of a summary are over."""
+
+    type: Literal["summarization_retry_finished"] = "summarization_retry_finished"
+
+
+class EntryAppended(Record):
+    """An extension stored an entry, or a failed reply was hidden from the model."""
+
+    type: Literal["entry_appended"] = "entry_appended"
+    entry: Verbatim[Entry]
+
+
+class SessionInfoChanged(Record):
+    """The session was named, or its name was cleared."""
+
+    type: Literal["session_info_changed"] = "session_info_changed"
+    name: str | None = None
+
+
+class ThinkingLevelChanged(Record):
+    """The next request will use another thinking level."""
+
+    type: Literal["thinking_level_changed"] = "thinking_level_changed"
+    level: ThinkingLevel
+
+
+class ModelSelect(Record):
+    """The next request will go to another model."""
+
+    type: Literal["model_select"] = "model_select"
+    model: ModelInfo
+    previous_model: ModelInfo | None = None
+    source: Literal["set", "cycle", "restore"]
+
+
+class PhaseChanged(Record):
+    """The session took up or finished a piece of work."""
+
+    type: Literal["phase_changed"] = "phase_changed"
+    phase: Phase
+
+
+class SessionStart(Record):
+    """The session is open."""
+
+    type: Literal["session_start"] = "session_start"
+    reason: StartReason
+    previous_session_id: str | None = None
+
+
+class SessionShutdown(Record):
+    """The session is closing."""
+
+    type: Literal["session_shutdown"] = "session_shutdown"
+    reason: ShutdownReason
+    cleared: list[QueueItem] | None = None
+    """What was still queued."""
+
+
+class SessionTree(Record):
+    """The leaf moved, so the context is another."""
+
+    type: Literal["session_tree"] = "session_tree"
+    old_leaf_id: str | None
+    new_leaf_id: str | None
+
+
+class DiagnosticEvent(Diagnostic):
+    """Trouble that the user should hear of. It is also in the state's `diagnostics`."""
+
+    type: Literal["diagnostic"] = "diagnostic"
+
+
+class Notice(Record):
+    """An extension has something to tell the user."""
+
+    type: Literal["notice"] = "notice"
+    level: Literal["info", "warning", "error"]
+    message: str
+
+
+class ExtensionFailed(Record):
+    """An extension raised, gave a wrong answer or did not return."""
+
+    type: Literal["extension_error"] = "extension_error"
+    extension_path: str
+    event: str
+    """The hook or command that it was handling."""
+    error: str
+
+
+EventWithoutMessages: TypeAlias = (
+    AgentStart
+    | AgentSettled
+    | TurnStart
+    | MessageUpdate
+    | ToolExecutionStart
+    | ToolExecutionUpdate
+    | ToolExecutionEnd
+    | BashExecutionUpdate
+    | QueueUpdate
+    | CompactionStart
+    | CompactionEnd
+    | AutoRetryStart
+    | AutoRetryEnd
+    | SummarizationRetryScheduled
+    | SummarizationRetryAttemptStart
+    | SummarizationRetryFinished
+    | EntryAppended
+    | SessionInfoChanged
+    | ThinkingLevelChanged
+    | ModelSelect
+    | PhaseChanged
+    | SessionStart
+    | SessionShutdown
+    | SessionTree
+    | DiagnosticEvent
+    | Notice
+    | ExtensionFailed
+)
+SessionEvent: TypeAlias = EventWithoutMessages | MessageStart | MessageEnd | TurnEnd | AgentEnd

@@ -1,0 +1,121 @@
+"""What a session says about itself and about the work that it was given."""
+
+from typing import Any, Literal, TypeAlias
+
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.errors import FailureKind
+from pi_rpc.types.messages import ImageBlock
+from pi_rpc.types.models import ModelInfo, ThinkingLevel
+from pi_rpc.types.records import Record, Verbatim
+from pi_rpc.types.usage import Usage
+
+Phase: TypeAlias = Literal["idle", "turn", "compaction", "branch_summary", "shell", "switching"]
+StreamingBehavior: TypeAlias = Literal["steer", "followUp"]
+QueueName: TypeAlias = Literal["steer", "followUp", "nextTurn", "prompt"]
+QueueMode: TypeAlias = Literal["one-at-a-time", "all"]
+Permissions: TypeAlias = Literal["auto", "acceptEdits", "ask", "readOnly"]
+Disposition: TypeAlias = Literal["started", "queued", "handled"]
+Outcome: TypeAlias = Literal["completed", "aborted", "error"]
+Position: TypeAlias = Literal["at", "before"]
+CompactionReason: TypeAlias = Literal["manual", "threshold", "overflow"]
+StartReason: TypeAlias = Literal["startup", "new", "resume", "fork", "reload"]
+ShutdownReason: TypeAlias = Literal["quit", "new", "resume", "fork", "reload"]
+
+
+class QueueItem(Record):
+    """Input that was accepted and has not reached the model."""
+
+    id: str
+    queue: QueueName
+    """Also the method that sends it again: `session/steer` for `steer`, and so on."""
+    text: str
+    """As it was typed, before hooks and templates."""
+    images: Verbatim[list[ImageBlock]] | None = None
+
+
+class ContextUsage(Record):
+    """How full the model's window is."""
+
+    tokens: int | None = None
+    """Absent after a compaction, until a reply has measured the new context."""
+    context_window: int
+    percent: float | None = None
+    """`tokens` as a share of the window; absent with it."""
+
+
+class SessionState(Record):
+    """A session at one instant."""
+
+    session_id: str
+    session_file: str | None = None
+    """Absent for a memory-only session. The file exists once there is work in it."""
+    name: str | None = None
+    cwd: str
+    phase: Phase
+    run_id: str | None = None
+    """The run in progress."""
+    leaf_id: str | None
+    """The entry that the next one will hang on."""
+    model: ModelInfo | None = None
+    model_fallback_message: str | None = None
+    """Why a resumed session does not have its own model."""
+    thinking_level: ThinkingLevel
+    thinking_levels: list[ThinkingLevel]
+    """The levels that this model has."""
+    steering_mode: QueueMode
+    follow_up_mode: QueueMode
+    auto_compaction: bool
+    auto_retry: bool
+    active_tools: list[str]
+    permissions: Permissions
+    queue: list[QueueItem]
+    message_count: int
+    """Messages in the current context."""
+    context_usage: ContextUsage | None = None
+    diagnostics: list[Diagnostic]
+
+
+class RunError(Record):
+    """Why a run failed."""
+
+    kind: FailureKind
+    message: str
+
+
+class PromptResult(Record):
+    """What became of a prompt."""
+
+    disposition: Disposition
+    run_id: str | None = None
+    queue_id: str | None = None
+    outcome: Outcome | Literal["cleared"] | None = None
+    """Of the run that delivered it; `cleared` if it left its queue undelivered."""
+    aborted: bool | None = None
+    error: RunError | None = None
+    usage: Verbatim[Usage] | None = None
+    cleared: list[QueueItem] | None = None
+    """Input that was handed back."""
+    text: str | None = None
+    """Of the run's last reply."""
+
+
+class CompactionResult(Record):
+    """What a compaction did. If a hook refused it, only `vetoed` is set."""
+
+    summary: str | None = None
+    first_kept_entry_id: str | None = None
+    tokens_before: int | None = None
+    estimated_tokens_after: int | None = None
+    usage: Verbatim[Usage] | None = None
+    details: Any = None
+    vetoed: bool = False
+
+
+class BranchResult(Record):
+    """Where a move in the tree ended."""
+
+    leaf_id: str | None
+    vetoed: bool = False
+    editor_text: str | None = None
+    """The user message that was stepped before, for the user to change and send again."""
+    summary_entry_id: str | None = None
