@@ -1,3 +1,24 @@
-"""A coding agent to embed, in process or over JSON-RPC."""
+"""A coding agent to embed, in process or over JSON-RPC.
+
+These names, and those of `pi_rpc.client` and `pi_rpc.testing`, are the public API. Each is
+imported on first use, so importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from pi_rpc.runtime.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            public = import_module("pi_rpc.runtime.public")
+            if name == "__all__" or name in public.__all__:
+                return getattr(public, name)
+        raise AttributeError(f"module 'pi_rpc' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "__version__"]

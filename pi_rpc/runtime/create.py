@@ -1,0 +1,144 @@
+"""The ways for a Python program to get a session."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+
+from pi_rpc.providers.model import Model
+from pi_rpc.providers.model_runtime import ModelRuntime
+from pi_rpc.resources.loader import ResourceLoader
+from pi_rpc.resources.settings_manager import SettingsManager
+from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.session_runtime import AgentSessionRuntime
+from pi_rpc.runtime.targets import require_session_cwd
+from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.session.options import SessionOptions
+from pi_rpc.session.services import AgentSessionServices
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.tools.tool import Tool
+from pi_rpc.types.errors import StrPath
+from pi_rpc.types.models import ThinkingLevel
+from pi_rpc.types.state import Permissions
+from pi_rpc.types.tasks import background_tasks
+from pi_rpc.workspace.locations import absolute
+
+
+def create_agent_session(
+    *,
+    cwd: StrPath | None = None,
+    agent_dir: StrPath | None = None,
+    model: str | Model | None = None,
+    thinking_level: ThinkingLevel | None = None,
+    scoped_models: Sequence[str] = (),
+    tools: Sequence[str] | None = None,
+    exclude_tools: Sequence[str] = (),
+    no_tools: bool = False,
+    custom_tools: Sequence[Tool] = (),
+    permissions: Permissions = "auto",
+    trust_project: bool | None = None,
+    model_runtime: ModelRuntime | None = None,
+    resource_loader: ResourceLoader | None = None,
+    session_manager: SessionManager | None = None,
+    settings_manager: SettingsManager | None = None,
+) -> AbstractAsyncContextManager[AgentSession]:
+    """A ready session, for `async with`. It is stored on disk unless `session_manager` says not.
+
+    Leaving the block aborts what is running, and closes the session and its manager.
+    """
+    factory = SessionFactory(
+        agent_dir=agent_dir,
+        model=model,
+        thinking_level=thinking_level,
+        scoped_models=scoped_models,
+        tools=tools,
+        exclude_tools=exclude_tools,
+        no_tools=no_tools,
+        custom_tools=custom_tools,
+        permissions=permissions,
+        trust_project=trust_project,
+        model_runtime=model_runtime,
+        resource_loader=resource_loader,
+        settings_manager=settings_manager,
+    )
+    return _session_of(
+        create_agent_session_runtime(factory, cwd=cwd, session_manager=session_manager)
+    )
+
+
+@asynccontextmanager
+async def create_agent_session_runtime(
+    factory: SessionFactory | None = None,
+    *,
+    cwd: StrPath | None = None,
+    session_manager: SessionManager | None = None,
+) -> AsyncIterator[AgentSessionRuntime]:
+    """A runtime with a ready session, for a program that switches between sessions."""
+    factory = factory or SessionFactory()
+    manager = session_manager or factory.create_manager(absolute(cwd or "."))
+    async with background_tasks() as tasks:
+        with manager:
+            directory = absolute(cwd) if cwd else _own_cwd(manager)
+            session = await factory.create_session(manager, directory, tasks)
+            runtime = AgentSessionRuntime(session, factory, tasks)
+            try:
+                await session.lifecycle.start("startup")
+                yield runtime
+            finally:
+                await runtime.session.lifecycle.close()
+
+
+async def create_agent_session_services(
+    *,
+    cwd: StrPath | None = None,
+    agent_dir: StrPath | None = None,
+    trust_project: bool | None = None,
+    model_runtime: ModelRuntime | None = None,
+    resource_loader: ResourceLoader | None = None,
+    settings_manager: SettingsManager | None = None,
+) -> AgentSessionServices:
+    """All that is bound to a directory, for a look at its models or diagnostics first."""
+    factory = SessionFactory(
+        agent_dir=agent_dir,
+        trust_project=trust_project,
+        model_runtime=model_runtime,
+        resource_loader=resource_loader,
+        settings_manager=settings_manager,
+    )
+    return await factory.create_services(absolute(cwd or "."))
+
+
+@asynccontextmanager
+async def create_agent_session_from_services(
+    services: AgentSessionServices,
+    options: SessionOptions | None = None,
+    *,
+    session_manager: SessionManager | None = None,
+) -> AsyncIterator[AgentSession]:
+    """A ready session on services that no other open session uses."""
+    factory = SessionFactory(
+        agent_dir=services.agent_dir,
+        settings_manager=services.settings_manager,
+        trust_project=services.trust_project,
+    )
+    async with background_tasks() as tasks:
+        with session_manager or factory.create_manager(services.cwd) as manager:
+            session = AgentSession(services, manager, options or SessionOptions(), tasks)
+            try:
+                await session.lifecycle.start("startup")
+                yield session
+            finally:
+                await session.lifecycle.close()
+
+
+@asynccontextmanager
+async def _session_of(
+    opening: AbstractAsyncContextManager[AgentSessionRuntime],
+) -> AsyncIterator[AgentSession]:
+    async with opening as runtime:
+        yield runtime.session
+
+
+def _own_cwd(manager: SessionManager) -> Path:
+    if manager.session_file:
+        require_session_cwd(manager.session_file, manager.cwd, absolute("."))
+    return manager.cwd

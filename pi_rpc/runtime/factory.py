@@ -1,0 +1,90 @@
+"""Building services and sessions from the options that a program or the command line gave."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from anyio.abc import TaskGroup
+
+from pi_rpc.extensions.extension_set import ExtensionSet
+from pi_rpc.providers.model_runtime import ModelRuntime
+from pi_rpc.resources.loader import ResourceLoader
+from pi_rpc.resources.settings_manager import SettingsManager
+from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.session.options import SessionOptions
+from pi_rpc.session.services import AgentSessionServices, settle_trust
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.errors import NotFoundError, StrPath
+from pi_rpc.types.timing import mark
+from pi_rpc.workspace.locations import absolute, default_agent_dir
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionFactory(SessionOptions):
+    """How a runtime makes each of its sessions. What is not given is built anew for each."""
+
+    agent_dir: StrPath | None = None
+    session_dir: StrPath | None = None
+    model_runtime: ModelRuntime | None = None
+    settings_manager: SettingsManager | None = None
+    resource_loader: ResourceLoader | None = None
+    trust_project: bool | None = None
+    environ: Mapping[str, str] | None = None
+    """Where a model runtime that is built looks for credentials, in place of the process's."""
+    notes: Sequence[Diagnostic] = ()
+    """Added to the diagnostics of every session."""
+
+    @property
+    def home(self) -> Path:
+        return absolute(self.agent_dir) if self.agent_dir else default_agent_dir()
+
+    def session_dir_for(self, cwd: Path) -> Path | None:
+        """`None` stands for pi's folder for each project."""
+        if chosen := self.session_dir or os.environ.get("PI_CODING_AGENT_SESSION_DIR"):
+            return absolute(chosen)
+        settings = self.settings_manager or SettingsManager(cwd, self.home)
+        settle_trust(settings, cwd, self.home, self.trust_project)
+        configured = settings.current.session_dir
+        return absolute(configured, cwd) if configured else None
+
+    def create_manager(
+        self, cwd: Path, *, in_memory: bool = False, parent_session: str | None = None
+    ) -> SessionManager:
+        if in_memory:
+            return SessionManager.in_memory(cwd)
+        return SessionManager.create(
+            cwd, self.session_dir_for(cwd), agent_dir=self.home, parent_session=parent_session
+        )
+
+    async def create_services(self, cwd: Path) -> AgentSessionServices:
+        require_directory(cwd)
+        services = AgentSessionServices(
+            cwd=cwd,
+            agent_dir=self.home,
+            model_runtime=self.model_runtime or ModelRuntime(self.home, environ=self.environ),
+            owns_model_runtime=self.model_runtime is None,
+            settings_manager=self.settings_manager or SettingsManager(cwd, self.home),
+            resource_loader=self.resource_loader or ResourceLoader(),
+            extensions=ExtensionSet(),
+            trust_project=self.trust_project,
+            notes=self.notes,
+        )
+        mark("read models and settings")
+        await services.load()
+        mark("load resources")
+        return services
+
+    async def create_session(
+        self, manager: SessionManager, cwd: Path, tasks: TaskGroup
+    ) -> AgentSession:
+        """A session that has not been started."""
+        session = AgentSession(await self.create_services(cwd), manager, self, tasks)
+        mark("create the session")
+        return session
+
+
+def require_directory(cwd: Path) -> None:
+    if not os.path.isdir(cwd):  # noqa: PTH112 - unlike Path.is_dir, it never raises.
+        raise NotFoundError("file", cwd, "A session's working directory must exist.")

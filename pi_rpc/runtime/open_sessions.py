@@ -1,0 +1,228 @@
+"""The sessions that one connection has open, each in its own runtime."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from pi_rpc.runtime.factory import SessionFactory, require_directory
+from pi_rpc.runtime.session_runtime import (
+    AgentSessionRuntime,
+    SwitchResult,
+    is_named_by,
+    open_target,
+)
+from pi_rpc.runtime.targets import Target, Targets, resume_question
+from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.store.listing import SessionSummary, latest_session, list_sessions
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.store.transfer import trash_session
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.errors import ConflictError, NotFoundError, TooLargeError
+from pi_rpc.types.state import ShutdownReason, StartReason
+from pi_rpc.workspace.locations import absolute
+
+MAX_OPEN_SESSIONS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Startup:
+    """Which session a connection begins with."""
+
+    cwd: Path | None = None
+    session: str | None = None
+    continue_latest: bool = False
+    in_memory: bool = False
+
+
+class OpenSessions:
+    """One of them is current: the one that a request gets if it names none."""
+
+    def __init__(
+        self,
+        factory: SessionFactory,
+        startup: Startup,
+        tasks: TaskGroup,
+        on_session: Callable[[AgentSession], None],
+    ) -> None:
+        self.factory = factory
+        self.default_cwd = startup.cwd or absolute(".")
+        self.used = False
+        self._startup = startup
+        self._tasks = tasks
+        self._on_session = on_session
+        self._runtimes: list[AgentSessionRuntime] = []
+        self._current: AgentSessionRuntime | None = None
+
+    @property
+    def sessions(self) -> list[AgentSession]:
+        return [runtime.session for runtime in self._runtimes]
+
+    def suggest_cwd(self, cwd: str) -> None:
+        """The client's idea of the working directory. The command line's comes first."""
+        if self._startup.cwd is None:
+            require_directory(absolute(cwd))
+            self.default_cwd = absolute(cwd)
+
+    def peek(self, session_id: str | None) -> AgentSession | None:
+        """The session addressed, without opening one."""
+        runtime = self._addressed(session_id)
+        return runtime.session if runtime else None
+
+    async def get(self, session_id: str | None) -> AgentSession:
+        """The session addressed. The current one is created on first use."""
+        if session := self.peek(session_id):
+            return session
+        target = await self._first_target()
+        return await self._add(await open_target(target, self.factory, self._tasks), "startup")
+
+    def targets(self, session_id: str | None) -> Targets:
+        session = self.peek(session_id)
+        return Targets(self.factory, session.cwd if session else self.default_cwd)
+
+    def stays_in_memory(self, session_id: str | None) -> bool:
+        session = self.peek(session_id)
+        return session.session_file is None if session else self._startup.in_memory
+
+    async def switch(
+        self, session_id: str | None, target: Target, *, keep_open: bool, signal: AbortSignal
+    ) -> SwitchResult:
+        """Make the target current, in place of the session addressed or beside it."""
+        runtime = self._addressed(session_id)
+        leaving = runtime.session if runtime and not keep_open else None
+        target = replace(target, open=partial(self._open_unique, target, leaving))
+        if runtime and not keep_open:
+            result = await runtime.replace(target, signal)
+            self._current = self._current if result.vetoed else runtime
+            return result
+        if len(self._runtimes) >= MAX_OPEN_SESSIONS:
+            raise TooLargeError(
+                f"{MAX_OPEN_SESSIONS} sessions are open already. Close one.", MAX_OPEN_SESSIONS
+            )
+        previous = runtime.session if runtime else None
+        if previous and await previous.lifecycle.is_vetoed(target.question, signal):
+            return SwitchResult(vetoed=True)
+        session = await open_target(target, self.factory, self._tasks, signal)
+        await self._add(session, target.reason, previous)
+        return SwitchResult(editor_text=target.editor_text)
+
+    async def resume(
+        self,
+        session_id: str | None,
+        reference: str,
+        cwd: str | None,
+        *,
+        keep_open: bool,
+        signal: AbortSignal,
+    ) -> SwitchResult:
+        targets, addressed = self.targets(session_id), self._addressed(session_id)
+        reused = self._named_by(reference)
+        if reused is None:
+            path = await targets.find(reference)
+            if (reused := self._named_by(path)) is None:
+                target = targets.resume(path, cwd)
+                return await self.switch(session_id, target, keep_open=keep_open, signal=signal)
+        if addressed and addressed is not reused:
+            file = reused.session.session_file
+            if await addressed.session.lifecycle.is_vetoed(resume_question(file), signal):
+                return SwitchResult(vetoed=True)
+            if not keep_open:
+                await self.close(session_id, "resume")
+        self._current = reused
+        return SwitchResult()
+
+    async def close(self, session_id: str | None, reason: ShutdownReason = "quit") -> None:
+        if runtime := self._addressed(session_id):
+            lifecycle = runtime.session.lifecycle
+            with lifecycle.phase.hold("switching", None):
+                await lifecycle.save()
+                self._runtimes.remove(runtime)
+                self._current = None if self._current is runtime else self._current
+                await lifecycle.close(reason)
+
+    async def close_all(self) -> None:
+        runtimes, self._runtimes, self._current = self._runtimes, [], None
+        async with anyio.create_task_group() as closing:
+            for runtime in runtimes:
+                closing.start_soon(runtime.session.lifecycle.close)
+
+    async def delete(self, reference: str) -> None:
+        runtime = self._named_by(reference)
+        if runtime is None:
+            path = await self.targets(None).find(reference)
+            if (runtime := self._named_by(path)) is None:
+                trash = partial(trash_session, path, agent_dir=self.factory.home)
+                await anyio.to_thread.run_sync(trash)
+                return
+        files = filter(None, [runtime.session.session_file])
+        raise ConflictError("That session is open. Close it first.", *files)
+
+    async def stored(
+        self, cwd: Path, *, every_cwd: bool, query: str | None
+    ) -> list[SessionSummary]:
+        search = partial(
+            list_sessions,
+            agent_dir=self.factory.home,
+            session_dir=self.factory.session_dir_for(cwd),
+            cwd=None if every_cwd else cwd,
+            query=query,
+        )
+        summaries = await anyio.to_thread.run_sync(search)
+        by_id = {session.session_id: session for session in self.sessions}
+        return [
+            summary.model_copy(update={"open": True})
+            if summary.session_id in by_id and is_named_by(by_id[summary.session_id], summary.path)
+            else summary
+            for summary in summaries
+        ]
+
+    def _addressed(self, session_id: str | None) -> AgentSessionRuntime | None:
+        if session_id is None:
+            return self._current
+        for runtime in self._runtimes:
+            if runtime.session.session_id == session_id:
+                return runtime
+        raise NotFoundError("session", session_id, "Only an open one can be addressed; resume it.")
+
+    def _named_by(self, reference: str | Path) -> AgentSessionRuntime | None:
+        return next((each for each in self._runtimes if is_named_by(each.session, reference)), None)
+
+    async def _first_target(self) -> Target:
+        startup, targets, cwd = self._startup, self.targets(None), self.default_cwd
+        path = None
+        if startup.session and not self.used:
+            path = await targets.find(startup.session)
+        elif startup.continue_latest and not self.used:
+            session_dir = self.factory.session_dir_for(cwd)
+            path = await anyio.to_thread.run_sync(
+                partial(
+                    latest_session, agent_dir=self.factory.home, session_dir=session_dir, cwd=cwd
+                )
+            )
+        if path:
+            return targets.resume(path, None)
+        return targets.new(None, in_memory=startup.in_memory, parent_session=None)
+
+    async def _open_unique(self, target: Target, leaving: AgentSession | None) -> SessionManager:
+        """A copied file keeps its id, and two open sessions with one id could not be told apart."""
+        manager = await target.open()
+        for other in self.sessions:
+            if other.session_id == manager.session_id and other is not leaving:
+                manager.close()
+                files = filter(None, [manager.session_file, other.session_file])
+                raise ConflictError("An open session has the same id. Import this one.", *files)
+        return manager
+
+    async def _add(
+        self, session: AgentSession, reason: StartReason, previous: AgentSession | None = None
+    ) -> AgentSession:
+        self._current = AgentSessionRuntime(session, self.factory, self._tasks)
+        self._current.on_session = self._on_session
+        self._runtimes.append(self._current)
+        self.used = True
+        self._on_session(session)
+        await session.lifecycle.start(reason, previous.session_id if previous else None)
+        return session

@@ -1,0 +1,161 @@
+"""Moving the leaf to another place in the tree."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pi_rpc.extensions.hook_types import (
+    SessionBeforeTreeEvent,
+    SessionBeforeTreeResult,
+    SummaryDraft,
+    TreePreparation,
+)
+from pi_rpc.session.model_calls import ModelCalls
+from pi_rpc.session.parts import SessionParts
+from pi_rpc.session.summaries import prompts
+from pi_rpc.session.summaries.cut import Budget
+from pi_rpc.session.summaries.summarizer import Summarizer
+from pi_rpc.session.summaries.transcript import file_operations, with_file_lists
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.store.normalize import message_of
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.entries import Entry
+from pi_rpc.types.errors import InvalidParamsError, StorageFailedError
+from pi_rpc.types.events import SessionTree, SummarizationRetryAttemptStart
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import Message, text_of
+from pi_rpc.types.state import BranchResult, Position
+from pi_rpc.types.tokens import estimate_tokens
+
+
+def locate(
+    manager: SessionManager, entry_id: str | None, position: Position
+) -> tuple[str | None, str | None]:
+    """The leaf that a position names, and the text of the prompt that it steps before."""
+    if entry_id is None:
+        return None, None
+    entry = manager.get_entry(entry_id)
+    if position == "at":
+        return entry["id"], None
+    message = message_of(entry)
+    if message and (message["role"] == "user" or message["role"] == "custom"):
+        return manager.parent_of(entry["id"]), text_of(message["content"])
+    return manager.parent_of(entry["id"]), None
+
+
+class Brancher:
+    def __init__(self, parts: SessionParts, calls: ModelCalls) -> None:
+        self._parts = parts
+        self._calls = calls
+        self._manager = parts.manager
+
+    async def branch(
+        self,
+        entry_id: str | None,
+        *,
+        position: Position,
+        summarize: bool,
+        instructions: str | None,
+        label: str | None,
+        caller: AbortSignal | None,
+    ) -> BranchResult:
+        parts, old_leaf = self._parts, self._manager.leaf_id
+        parts.phase.require_idle()
+        new_leaf, editor_text = locate(self._manager, entry_id, position)
+        if label and entry_id is None and not summarize:
+            raise InvalidParamsError("label", "needs an entry or a summary to go on")
+        ancestor, left = self._entries_left(new_leaf)
+        preparation = TreePreparation(
+            target_id=entry_id,
+            old_leaf_id=old_leaf,
+            common_ancestor_id=ancestor,
+            entries_to_summarize=left,
+            user_wants_summary=summarize,
+            custom_instructions=instructions,
+            label=label,
+        )
+        with parts.phase.hold("branch_summary", caller) as signal:
+            event = SessionBeforeTreeEvent(preparation=preparation)
+            verdict = await parts.hooks.before(event, SessionBeforeTreeResult, signal)
+            if verdict.cancel:
+                return BranchResult(leaf_id=old_leaf, vetoed=True)
+            summary = None
+            if summarize:
+                focus = verdict.custom_instructions or instructions
+                summary = await self._summary_entry(left, verdict.summary, focus, signal)
+            summary_id = self._move(new_leaf, summary, verdict.label or label, entry_id)
+            leaf_id = self._manager.leaf_id
+            if leaf_id != old_leaf:
+                moved = SessionTree(old_leaf_id=old_leaf, new_leaf_id=leaf_id)
+                await parts.events.emit(moved, signal)
+        return BranchResult(leaf_id=leaf_id, editor_text=editor_text, summary_entry_id=summary_id)
+
+    def _entries_left(self, new_leaf: str | None) -> tuple[str | None, list[Entry]]:
+        """The last entry that both branches share, and the present branch's entries after it."""
+        staying = {entry["id"] for entry in self._manager.get_branch(new_leaf)}
+        branch = self._manager.get_branch()
+        shared = [entry["id"] for entry in branch if entry["id"] in staying]
+        return (shared[-1] if shared else None), branch[len(shared) :]
+
+    async def _summary_entry(
+        self, left: list[Entry], given: SummaryDraft | None, focus: str | None, signal: AbortSignal
+    ) -> JsonObject | None:
+        draft = given or await self._summarize(left, focus, signal)
+        if draft is None:
+            return None
+        from_id = self._manager.leaf_id or "root"
+        return {
+            "type": "branch_summary",
+            "fromId": from_id,
+            **draft.to_json(),
+            "fromHook": bool(given),
+        }
+
+    async def _summarize(
+        self, left: list[Entry], focus: str | None, signal: AbortSignal
+    ) -> SummaryDraft | None:
+        messages = [m for entry in left if (m := message_of(entry)) and m["role"] != "toolResult"]
+        if not messages:
+            return None
+        window = self._parts.models.require_usable().context_window
+        reserve = self._parts.services.settings.branch_summary.reserve_tokens
+        room = Budget.of(window, reserve, keep=0).threshold
+        retry_event = SummarizationRetryAttemptStart(source="branchSummary")
+        summarizer = Summarizer(self._parts, self._calls, signal, retry_event)
+        summary = await summarizer.summarize(
+            prompts.BRANCH, _newest(messages, room), room=room, focus=focus
+        )
+        files = file_operations(messages, (e for e in left if e["type"] == "branch_summary"))
+        return SummaryDraft(
+            summary=with_file_lists(summary, files), details=files.to_json(), usage=summarizer.usage
+        )
+
+    def _move(
+        self, leaf: str | None, summary: JsonObject | None, label: str | None, target: str | None
+    ) -> str | None:
+        """Move so that a restart lands in the same place. Gives the id of the summary."""
+        manager, history = self._manager, self._parts.history
+        old_leaf = manager.leaf_id
+        manager.branch(leaf)
+        try:
+            summary_id = history.append(summary)["id"] if summary else None
+            if label and (labelled := summary_id or target):
+                target_id = manager.get_entry(labelled)["id"]
+                history.append({"type": "label", "targetId": target_id, "label": label})
+            for fields in self._parts.models.unrecorded(manager.context, fill_gaps=False):
+                history.append(fields)
+            manager.mark_leaf()
+        except StorageFailedError:
+            manager.branch(old_leaf)
+            with suppress(StorageFailedError):
+                manager.mark_leaf()
+            raise
+        return summary_id
+
+
+def _newest(messages: Sequence[Message], room: int) -> Sequence[Message]:
+    """The latest messages that fill `room` tokens; the first of them may overshoot."""
+    for index in reversed(range(len(messages))):
+        room -= estimate_tokens(messages[index])
+        if room <= 0:
+            return messages[index:]
+    return messages

@@ -1,0 +1,54 @@
+"""How many tokens the context holds, kept up to date at a cost that does not grow with it."""
+
+from collections.abc import Callable
+
+from pi_rpc.store.context import SessionContext
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.types.messages import Message, is_unfinished
+from pi_rpc.types.state import ContextUsage
+from pi_rpc.types.tokens import estimate_tokens
+from pi_rpc.types.usage import total_tokens
+
+
+class ContextMeter:
+    """The provider's count at the last good reply, plus an estimate of what came after it."""
+
+    def __init__(self, manager: SessionManager, preamble_tokens: Callable[[], int]) -> None:
+        self._manager = manager
+        self._preamble_tokens = preamble_tokens
+        self._seen: tuple[SessionContext, int] | None = None
+        self._counted = 0
+        self._measured = 0
+        self._estimated = 0
+
+    def tokens(self) -> int:
+        self._catch_up()
+        return (self._measured or self._preamble_tokens()) + self._estimated
+
+    def usage(self, window: int) -> ContextUsage:
+        tokens = self.tokens()
+        if not self._measured and self._manager.context.compaction:
+            return ContextUsage(context_window=window)
+        return ContextUsage(tokens=tokens, context_window=window, percent=100 * tokens / window)
+
+    def _catch_up(self) -> None:
+        context = self._manager.context
+        if not self._seen or self._seen[0] is not context or self._seen[1] != context.revision:
+            self._seen = (context, context.revision)
+            self._counted = self._measured = self._estimated = 0
+        # Backwards, since nothing before the latest measurement matters.
+        estimated = 0
+        for index in range(len(context.messages) - 1, self._counted - 1, -1):
+            message = context.messages[index]
+            if index >= context.measured_from and (measured := _measurement(message)):
+                self._measured, self._estimated = measured, 0
+                break
+            estimated += 0 if is_unfinished(message) else estimate_tokens(message)
+        self._estimated += estimated
+        self._counted = len(context.messages)
+
+
+def _measurement(message: Message) -> int:
+    if message["role"] != "assistant" or is_unfinished(message):
+        return 0
+    return total_tokens(message["usage"])

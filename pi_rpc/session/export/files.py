@@ -1,0 +1,47 @@
+"""Writing an export without harming what is already on the disk."""
+
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.types.errors import ConflictError, StorageFailedError
+from pi_rpc.types.jsonio import without_surrogates
+from pi_rpc.workspace.atomic import replace_file
+
+ExportFormat: TypeAlias = Literal["jsonl", "markdown", "html"]
+
+_BY_SUFFIX: dict[str, ExportFormat] = {
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".html": "html",
+    ".htm": "html",
+}
+
+
+def export_session(
+    manager: SessionManager, path: Path, format: ExportFormat | None, *, overwrite: bool
+) -> None:
+    """This blocks. Without a format the path's suffix decides, and JSONL is the default."""
+    own = manager.session_file
+    try:
+        if own and path.resolve() == own.resolve():
+            raise ConflictError(f"{path} is the session's own file. Choose another path.", path)
+        if not overwrite and (path.exists() or path.is_symlink()):
+            raise ConflictError(f"{path} exists. Choose another path, or set overwrite.", path)
+        data = _render(manager, format or _BY_SUFFIX.get(path.suffix.lower(), "jsonl"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, data, mode=0o600)
+    except OSError as error:
+        raise StorageFailedError(path, error) from error
+
+
+def _render(manager: SessionManager, format: ExportFormat) -> bytes:
+    if format == "jsonl":
+        return manager.to_jsonl()
+    # The renderers bring in a Markdown parser, which most sessions never need.
+    from pi_rpc.session.export.html import render_html
+    from pi_rpc.session.export.markdown import render_markdown
+
+    render = render_html if format == "html" else render_markdown
+    text = render(manager.header, manager.get_branch(), name=manager.name, labels=manager.labels)
+    return without_surrogates(text).encode()

@@ -1,0 +1,141 @@
+"""A session's writes to its store, and when each may happen."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import anyio
+
+from pi_rpc.session.diagnostics import Diagnostics
+from pi_rpc.session.events import EventHub
+from pi_rpc.session.phase import PhaseKeeper
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.entries import Entry
+from pi_rpc.types.errors import StorageFailedError
+from pi_rpc.types.events import EntryAppended, MessageEnd, MessageStart
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import BashExecutionMessage, CustomMessage, Message
+
+# An extension's entries are news to a front end; it asked for the others itself.
+_ANNOUNCED_TYPES = ("custom", "context_edit")
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    entry: JsonObject | None = None
+    message: CustomMessage | BashExecutionMessage | None = None
+
+
+class History:
+    """While an activity holds the session, writes from outside it wait for a safe point.
+
+    So nothing can come between a tool call and its result, be overtaken by the reply in flight,
+    or land on a branch that is being left.
+    """
+
+    def __init__(
+        self,
+        manager: SessionManager,
+        events: EventHub,
+        phase: PhaseKeeper,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._manager = manager
+        self._events = events
+        self._phase = phase
+        self._diagnostics = diagnostics
+        self._deferred: list[_Deferred] = []
+        self.on_storage_failure: Callable[[StorageFailedError], None] = lambda error: None
+
+    def deferred_entries(self, entry_type: str) -> list[JsonObject]:
+        return [d.entry for d in self._deferred if d.entry and d.entry["type"] == entry_type]
+
+    def store_message(self, message: Message, entry_id: str) -> None:
+        """Announce and append in one step, so that the line is written before the wire is."""
+        self._events.deliver(MessageEnd(message=message, entry_id=entry_id))
+        self._append_message(message, entry_id)
+
+    def add_message(self, message: CustomMessage | BashExecutionMessage) -> None:
+        if self._phase.holder:
+            self._deferred.append(_Deferred(message=message))
+        else:
+            self._store_outside_message(message)
+
+    def add_entry(self, fields: JsonObject) -> None:
+        """Append at the next safe point. If that is now and the disk fails, nothing changes."""
+        if self._phase.holder:
+            self._deferred.append(_Deferred(entry=fields))
+        else:
+            self.append(fields)
+
+    def append(self, fields: JsonObject, entry_id: str | None = None) -> Entry:
+        """Append now, or raise `StorageFailedError` with nothing changed."""
+        with self._watching_the_file():
+            entry = self._manager.append(fields, entry_id=entry_id)
+        self._announce(entry)
+        return entry
+
+    def append_or_hold(self, fields: JsonObject) -> None:
+        """Append now; if the disk fails, the entry waits in memory."""
+        entry_id = self._manager.reserve_id()
+        with self._surviving_failure():
+            self._manager.append(fields, entry_id=entry_id, keep_on_failure=True)
+        self._announce(self._manager.get_entry(entry_id))
+
+    def hide(self, entry_id: str) -> None:
+        """Keep a message in the file and out of the model's sight."""
+        self.append_or_hold({"type": "context_edit", "targetId": entry_id, "replacement": None})
+
+    def write_deferred(self, *, shell_results: bool) -> None:
+        """Shell results wait for the end of a run, lest the model take one for its own."""
+        deferred, self._deferred = self._deferred, []
+        for each in deferred:
+            if each.entry:
+                self.append_or_hold(each.entry)
+            elif each.message and (shell_results or each.message["role"] == "custom"):
+                self._store_outside_message(each.message)
+            else:
+                self._deferred.append(each)
+
+    async def sync(self) -> None:
+        """Put all that is written beyond the reach of a power cut."""
+        if self._manager.session_file:
+            with self._surviving_failure():
+                await anyio.to_thread.run_sync(self._manager.sync)
+
+    def _store_outside_message(self, message: Message) -> None:
+        entry_id = self._manager.reserve_id()
+        self._events.emit_now(MessageStart(message=message))
+        self._events.emit_now(MessageEnd(message=message, entry_id=entry_id))
+        self._append_message(message, entry_id)
+
+    def _append_message(self, message: Message, entry_id: str) -> None:
+        with self._surviving_failure():
+            self._manager.append_message(message, entry_id=entry_id)
+            self._manager.flush()
+
+    def _announce(self, entry: Entry) -> None:
+        if entry["type"] in _ANNOUNCED_TYPES:
+            self._events.emit_now(EntryAppended(entry=entry))
+
+    @contextmanager
+    def _watching_the_file(self) -> Iterator[None]:
+        known = len(self._manager.diagnostics)
+        try:
+            yield
+        finally:
+            if len(self._manager.diagnostics) != known:
+                self._diagnostics.announce()
+
+    @contextmanager
+    def _surviving_failure(self) -> Iterator[None]:
+        try:
+            with self._watching_the_file():
+                yield
+        except StorageFailedError as error:
+            message = f"{error.message} New entries wait in memory until a write succeeds."
+            self._diagnostics.add(
+                Diagnostic(severity="error", message=message, path=error.data["path"])
+            )
+            self.on_storage_failure(error)

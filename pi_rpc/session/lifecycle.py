@@ -1,0 +1,82 @@
+"""Starting a session, giving way to another, and closing."""
+
+import logging
+
+import anyio
+
+from pi_rpc.extensions.hook_runner import HookEvent
+from pi_rpc.extensions.hook_types import CancelResult
+from pi_rpc.session.events import NOTICE_TIMEOUT
+from pi_rpc.session.parts import SessionParts
+from pi_rpc.session.runs.driver import RunDriver
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.errors import StorageFailedError
+from pi_rpc.types.events import SessionShutdown, SessionStart
+from pi_rpc.types.state import QueueItem, ShutdownReason, StartReason
+
+logger = logging.getLogger(__name__)
+
+_SHUTDOWN_HOOK_TIMEOUT = 1.0
+
+
+class Lifecycle:
+    """For whoever owns the session: the runtime, or `create_agent_session`."""
+
+    def __init__(self, parts: SessionParts, runs: RunDriver) -> None:
+        self._parts = parts
+        self._runs = runs
+        self.phase = parts.phase
+
+    async def start(self, reason: StartReason, previous_session_id: str | None = None) -> None:
+        parts = self._parts
+        if not parts.manager.get_entries(limit=1):
+            parts.record_model()
+        parts.hooks.on_failure = parts.events.deliver
+        started = SessionStart(reason=reason, previous_session_id=previous_session_id)
+        # Listeners come first here: a client must hear of a session before it hears from it.
+        parts.events.deliver(started)
+        parts.diagnostics.announce()
+        with parts.phase.beside(None) as signal:
+            await parts.hooks.notify(started, signal, NOTICE_TIMEOUT)
+
+    async def is_vetoed(self, question: HookEvent, signal: AbortSignal) -> bool:
+        return (await self._parts.hooks.before(question, CancelResult, signal)).cancel
+
+    async def save(self) -> None:
+        """Raise `StorageFailedError` if closing now would lose entries."""
+        manager = self._parts.manager
+        if manager.session_file and manager.context.messages:
+            await anyio.to_thread.run_sync(manager.sync)
+
+    async def abort(self, *, keep_queue: bool) -> list[QueueItem]:
+        cleared = self._runs.hand_back(keep_queue=keep_queue)
+        for activity in self._parts.phase.abort():
+            await activity.done.wait()
+        return cleared
+
+    async def close(self, reason: ShutdownReason = "quit") -> None:
+        """Stop all work and let go of everything. A switch calls this while it holds the phase."""
+        parts = self._parts
+        if parts.phase.closed:
+            return
+        parts.phase.closed = True
+        with anyio.CancelScope(shield=True):
+            for activity in parts.phase.abort():
+                if activity.phase != "switching":
+                    await activity.done.wait()
+            closing = SessionShutdown(reason=reason, cleared=parts.queues.clear() or None)
+            await parts.hooks.notify(closing, AbortSignal(), _SHUTDOWN_HOOK_TIMEOUT)
+            parts.write_all_deferred()
+            await self._let_go()
+            parts.events.deliver(closing)
+            parts.events.close()
+
+    async def _let_go(self) -> None:
+        parts = self._parts
+        try:
+            await anyio.to_thread.run_sync(parts.manager.close)
+        except StorageFailedError as error:
+            logger.error("The last entries could not be stored. %s", error.message)
+        finally:
+            await parts.workspace.aclose()
+            await parts.services.aclose()

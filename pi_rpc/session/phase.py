@@ -1,0 +1,123 @@
+"""What a session is doing.
+
+One activity at a time holds the session: a run, a compaction, a move in the tree or a switch.
+User shell commands and extension commands go on beside it. The phase is derived from these, so
+it cannot be left wrong.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from pi_rpc.session.events import EventHub
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.errors import BusyError, NotFoundError
+from pi_rpc.types.events import PhaseChanged, SessionEvent
+from pi_rpc.types.state import Phase
+
+
+class Activity:
+    """A piece of work that can be aborted and waited for."""
+
+    def __init__(self, phase: Phase) -> None:
+        self.phase: Phase = phase
+        self.signal = AbortSignal()
+        self.done = anyio.Event()
+
+
+class PhaseKeeper:
+    def __init__(self, session_id: str, events: EventHub) -> None:
+        self._session_id = session_id
+        self._events = events
+        self._beside: list[Activity] = []
+        self._announced: Phase = "idle"
+        self.holder: Activity | None = None
+        self.closed = False
+        self.before_release: Callable[[], None] = lambda: None
+        self.on_idle: Callable[[], None] = lambda: None
+
+    @property
+    def phase(self) -> Phase:
+        if self.holder:
+            return self.holder.phase
+        return "shell" if any(each.phase == "shell" for each in self._beside) else "idle"
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise NotFoundError("session", self._session_id, "It has been closed.")
+
+    def require_idle(self) -> None:
+        self.require_open()
+        if self.phase != "idle":
+            raise BusyError(self.phase)
+
+    def claim(self, activity: Activity) -> None:
+        self.require_idle()
+        self.holder = activity
+        self._announce()
+
+    def release(self, activity: Activity, last_event: SessionEvent | None = None) -> None:
+        """End an activity. Whoever hears `last_event` finds the phase already changed."""
+        was_busy = self.phase != "idle"
+        if activity is self.holder:
+            self.before_release()
+            self.holder = None
+        else:
+            self._beside.remove(activity)
+        self._announce()
+        if last_event:
+            self._events.deliver(last_event)
+        activity.done.set()
+        if was_busy and self.phase == "idle" and not self.closed:
+            self.on_idle()
+
+    @contextmanager
+    def hold(self, phase: Phase, caller: AbortSignal | None) -> Iterator[AbortSignal]:
+        """Have the session to oneself for the block, or raise `BusyError`."""
+        activity = Activity(phase)
+        self.claim(activity)
+        with self._running(activity, caller):
+            yield activity.signal
+
+    @contextmanager
+    def beside(self, caller: AbortSignal | None, phase: Phase = "idle") -> Iterator[AbortSignal]:
+        """Work that shares the session, and that an abort still reaches."""
+        self.require_open()
+        activity = Activity(phase)
+        self._beside.append(activity)
+        self._announce()
+        with self._running(activity, caller):
+            yield activity.signal
+
+    def abort(self) -> list[Activity]:
+        """Tell all work to stop, and give it so that the caller can wait for it."""
+        activities = [*self._beside, *filter(None, [self.holder])]
+        for activity in activities:
+            activity.signal.abort()
+        return activities
+
+    async def wait_for_idle(self) -> None:
+        while activity := self._busy_with():
+            await activity.done.wait()
+
+    async def outwait_aborted_work(self) -> None:
+        """So that what is sent just behind an abort finds the session idle."""
+        while (activity := self._busy_with()) and activity.signal.aborted:
+            await activity.done.wait()
+
+    def _busy_with(self) -> Activity | None:
+        return self.holder or next((each for each in self._beside if each.phase != "idle"), None)
+
+    @contextmanager
+    def _running(self, activity: Activity, caller: AbortSignal | None) -> Iterator[None]:
+        try:
+            with activity.signal.following(caller):
+                yield
+        finally:
+            self.release(activity)
+
+    def _announce(self) -> None:
+        if self.phase != self._announced:
+            self._announced = self.phase
+            self._events.emit_now(PhaseChanged(phase=self._announced))

@@ -1,0 +1,64 @@
+"""From what the user typed to a message for the model."""
+
+import base64
+from collections.abc import Sequence
+from typing import get_args
+
+import anyio
+
+from pi_rpc.extensions.hook_types import InputEvent
+from pi_rpc.session.parts import SessionParts
+from pi_rpc.session.queues import Input
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.errors import AbortedError, InvalidParamsError
+from pi_rpc.types.messages import ImageBlock, user_message
+from pi_rpc.types.state import StreamingBehavior
+from pi_rpc.workspace.images import ImageError, fit_image
+
+
+async def prepare_input(
+    parts: SessionParts,
+    text: str,
+    images: Sequence[ImageBlock],
+    behavior: StreamingBehavior | None,
+    caller: AbortSignal | None,
+) -> Input | None:
+    """`None` if an extension dealt with the input, so that there is nothing to send."""
+    require_content(text, images)
+    if behavior not in (None, *get_args(StreamingBehavior)):
+        raise InvalidParamsError("streaming_behavior", "must be 'steer' or 'followUp'")
+    typed = InputEvent(text=text, images=list(images), source="rpc", streaming_behavior=behavior)
+    with parts.phase.beside(caller) as signal:
+        event = await parts.hooks.input(typed, signal)
+        if event is None or not (event.text.strip() or event.images):
+            return None
+        resize = parts.services.settings.images.auto_resize
+        fitted = await anyio.to_thread.run_sync(_fit, event.images, resize) if event.images else []
+    if signal.aborted:
+        raise AbortedError("Aborted before the prompt was accepted. It was not sent.")
+    return Input(user_message(expand(parts, event.text), fitted), text, list(images))
+
+
+def require_content(text: str, images: Sequence[ImageBlock] = ()) -> None:
+    if not text.strip() and not images:
+        raise InvalidParamsError("text", "is blank")
+
+
+def expand(parts: SessionParts, text: str) -> str:
+    """With a skill or template filled in, unless that leaves nothing to send."""
+    expanded = parts.services.resources.expand(text)
+    return expanded if expanded.strip() else text
+
+
+def _fit(images: Sequence[ImageBlock], resize: bool) -> list[ImageBlock]:
+    """A broken image must be refused here: once stored, it would fail every later request."""
+    fitted = []
+    for index, image in enumerate(images):
+        try:
+            data = base64.b64decode("".join(image["data"].split()), validate=True)
+            fitted.append(fit_image(data, resize=resize))
+        except ImageError as error:
+            raise InvalidParamsError(f"images.{index}.data", str(error)) from error
+        except ValueError as error:
+            raise InvalidParamsError(f"images.{index}.data", "is not base64") from error
+    return fitted

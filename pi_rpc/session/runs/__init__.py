@@ -1,0 +1,1 @@
+"""A run: all the work from the admission of a prompt to `agent_settled`."""

@@ -1,0 +1,133 @@
+"""Keeping a run going: retrying a failed reply, and compacting before or after an overflow."""
+
+from pi_rpc.agent.agent import Turn
+from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.session.parts import SessionParts
+from pi_rpc.session.retry import Backoff
+from pi_rpc.session.runs.run import Run
+from pi_rpc.session.summaries.compaction import Compactor
+from pi_rpc.types.errors import (
+    AbortedError,
+    NothingToCompactError,
+    PiRpcError,
+    StorageFailedError,
+)
+from pi_rpc.types.events import AutoRetryEnd, AutoRetryStart
+from pi_rpc.types.messages import is_unfinished, tool_calls_of
+from pi_rpc.types.state import CompactionReason
+from pi_rpc.types.usage import total_tokens
+
+_OVERFLOW_ADVICE = "Compact the session, send less, or change to a model with a larger window."
+
+
+class Recovery:
+    """The recovery state of one run. A new run starts with every remedy unspent."""
+
+    def __init__(self, parts: SessionParts, compactor: Compactor, run: Run) -> None:
+        self._parts = parts
+        self._compactor = compactor
+        self._run = run
+        self._backoff = Backoff(parts, run.signal)
+        self._overflow_compacted_for: str | None = None
+        self._threshold_compaction_failed = False
+
+    def will_retry(self, reply: Reply) -> bool:
+        return self._backoff.allows(reply.failure)
+
+    async def note(self, reply: Reply) -> None:
+        """A good reply ends the retries at once."""
+        message = reply.message()
+        if not is_unfinished(message):
+            await self._end_retries(None)
+            if message["stopReason"] != "length":
+                self._overflow_compacted_for = None
+
+    async def should_run_again(self, turn: Turn) -> bool:
+        """Mend what stopped the loop if that is possible, or else fail the run."""
+        failure = turn.reply.failure
+        if failure and self.will_retry(turn.reply):
+            await self._wait_to_retry(turn, failure)
+            if not self._run.stopped:
+                return True
+        if self._run.stopped:
+            await self._end_retries("The run was stopped.")
+            return False
+        if failure is None:
+            return self._ran_out_of_window(turn) and not await self._make_room(turn)
+        await self._end_retries(failure.message)
+        if failure.kind != "overflow":
+            self._run.fail(failure.kind, failure.message)
+        elif (problem := await self._make_room(turn)) and not self._run.stopped:
+            self._run.fail("overflow", f"{failure.message} {problem} {_OVERFLOW_ADVICE}")
+        return not self._run.stopped
+
+    async def compact_if_due(self) -> None:
+        """A failure here is no failure of the run: the next request may well fit."""
+        if self._run.stopped or self._threshold_compaction_failed:
+            return
+        if self._compactor.is_due():
+            try:
+                self._threshold_compaction_failed = await self._compact("threshold") is not None
+            except NothingToCompactError:
+                return
+
+    async def _wait_to_retry(self, turn: Turn, failure: Failure) -> None:
+        wait = self._backoff.next_wait(failure)
+        await self._parts.events.emit(AutoRetryStart(**dict(wait)), self._run.signal)
+        self._parts.history.hide(turn.entry_id)
+        await self._backoff.sleep(wait)
+
+    async def _end_retries(self, final_error: str | None) -> None:
+        attempt, self._backoff.attempt = self._backoff.attempt, 0
+        if attempt:
+            end = AutoRetryEnd(
+                success=final_error is None, attempt=attempt, final_error=final_error
+            )
+            await self._parts.events.emit(end, self._run.signal)
+
+    def _ran_out_of_window(self, turn: Turn) -> bool:
+        """Whether the reply was cut short by a full window rather than by the output limit."""
+        message, model = turn.message, turn.setup.model
+        return (
+            message["stopReason"] == "length"
+            and not tool_calls_of(message)
+            and message["usage"]["output"] < model.max_tokens
+            and total_tokens(message["usage"]) > self._compactor.budget(model).threshold
+        )
+
+    async def _make_room(self, turn: Turn) -> str | None:
+        """Hide the reply and compact, once. Says why the request cannot be sent again, if so."""
+        parts, model = self._parts, self._parts.models.model
+        if model and model.key != turn.setup.model.key:
+            parts.history.hide(turn.entry_id)
+            return None  # The window that overflowed is no longer the one in use.
+        if not parts.modes.auto_compaction:
+            return "Automatic compaction is off."
+        if self._overflow_compacted_for == turn.setup.model.key:
+            return "It does not fit even after a compaction."
+        self._overflow_compacted_for = turn.setup.model.key
+        if turn.reply.failure:
+            parts.history.hide(turn.entry_id)
+        try:
+            problem = await self._compact("overflow")
+        except NothingToCompactError:
+            return "There is no older history to compact."
+        if problem is None and turn.entry_id in parts.manager.context.entry_ids:
+            parts.history.hide(turn.entry_id)  # A cut-off answer stays unless it can be redone.
+        return problem
+
+    async def _compact(self, reason: CompactionReason) -> str | None:
+        """Says what went wrong, if anything did."""
+        try:
+            result = await self._compactor.compact(reason, self._run.signal)
+        except NothingToCompactError:
+            raise
+        except StorageFailedError as error:
+            self._parts.history.on_storage_failure(error)
+            return error.message
+        except AbortedError as error:
+            return error.message
+        except PiRpcError as error:
+            return f"Compaction failed: {error.message}"
+        self._run.spend(result.usage)
+        return "An extension refused the compaction." if result.vetoed else None

@@ -1,0 +1,82 @@
+"""The state of one run."""
+
+from dataclasses import dataclass
+
+from pi_rpc.session.phase import Activity
+from pi_rpc.session.queues import Input
+from pi_rpc.session.submission import Promise, new_id
+from pi_rpc.types.errors import FailureKind
+from pi_rpc.types.events import AgentSettled
+from pi_rpc.types.messages import Message, text_of
+from pi_rpc.types.state import Outcome, QueueItem, RunError
+from pi_rpc.types.usage import Usage, no_usage, sum_usage
+
+
+@dataclass(frozen=True)
+class Direct:
+    """The delivery of a message that waited in no queue."""
+
+    message: Message
+
+    def leave_queue(self) -> None:
+        return None
+
+
+class Run(Activity):
+    def __init__(self, prompt: Input | None) -> None:
+        super().__init__("turn")
+        self.id = new_id("run")
+        self.prompt = prompt
+        """Until it is delivered or handed back."""
+        self.system_prompt: str | None = None
+        """A hook's, for this run only."""
+        self.cleared: list[QueueItem] = []
+        self.closing = False
+        """The outcome is decided, and no more input can join."""
+        self.error: RunError | None = None
+        self._promises: list[Promise] = []
+        self._usage = no_usage()
+        self._text = ""
+
+    @property
+    def stopped(self) -> bool:
+        return self.signal.aborted or self.error is not None
+
+    def adopt(self, promise: Promise) -> None:
+        """From now on this run answers for a submission."""
+        promise.on_cancel(self.signal.abort)
+        self._promises.append(promise)
+
+    def count(self, message: Message) -> None:
+        if message["role"] == "assistant":
+            self._text = text_of(message["content"])
+        if message["role"] == "assistant" or message["role"] == "toolResult":
+            self.spend(message.get("usage"))
+
+    def spend(self, usage: Usage | None) -> None:
+        if usage:
+            self._usage = sum_usage([self._usage, usage])
+
+    def fail(self, kind: FailureKind, message: str) -> None:
+        """The first failure is the cause."""
+        self.error = self.error or RunError(kind=kind, message=message)
+
+    def hand_back_prompt(self) -> list[QueueItem]:
+        prompt, self.prompt = self.prompt, None
+        return [prompt.as_item("prompt")] if prompt else []
+
+    def settled_event(self) -> AgentSettled:
+        outcome: Outcome = "aborted" if self.signal.aborted else "completed"
+        return AgentSettled(
+            run_id=self.id,
+            outcome="error" if self.error else outcome,
+            aborted=outcome == "aborted" and not self.error,
+            error=self.error,
+            usage=self._usage,
+            cleared=list(self.cleared) or None,
+        )
+
+    def keep_promises(self, settled: AgentSettled) -> None:
+        outcome = {name: value for name, value in settled if name != "type"}
+        for promise in self._promises:
+            promise.keep(**outcome, text=self._text)

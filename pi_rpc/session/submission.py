@@ -1,0 +1,53 @@
+"""One piece of input, from its acceptance until it is delivered or handed back."""
+
+import secrets
+from collections.abc import Callable
+
+import anyio
+
+from pi_rpc.types.state import Disposition, PromptResult
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(6)}"
+
+
+class Submission:
+    """What `AgentSession.submit` did with a prompt, and the means to follow it."""
+
+    def __init__(
+        self, disposition: Disposition, run_id: str | None = None, queue_id: str | None = None
+    ) -> None:
+        self.disposition: Disposition = disposition
+        self.run_id = run_id
+        self.queue_id = queue_id
+        self._result = PromptResult(disposition=disposition, run_id=run_id, queue_id=queue_id)
+        self._finished = anyio.Event()
+        self._withdraw: Callable[[], object] = lambda: None
+        if disposition == "handled":
+            self._finished.set()
+
+    async def wait(self) -> PromptResult:
+        """Wait until the run that delivers the prompt settles, or the prompt is handed back."""
+        if not self._finished.is_set():
+            await self._finished.wait()
+        return self._result
+
+    def cancel(self) -> None:
+        """Take the prompt out of its queue, or abort its run if it has one."""
+        if not self._finished.is_set():
+            self._withdraw()
+
+
+class Promise:
+    """The session's side of a `Submission`."""
+
+    def __init__(self, submission: Submission) -> None:
+        self.submission = submission
+
+    def on_cancel(self, withdraw: Callable[[], object]) -> None:
+        self.submission._withdraw = withdraw
+
+    def keep(self, **outcome: object) -> None:
+        self.submission._result = self.submission._result.model_copy(update=outcome)
+        self.submission._finished.set()

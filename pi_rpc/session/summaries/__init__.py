@@ -1,0 +1,1 @@
+"""Standing in for history with a summary: compaction, and the summary of a branch left."""

@@ -1,0 +1,166 @@
+"""Compaction: manual, at the threshold and after an overflow, all by one path."""
+
+from pi_rpc.extensions.hook_types import (
+    CompactionDraft,
+    CompactionPreparation,
+    SessionBeforeCompactEvent,
+    SessionBeforeCompactResult,
+)
+from pi_rpc.providers.model import Model
+from pi_rpc.session.model_calls import ModelCalls
+from pi_rpc.session.parts import SessionParts
+from pi_rpc.session.summaries import prompts
+from pi_rpc.session.summaries.cut import Budget, find_cut, find_turn_start
+from pi_rpc.session.summaries.summarizer import Summarizer
+from pi_rpc.session.summaries.transcript import file_operations, with_file_lists
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.errors import AbortedError, InvalidParamsError, NothingToCompactError
+from pi_rpc.types.events import CompactionEnd, CompactionStart, SummarizationRetryAttemptStart
+from pi_rpc.types.state import CompactionReason, CompactionResult
+from pi_rpc.types.tokens import estimate_tokens
+
+
+class Compactor:
+    def __init__(self, parts: SessionParts, calls: ModelCalls) -> None:
+        self._parts = parts
+        self._calls = calls
+
+    def budget(self, model: Model) -> Budget:
+        settings = self._parts.services.settings.compaction.for_model(model.key)
+        return Budget.of(model.context_window, settings.reserve_tokens, settings.keep_recent_tokens)
+
+    def is_due(self) -> bool:
+        model = self._parts.models.model
+        if model is None or not self._parts.modes.auto_compaction:
+            return False
+        return self._parts.meter.tokens() > self.budget(model).threshold
+
+    async def compact(
+        self, reason: CompactionReason, signal: AbortSignal, instructions: str | None = None
+    ) -> CompactionResult:
+        """The caller holds the session. Unless this returns a summary, nothing has changed."""
+        budget = self.budget(self._parts.models.require_usable())
+        entry_id = self._parts.manager.reserve_id()
+        plan = self._plan(budget, entry_id, reason)
+        events = self._parts.events
+        await events.emit(CompactionStart(reason=reason), signal)
+        end = CompactionEnd(reason=reason, aborted=True)
+        try:
+            verdict = await self._ask_hooks(plan, reason, instructions, signal)
+            if verdict.cancel:
+                return CompactionResult(vetoed=True)
+            draft = verdict.compaction or await self._draft(
+                plan, budget, reason, instructions, signal
+            )
+            result = self._store(draft, plan, entry_id, from_hook=bool(verdict.compaction))
+            end = CompactionEnd(reason=reason, result=result, will_retry=reason == "overflow")
+            return result
+        except AbortedError:
+            raise
+        except Exception as error:
+            end = CompactionEnd(reason=reason, error_message=str(error))
+            raise
+        finally:
+            await events.emit(end, signal)
+
+    def _plan(self, budget: Budget, own_id: str, reason: CompactionReason) -> CompactionPreparation:
+        manager = self._parts.manager
+        context, previous = manager.context, manager.context.compaction
+        start = 1 if previous and context.entry_ids[:1] == [previous["id"]] else 0
+        messages, entry_ids = context.messages[start:], context.entry_ids[start:]
+        cut = find_cut(messages, budget)
+        if not cut and reason == "overflow":
+            # The provider has just shown that the window is smaller than the budget assumes.
+            size = sum(map(estimate_tokens, messages))
+            cut = find_cut(messages, Budget(threshold=size // 2, keep=size // 4))
+        if not cut:
+            raise NothingToCompactError(
+                f"There is nothing to compact: the newest {budget.keep} tokens are always kept "
+                "(the setting compaction.keepRecentTokens)."
+            )
+        turn_start = find_turn_start(messages, cut)
+        keeps_nothing = cut == len(messages)
+        return CompactionPreparation(
+            first_kept_entry_id=own_id if keeps_nothing else manager.kept_boundary(entry_ids[cut]),
+            messages_to_summarize=messages[:turn_start],
+            turn_prefix_messages=messages[turn_start:cut],
+            is_split_turn=turn_start < cut,
+            tokens_before=self._parts.meter.tokens(),
+            previous_summary=previous["summary"] if previous else None,
+            file_ops=file_operations(messages[:cut], [previous] if previous else []),
+        )
+
+    async def _ask_hooks(
+        self,
+        plan: CompactionPreparation,
+        reason: CompactionReason,
+        instructions: str | None,
+        signal: AbortSignal,
+    ) -> SessionBeforeCompactResult:
+        hooks = self._parts.hooks
+        if not hooks.handlers("session_before_compact"):
+            return SessionBeforeCompactResult()
+        event = SessionBeforeCompactEvent(
+            preparation=plan,
+            branch_entries=self._parts.manager.get_branch(),
+            custom_instructions=instructions,
+            reason=reason,
+            will_retry=reason == "overflow",
+        )
+        return await hooks.before(event, SessionBeforeCompactResult, signal)
+
+    async def _draft(
+        self,
+        plan: CompactionPreparation,
+        budget: Budget,
+        reason: CompactionReason,
+        focus: str | None,
+        signal: AbortSignal,
+    ) -> CompactionDraft:
+        retry_event = SummarizationRetryAttemptStart(source="compaction", reason=reason)
+        summarizer = Summarizer(self._parts, self._calls, signal, retry_event)
+        summary = plan.previous_summary
+        if plan.messages_to_summarize:
+            summary = await summarizer.summarize(
+                prompts.HISTORY,
+                plan.messages_to_summarize,
+                room=budget.threshold,
+                previous=summary,
+                focus=focus,
+            )
+        summary = summary or prompts.NO_EARLIER_HISTORY
+        if plan.is_split_turn:
+            summary += prompts.SPLIT_TURN_JOINT + await summarizer.summarize(
+                prompts.TURN_START, plan.turn_prefix_messages, room=budget.threshold, focus=focus
+            )
+        return CompactionDraft(
+            summary=with_file_lists(summary, plan.file_ops),
+            details=plan.file_ops.to_json(),
+            usage=summarizer.usage,
+        )
+
+    def _store(
+        self, draft: CompactionDraft, plan: CompactionPreparation, entry_id: str, *, from_hook: bool
+    ) -> CompactionResult:
+        if not draft.summary.strip():
+            raise InvalidParamsError("summary", "an extension gave an empty one")
+        first_kept = draft.first_kept_entry_id or plan.first_kept_entry_id
+        if first_kept != plan.first_kept_entry_id:
+            self._require_on_branch(first_kept)
+        fields = {
+            **draft.to_json(),
+            "firstKeptEntryId": first_kept,
+            "tokensBefore": draft.tokens_before or plan.tokens_before,
+        }
+        self._parts.history.append(
+            {"type": "compaction", **fields, "fromHook": from_hook}, entry_id
+        )
+        return CompactionResult.model_validate(
+            {**fields, "estimatedTokensAfter": self._parts.meter.tokens()}
+        )
+
+    def _require_on_branch(self, entry_id: str) -> None:
+        if all(entry["id"] != entry_id for entry in self._parts.manager.get_branch()):
+            raise InvalidParamsError(
+                "firstKeptEntryId", f"an extension gave '{entry_id}', which is not on this branch"
+            )

@@ -1,0 +1,96 @@
+"""History as flat text, so that the model summarises it rather than carries it on."""
+
+from collections.abc import Iterable
+
+from pi_rpc.extensions.hook_types import FileOps
+from pi_rpc.types.conversion import convert_to_llm
+from pi_rpc.types.entries import BranchSummaryEntry, CompactionEntry
+from pi_rpc.types.jsonio import encode_json
+from pi_rpc.types.messages import (
+    AssistantMessage,
+    LlmMessage,
+    Message,
+    ToolCallBlock,
+    is_unfinished,
+    text_of,
+    tool_calls_of,
+)
+
+_TOOL_TEXT_CHARS = 2000
+
+
+def flatten(messages: Iterable[Message]) -> str:
+    converted = convert_to_llm(message for message in messages if not is_unfinished(message))
+    return "\n\n".join(paragraph for each in converted for paragraph in _paragraphs(each))
+
+
+def split_piece(text: str, size: int) -> tuple[str, str]:
+    """Up to `size` characters, ending between messages where that wastes little; and the rest."""
+    if len(text) <= size:
+        return text, ""
+    boundary = text.rfind("\n\n[", size // 2, size)
+    end = size if boundary < 0 else boundary
+    return text[:end], text[end:].lstrip("\n")
+
+
+def file_operations(
+    messages: Iterable[Message], earlier: Iterable[CompactionEntry | BranchSummaryEntry]
+) -> FileOps:
+    """The files named by these messages' tool calls, and by the summaries that they replace."""
+    read: list[object] = []
+    modified: list[object] = []
+    for entry in earlier:
+        details = entry.get("details")
+        if isinstance(details, dict) and not entry.get("fromHook"):
+            read += _as_list(details.get("readFiles"))
+            modified += _as_list(details.get("modifiedFiles"))
+    replies = (message for message in messages if message["role"] == "assistant")
+    for call in (call for reply in replies for call in tool_calls_of(reply)):
+        if call["name"] in ("read", "write", "edit"):
+            (read if call["name"] == "read" else modified).append(call["arguments"].get("path"))
+    return FileOps(
+        read_files=sorted(_paths(read) - _paths(modified)), modified_files=sorted(_paths(modified))
+    )
+
+
+def with_file_lists(summary: str, files: FileOps) -> str:
+    lists = (("read-files", files.read_files), ("modified-files", files.modified_files))
+    sections = ["\n".join([f"<{tag}>", *paths, f"</{tag}>"]) for tag, paths in lists if paths]
+    return "\n\n".join([summary, *sections])
+
+
+def _paragraphs(message: LlmMessage) -> list[str]:
+    if message["role"] == "assistant":
+        return _reply_paragraphs(message)
+    content = message["content"]
+    images = 0 if isinstance(content, str) else sum(block["type"] == "image" for block in content)
+    text = text_of(content) + " (an image)" * images
+    if message["role"] == "toolResult":
+        return [f"[Tool result]: {_shortened(text)}"]
+    return [f"[User]: {text}"]
+
+
+def _reply_paragraphs(reply: AssistantMessage) -> list[str]:
+    text = text_of(reply["content"])
+    calls = "; ".join(_describe_call(call) for call in tool_calls_of(reply))
+    labelled = (("Assistant", text), ("Assistant tool calls", calls))
+    return [f"[{label}]: {body}" for label, body in labelled if body]
+
+
+def _describe_call(call: ToolCallBlock) -> str:
+    arguments = call["arguments"].items()
+    shown = (f"{key}={_shortened(encode_json(value).decode())}" for key, value in arguments)
+    return f"{call['name']}({', '.join(shown)})"
+
+
+def _shortened(text: str) -> str:
+    left_out = len(text) - _TOOL_TEXT_CHARS
+    return text if left_out <= 0 else f"{text[:_TOOL_TEXT_CHARS]} [{left_out} more characters]"
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
+
+
+def _paths(values: list[object]) -> set[str]:
+    return {value for value in values if isinstance(value, str)}

@@ -1,0 +1,57 @@
+"""Commands that the user runs. They need no approval, and the model reads their output later."""
+
+from typing import cast
+
+from pi_rpc.extensions.hook_runner import HandlerFailedError
+from pi_rpc.extensions.hook_types import UserBashEvent
+from pi_rpc.session.parts import SessionParts
+from pi_rpc.session.submission import new_id
+from pi_rpc.tools.tool import ToolError
+from pi_rpc.tools.user_command import BashResult, run_user_command
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.clock import now_ms
+from pi_rpc.types.errors import BusyError, InvalidParamsError
+from pi_rpc.types.events import BashExecutionUpdate
+from pi_rpc.types.messages import BashExecutionMessage
+
+_COULD_NOT_RUN = 126  # As in a shell.
+
+
+async def run_user_shell(
+    parts: SessionParts, command: str, *, exclude_from_context: bool, caller: AbortSignal | None
+) -> BashResult:
+    if not command.strip():
+        raise InvalidParamsError("command", "is blank")
+    if parts.phase.phase == "switching":
+        raise BusyError("switching")
+    event = UserBashEvent(
+        command=command, exclude_from_context=exclude_from_context, cwd=str(parts.services.cwd)
+    )
+    with parts.phase.beside(caller, "shell") as signal:
+        result = await _run(parts, event, signal)
+        fields = {"role": "bashExecution", "command": command, **result.to_json()}
+        message = cast("BashExecutionMessage", {**fields, "timestamp": now_ms()})
+        if exclude_from_context:
+            message["excludeFromContext"] = True
+        parts.history.add_message(message)
+    return result
+
+
+async def _run(parts: SessionParts, event: UserBashEvent, signal: AbortSignal) -> BashResult:
+    command_id = new_id("bash")
+
+    async def report(output: str) -> None:
+        await parts.events.emit(BashExecutionUpdate(id=command_id, delta=output), signal)
+        await parts.events.drain()
+
+    try:
+        if stand_in := await parts.hooks.user_bash(event, signal):
+            return BashResult(**dict(stand_in))
+        return await run_user_command(parts.workspace, event.command, report=report, signal=signal)
+    except (HandlerFailedError, ToolError) as error:
+        return BashResult(
+            output=f"Not run: {error}",
+            exit_code=None if signal.aborted else _COULD_NOT_RUN,
+            cancelled=signal.aborted,
+            truncated=False,
+        )
