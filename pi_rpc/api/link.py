@@ -1,0 +1,16 @@
+"""The way back to the client, which a dialect provides."""
+
+from typing import Protocol
+
+from pi_rpc.types.jsonio import JsonObject
+
+
+class ClientLink(Protocol):
+    def notify(self, method: str, params: JsonObject) -> None:
+        """Never blocks and never drops."""
+
+    async def request(self, method: str, params: JsonObject) -> object:
+        """The client's answer; `None` for an error. Cancelling the call withdraws the request."""
+
+    async def drain(self) -> None:
+        """Wait while the client is far behind."""

@@ -1,0 +1,62 @@
+"""What is in progress and not yet in the history, kept from the events so that the two agree."""
+
+from typing import cast
+
+from pi_rpc.api.output_tail import OutputTail
+from pi_rpc.api.results import RunningTool
+from pi_rpc.types.events import SessionEvent, ToolExecutionStart
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import AssistantMessage
+from pi_rpc.types.replies import AssistantMessageEvent
+
+_OUTPUT_CHARS = 64 * 1024
+
+
+class LiveView:
+    def __init__(self) -> None:
+        self._reply: AssistantMessage | None = None
+        self._blocks: list[tuple[JsonObject, list[str]]] = []
+        self._tools: dict[str, tuple[ToolExecutionStart, OutputTail]] = {}
+
+    def apply(self, event: SessionEvent) -> None:
+        if event.type == "message_update":
+            self._add_piece(event.assistant_message_event)
+        elif event.type == "message_start" and event.message["role"] == "assistant":
+            self._reply = event.message
+        elif event.type == "message_end" and event.message["role"] == "assistant":
+            self._reply, self._blocks = None, []
+        elif event.type == "tool_execution_start":
+            self._tools[event.tool_call_id] = (event, OutputTail(_OUTPUT_CHARS))
+        elif event.type == "tool_execution_update" and event.tool_call_id in self._tools:
+            self._tools[event.tool_call_id][1].add(event.delta)
+        elif event.type == "tool_execution_end":
+            self._tools.pop(event.tool_call_id, None)
+
+    def streaming_message(self) -> AssistantMessage | None:
+        if self._reply is None:
+            return None
+        content = [_with_text(block, "".join(pieces)) for block, pieces in self._blocks]
+        return cast("AssistantMessage", {**self._reply, "content": content})
+
+    def running_tools(self) -> list[RunningTool]:
+        return [
+            RunningTool(**dict(start), output=tail.text()) for start, tail in self._tools.values()
+        ]
+
+    def _add_piece(self, piece: AssistantMessageEvent) -> None:
+        index = piece["contentIndex"]
+        if "delta" in piece:
+            self._blocks[index][1].append(cast("JsonObject", piece)["delta"])
+        elif piece["type"] == "toolcall_start":
+            call = {"type": "toolCall", "id": piece["id"], "name": piece["toolName"]}
+            self._blocks.append((call, []))
+        elif piece["type"] == "toolcall_end":
+            self._blocks[index] = (dict(piece["toolCall"]), [])
+        elif piece["type"].endswith("_start"):
+            self._blocks.append(({"type": piece["type"].removesuffix("_start")}, []))
+
+
+def _with_text(block: JsonObject, text: str) -> JsonObject:
+    if block["type"] != "toolCall":
+        return {**block, block["type"]: text}
+    return block if "arguments" in block else {**block, "arguments": {}, "partialJson": text}

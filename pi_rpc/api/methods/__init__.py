@@ -1,0 +1,1 @@
+"""The handlers, by subject. None decides anything: each hands its request to a session."""

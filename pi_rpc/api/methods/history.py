@@ -1,0 +1,156 @@
+"""Reading a session's history, moving in it and compacting it."""
+
+from operator import attrgetter, itemgetter
+from typing import cast
+
+from pi_rpc.api.method import Call, method
+from pi_rpc.api.paging import first_page, page_of
+from pi_rpc.api.params import (
+    BranchParams,
+    CompactParams,
+    EntriesParams,
+    ExportParams,
+    LabelParams,
+    PageParams,
+    RenameParams,
+    SessionParams,
+    SnapshotParams,
+)
+from pi_rpc.api.results import Done, Entries, Exported, Messages, Snapshot, Tree
+from pi_rpc.session.stats import SessionStats
+from pi_rpc.store.context import SessionContext
+from pi_rpc.types.errors import (
+    AuthRequiredError,
+    BusyError,
+    ConflictError,
+    InvalidParamsError,
+    NoModelError,
+    NothingToCompactError,
+    ProviderFailedError,
+    StorageFailedError,
+)
+from pi_rpc.types.messages import Message
+from pi_rpc.types.state import BranchResult, CompactionResult, SessionState
+
+_SUMMARY_ERRORS = (
+    BusyError,
+    NoModelError,
+    AuthRequiredError,
+    ProviderFailedError,
+    StorageFailedError,
+)
+
+
+@method("session/state", "read")
+async def state(call: Call, params: SessionParams) -> SessionState:
+    """The session at this instant."""
+    return (await call.session()).state()
+
+
+@method("session/snapshot", "read")
+async def snapshot(call: Call, params: SnapshotParams) -> Snapshot:
+    """All that is needed to redraw. Apply the events after its `seq` on top."""
+    session = await call.session()
+    stream = call.connection.streams[session.session_id]
+    if not call.opened:
+        stream.release()
+    stream.flush()
+    context = session.session_manager.context
+    indexes = range(len(context.messages))
+    latest = indexes if params.limit is None else indexes[max(0, len(indexes) - params.limit) :]
+    return Snapshot(
+        seq=stream.seq,
+        state=session.state(),
+        messages=[_with_entry_id(context, index) for index in latest],
+        streaming_message=stream.live.streaming_message(),
+        running_tools=stream.live.running_tools(),
+        pending_approvals=[],
+    )
+
+
+@method("session/messages", "read")
+async def messages(call: Call, params: PageParams) -> Messages:
+    """The current context: what the next request is made from."""
+    context = (await call.session()).session_manager.context
+    indexes, cursor = page_of(range(len(context.messages)), context.entry_ids.__getitem__, params)
+    return Messages(messages=[_with_entry_id(context, i) for i in indexes], next_cursor=cursor)
+
+
+@method("session/entries", "read")
+async def entries(call: Call, params: EntriesParams) -> Entries:
+    """The lines of the session file, in its order."""
+    manager = (await call.session()).session_manager
+    if params.branch_only:
+        after = params.cursor and manager.get_entry(params.cursor)["id"]
+        on_branch = params.model_copy(update={"cursor": after})
+        page, cursor = page_of(manager.get_branch(), itemgetter("id"), on_branch)
+    else:
+        one_more = params.limit and params.limit + 1
+        following = manager.get_entries(params.cursor, one_more)
+        page, cursor = first_page(following, itemgetter("id"), params.limit)
+    return Entries(entries=page, leaf_id=manager.leaf_id, next_cursor=cursor)
+
+
+@method("session/tree", "read")
+async def tree(call: Call, params: PageParams) -> Tree:
+    """Every branch in outline, as a flat list."""
+    session = await call.session()
+    nodes, cursor = page_of(session.tree(), attrgetter("id"), params)
+    return Tree(nodes=nodes, leaf_id=session.session_manager.leaf_id, next_cursor=cursor)
+
+
+@method("session/stats", "read")
+async def stats(call: Call, params: SessionParams) -> SessionStats:
+    """Counts, tokens and cost over the whole file."""
+    return await (await call.session()).stats()
+
+
+@method("session/compact", errors=[NothingToCompactError, *_SUMMARY_ERRORS])
+async def compact(call: Call, params: CompactParams) -> CompactionResult:
+    """Replace the older part of the context with a summary. The entries stay in the file."""
+    session = await call.session()
+    call.let_others_in()
+    return await session.compact(params.instructions, signal=call.signal)
+
+
+@method("session/branch", errors=_SUMMARY_ERRORS)
+async def branch(call: Call, params: BranchParams) -> BranchResult:
+    """Move the leaf. Nothing is deleted, and the move survives a restart."""
+    if params.to_start == (params.entry_id is not None):
+        raise InvalidParamsError("entryId", "give either this or toStart")
+    session = await call.session()
+    call.let_others_in()
+    return await session.branch(
+        params.entry_id,
+        position=params.position,
+        summarize=params.summarize,
+        instructions=params.instructions,
+        label=params.label,
+        signal=call.signal,
+    )
+
+
+@method("session/label", errors=[StorageFailedError])
+async def label(call: Call, params: LabelParams) -> Done:
+    """Set or clear the label of an entry."""
+    (await call.session()).label(params.entry_id, params.label)
+    return Done()
+
+
+@method("session/rename", errors=[StorageFailedError])
+async def rename(call: Call, params: RenameParams) -> Done:
+    """Set or clear the session's name."""
+    (await call.session()).rename(params.name)
+    return Done()
+
+
+@method("session/export", errors=[ConflictError, StorageFailedError])
+async def export(call: Call, params: ExportParams) -> Exported:
+    """Write the whole session as JSONL, or its current branch as Markdown or one HTML page."""
+    session = await call.session()
+    path = await session.export(params.path, params.format, overwrite=params.overwrite)
+    return Exported(path=str(path))
+
+
+def _with_entry_id(context: SessionContext, index: int) -> Message:
+    return cast("Message", {**context.messages[index], "entryId": context.entry_ids[index]})

@@ -1,0 +1,43 @@
+"""The start and the end of a connection."""
+
+from pygls.uris import to_fs_path
+
+from pi_rpc import __version__
+from pi_rpc.api.event_stream import StreamOptions
+from pi_rpc.api.method import Call, method
+from pi_rpc.api.params import InitializeParams, Params
+from pi_rpc.api.results import InitializeResult, ServerInfo
+from pi_rpc.types.errors import InvalidRequestError
+
+PROTOCOL_VERSION = 1
+
+
+@method("initialize", errors=[InvalidRequestError])
+async def initialize(call: Call, params: InitializeParams) -> InitializeResult:
+    """Say what the client can do, and open the first session. Optional, but it must come first."""
+    if call.sessions.used:
+        raise InvalidRequestError("initialize must come before the first use of a session.")
+    options = params.initialization_options
+    call.connection.stream_options = StreamOptions(frozenset(options.mute), options.coalesce_ms)
+    if root := _workspace_root(params):
+        call.sessions.suggest_cwd(root)
+    session = await call.session()
+    return InitializeResult(
+        protocol_version=PROTOCOL_VERSION,
+        server_info=ServerInfo(name="pi-rpc", version=__version__),
+        capabilities={},
+        methods=list(call.connection.methods),
+        session=session.state(),
+    )
+
+
+@method("shutdown", "urgent")
+async def shutdown(call: Call, params: Params) -> None:
+    """Abort all work and close every session. After this, send only `exit`."""
+    await call.connection.shut_down(call)
+
+
+def _workspace_root(params: InitializeParams) -> str | None:
+    uris = [*(folder.uri for folder in params.workspace_folders), params.root_uri]
+    paths = (to_fs_path(uri) for uri in uris if uri and uri.startswith("file:"))
+    return next(paths, params.root_path)

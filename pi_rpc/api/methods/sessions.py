@@ -1,0 +1,115 @@
+"""Opening, closing and finding sessions."""
+
+from pi_rpc.api.method import Call, method
+from pi_rpc.api.paging import first_page
+from pi_rpc.api.params import (
+    DeleteParams,
+    ForkParams,
+    ImportParams,
+    ListParams,
+    NewParams,
+    ResumeParams,
+    SessionParams,
+    SwitchParams,
+)
+from pi_rpc.api.results import Done, Sessions, Switched
+from pi_rpc.runtime.session_runtime import SwitchResult
+from pi_rpc.runtime.targets import Target, fork_target
+from pi_rpc.store.listing import SessionSummary
+from pi_rpc.types.errors import (
+    BusyError,
+    ConflictError,
+    InvalidParamsError,
+    InvalidSessionError,
+    MissingSessionCwdError,
+    SessionLockedError,
+    StorageFailedError,
+    TooLargeError,
+)
+from pi_rpc.workspace.locations import absolute
+
+_SWITCH_ERRORS = (BusyError, StorageFailedError, TooLargeError)
+_FILE_ERRORS = (InvalidSessionError, MissingSessionCwdError, *_SWITCH_ERRORS)
+
+
+@method("session/new", errors=_SWITCH_ERRORS)
+async def new(call: Call, params: NewParams) -> Switched:
+    """Start an empty session."""
+    target = call.sessions.targets(params.session_id).new(
+        params.cwd,
+        in_memory=params.in_memory or call.sessions.stays_in_memory(params.session_id),
+        parent_session=params.parent_session,
+    )
+    return await _switch(call, params, target)
+
+
+@method("session/resume", errors=[SessionLockedError, ConflictError, *_FILE_ERRORS])
+async def resume(call: Call, params: ResumeParams) -> Switched:
+    """Open a stored session, or go back to one that is open."""
+    result = await call.sessions.resume(
+        params.session_id,
+        params.session,
+        params.cwd,
+        keep_open=params.keep_open,
+        signal=call.signal,
+    )
+    return await _switched(call, params, result)
+
+
+@method("session/fork", errors=_SWITCH_ERRORS)
+async def fork(call: Call, params: ForkParams) -> Switched:
+    """Go on in a copy of the path to an entry. The source is not changed."""
+    target = fork_target(await call.session(), params.entry_id, params.position)
+    return await _switch(call, params, target)
+
+
+@method("session/import", errors=_FILE_ERRORS)
+async def import_(call: Call, params: ImportParams) -> Switched:
+    """Check a session file, copy it into the session directory, and go on in the copy."""
+    taken = [session.session_id for session in call.sessions.sessions]
+    target = call.sessions.targets(params.session_id).imported(params.path, params.cwd, taken)
+    return await _switch(call, params, target)
+
+
+@method("session/close", errors=[BusyError, StorageFailedError])
+async def close(call: Call, params: SessionParams) -> Done:
+    """Close a session. If it was current, the next use starts a new one."""
+    await call.sessions.close(params.session_id)
+    return Done()
+
+
+@method("session/delete", errors=[ConflictError, InvalidSessionError, StorageFailedError])
+async def delete(call: Call, params: DeleteParams) -> Done:
+    """Move a session that is not open to the trash folder."""
+    await call.sessions.delete(params.session)
+    return Done()
+
+
+@method("session/list", "read")
+async def list_(call: Call, params: ListParams) -> Sessions:
+    """Stored sessions, the latest first."""
+    if params.cursor is not None and " " not in params.cursor:
+        raise InvalidParamsError("cursor", "is not one that this list gave")
+    cwd = absolute(params.cwd or ".", call.sessions.targets(params.session_id).cwd)
+    call.let_others_in()
+    found = await call.sessions.stored(cwd, every_cwd=params.all, query=params.query)
+    # By position in time, so that a cursor outlives the deletion of its session.
+    following = [each for each in found if not params.cursor or _age(each) < params.cursor]
+    page, cursor = first_page(sorted(following, key=_age, reverse=True), _age, params.limit)
+    return Sessions(sessions=page, next_cursor=cursor)
+
+
+async def _switch(call: Call, params: SwitchParams, target: Target) -> Switched:
+    result = await call.sessions.switch(
+        params.session_id, target, keep_open=params.keep_open, signal=call.signal
+    )
+    return await _switched(call, params, result)
+
+
+async def _switched(call: Call, params: SwitchParams, result: SwitchResult) -> Switched:
+    session = await call.sessions.get(params.session_id if result.vetoed else None)
+    return Switched(state=session.state(), vetoed=result.vetoed, editor_text=result.editor_text)
+
+
+def _age(summary: SessionSummary) -> str:
+    return f"{summary.modified} {summary.path}"

@@ -1,0 +1,317 @@
+"""The parameters of each method, checked strictly and read as real clients spell them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, model_validator
+
+from pi_rpc.session.export.files import ExportFormat
+from pi_rpc.types.messages import ImageBlock
+from pi_rpc.types.models import ThinkingLevel
+from pi_rpc.types.records import Record
+from pi_rpc.types.state import Permissions, Position, QueueMode, StreamingBehavior
+
+
+class Params(Record):
+    """No parameters."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", validate_by_name=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_clients_mean_it(cls, value: object) -> object:
+        # Lua cannot tell an empty object from an empty list; Emacs writes nothing as null.
+        if value is None or value == [] or value == [None]:
+            return {}
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None and key != "_meta"}
+        return value
+
+
+class SessionParams(Params):
+    """The parameters of a method that acts on a session."""
+
+    session_id: str | None = None
+    """An open session. Default: the current one, which is created on first use."""
+
+
+class PageParams(SessionParams):
+    """The parameters of a list."""
+
+    cursor: str | None = None
+    """The `nextCursor` of the page before."""
+    limit: Annotated[int, Field(ge=1)] | None = None
+    """The most items to give. Default: all."""
+
+
+class InitializationOptions(Params):
+    """What this client wants and can do."""
+
+    mute: list[str] = Field(default_factory=list)
+    """Types of event not to send."""
+    coalesce_ms: Annotated[float, Field(ge=0, le=60_000)] = 16
+    """The least time between two deltas of one block. With 0, none are merged."""
+
+
+class WorkspaceFolder(Params):
+    """LSP's."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    uri: str
+    """A `file:` URI."""
+
+
+class InitializeParams(Params):
+    """LSP's. Fields that are not named here are accepted and not used."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    workspace_folders: list[WorkspaceFolder] = Field(default_factory=list)
+    """The first is the working directory, unless `--cwd` was given."""
+    root_uri: str | None = None
+    """The working directory, if there is no workspace folder."""
+    root_path: str | None = None
+    """The working directory, if there is no `rootUri`."""
+    initialization_options: InitializationOptions = Field(default_factory=InitializationOptions)
+    """What this client wants and can do."""
+
+
+class Image(Params):
+    """PNG, JPEG, GIF, WebP or BMP. A large one is shrunk."""
+
+    type: Literal["image"] = "image"
+    data: str
+    """Base64."""
+    mime_type: str
+    """The type is read from the bytes in the end, so a wrong one does no harm."""
+
+    def to_block(self) -> ImageBlock:
+        return {"type": "image", "data": self.data, "mimeType": self.mime_type}
+
+
+class RetryParams(SessionParams):
+    """The parameters of a method that can start a run."""
+
+    wait: bool = False
+    """Answer when the run has settled rather than at once."""
+
+
+class PromptParams(RetryParams):
+    """Input for the model."""
+
+    text: str = ""
+    """May be blank only if there are images."""
+    images: list[Image] = Field(default_factory=list)
+    """Shown to the model after the text."""
+    streaming_behavior: StreamingBehavior | None = None
+    """The queue to wait in if the session is busy. Without it, a busy session refuses."""
+
+
+class QueueParams(PromptParams):
+    """Input for one of the queues of a run."""
+
+    run_id: str | None = None
+    """Fail with `NoActiveRun` unless this run is still going."""
+
+
+class NextTurnParams(SessionParams):
+    """Input to send with the next prompt."""
+
+    text: str
+    """The message."""
+
+
+class ClearQueueParams(SessionParams):
+    """Which queued items to take back."""
+
+    ids: list[str] | None = None
+    """Default: all of them."""
+
+
+class AbortParams(SessionParams):
+    """How to abort."""
+
+    keep_queue: bool = False
+    """Leave steering and follow-up items queued, to go with the next run."""
+
+
+class CompactParams(SessionParams):
+    """How to compact."""
+
+    instructions: str | None = None
+    """What the summary should take particular care of."""
+
+
+class BranchParams(SessionParams):
+    """Where to move the leaf."""
+
+    entry_id: str | None = None
+    """Give this or `toStart`."""
+    to_start: bool = False
+    """Move to before the first entry."""
+    position: Position = "at"
+    """`before` moves to the entry's parent."""
+    summarize: bool = False
+    """Attach a summary of the branch that is left."""
+    instructions: str | None = None
+    """What the summary should take particular care of."""
+    label: str | None = None
+    """Goes on the summary if there is one, else on the entry."""
+
+
+class SwitchParams(SessionParams):
+    """The parameters of a method that makes another session current."""
+
+    keep_open: bool = False
+    """Leave the session addressed open, and running if it is."""
+
+
+class ForkParams(SwitchParams):
+    """Where to fork."""
+
+    entry_id: str | None = None
+    """Default: the leaf."""
+    position: Position = "at"
+    """`before` ends the copy at the entry's parent."""
+
+
+class NewParams(SwitchParams):
+    """What kind of session to start."""
+
+    cwd: str | None = None
+    """Default: that of the session addressed."""
+    in_memory: bool = False
+    """Store nothing. The successor of a memory-only session is always memory-only."""
+    parent_session: str | None = None
+    """The path of a session to name as its parent."""
+
+
+class ResumeParams(SwitchParams):
+    """Which session to open."""
+
+    session: str
+    """A path, an id, or the start of an id."""
+    cwd: str | None = None
+    """Where to work if the session's own directory is gone."""
+
+
+class ImportParams(SwitchParams):
+    """Which file to copy and open."""
+
+    path: str
+    """A session file."""
+    cwd: str | None = None
+    """The copy's working directory. Default: the file's own."""
+
+
+class ExportParams(SessionParams):
+    """Where and how to write the session."""
+
+    path: str
+    """Relative to the session's working directory."""
+    format: ExportFormat | None = None
+    """Default: by the path's suffix, else `jsonl`."""
+    overwrite: bool = False
+    """Without it, an existing file is a `Conflict`."""
+
+
+class DeleteParams(Params):
+    """Which session to delete."""
+
+    session: str
+    """A path, an id, or the start of an id."""
+
+
+class ListParams(PageParams):
+    """Which stored sessions to list."""
+
+    cwd: str | None = None
+    """Default: that of the session addressed."""
+    all: bool = False
+    """List the sessions of every directory."""
+    query: str | None = None
+    """Text to look for in names, ids and messages, in any letter case."""
+
+
+class SnapshotParams(SessionParams):
+    """How much to redraw."""
+
+    limit: Annotated[int, Field(ge=0)] | None = None
+    """How many of the latest messages to give. Default: all."""
+
+
+class EntriesParams(PageParams):
+    """Which entries to give. `cursor` may be any entry's id."""
+
+    branch_only: bool = False
+    """Give only the path from the root to the leaf."""
+
+
+class LabelParams(SessionParams):
+    """A label for an entry."""
+
+    entry_id: str
+    """On any branch."""
+    label: str | None = None
+    """Absent or empty, it clears the label."""
+
+
+class RenameParams(SessionParams):
+    """A name for the session."""
+
+    name: str | None = None
+    """Absent or blank, it clears the name."""
+
+
+class BashParams(SessionParams):
+    """A command of the user's own."""
+
+    command: str
+    """For the shell, in the session's working directory."""
+    exclude_from_context: bool = False
+    """Keep it in the history and never send it to the model."""
+
+
+class ModelChangeParams(SessionParams):
+    """The parameters of a method that changes the model."""
+
+    save_default: bool = False
+    """Also make it the default for new sessions, in the user's settings."""
+
+
+class SetModelParams(ModelChangeParams):
+    """Which model to use."""
+
+    model: str
+    """`provider/id`, or the id of a listed model."""
+
+
+class CycleModelParams(ModelChangeParams):
+    """Which way to go round the models."""
+
+    backward: bool = False
+    """Go to the model before."""
+
+
+class ConfigureParams(SessionParams):
+    """Choices for this session only. What is absent is left as it is."""
+
+    thinking_level: ThinkingLevel | None = None
+    """Moved to the nearest level that the model has."""
+    steering_mode: QueueMode | None = None
+    """How many steering items one turn delivers."""
+    follow_up_mode: QueueMode | None = None
+    """How many follow-up items one turn delivers."""
+    auto_compaction: bool | None = None
+    """Whether to compact near the window's end and after an overflow."""
+    auto_retry: bool | None = None
+    """Whether to retry passing failures."""
+    active_tools: list[str] | None = None
+    """The tools that the model is offered."""
+    permissions: Permissions | None = None
+    """Which tool calls may run unasked."""
+
+
+def given_fields(params: SessionParams) -> dict[str, Any]:
+    """The parameters as keyword arguments for the session addressed."""
+    return {name: value for name, value in params if name != "session_id"}

@@ -1,0 +1,152 @@
+"""The results that exist only on the wire. The rest are the session's own records."""
+
+from typing import Any
+
+from pi_rpc.store.listing import SessionSummary
+from pi_rpc.store.outline import TreeNode
+from pi_rpc.types.entries import Entry
+from pi_rpc.types.events import ToolExecutionStart
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import AssistantMessage, Message
+from pi_rpc.types.models import ModelInfo
+from pi_rpc.types.records import Record, Verbatim
+from pi_rpc.types.state import QueueItem, SessionState
+from pi_rpc.types.tools import ToolKind
+
+
+class Done(Record):
+    """An empty object."""
+
+
+class ServerInfo(Record):
+    """LSP's."""
+
+    name: str
+    version: str
+
+
+class InitializeResult(Record):
+    """What the server is, and its first session."""
+
+    protocol_version: int
+    server_info: ServerInfo
+    capabilities: dict[str, Any]
+    """LSP's server capabilities."""
+    methods: list[str]
+    """Every method that the server answers."""
+    session: SessionState
+
+
+class Queued(Record):
+    """The input waits in its queue."""
+
+    queue_id: str
+
+
+class Cleared(Record):
+    """Input that is handed back."""
+
+    cleared: list[QueueItem]
+
+
+class Switched(Record):
+    """The session that is current now."""
+
+    state: SessionState
+    vetoed: bool
+    """Whether a hook refused, so that `state` is the old session's."""
+    editor_text: str | None = None
+    """The user message that a fork stepped before."""
+
+
+class Exported(Record):
+    """Where the export is."""
+
+    path: str
+
+
+class Page(Record):
+    """Part of a list."""
+
+    next_cursor: str | None = None
+    """Absent on the last page."""
+
+
+class Messages(Page):
+    """The current context."""
+
+    messages: Verbatim[list[Message]]
+    """Each with one more field, `entryId`."""
+
+
+class Entries(Page):
+    """Entries as they are stored."""
+
+    entries: Verbatim[list[Entry]]
+    leaf_id: str | None
+
+
+class Tree(Page):
+    """Every branch in outline. A parent comes before its children."""
+
+    nodes: list[TreeNode]
+    leaf_id: str | None
+
+
+class Sessions(Page):
+    """Stored sessions, the latest first."""
+
+    sessions: list[SessionSummary]
+
+
+class ListedModel(ModelInfo):
+    """A model, and whether it can be used."""
+
+    available: bool
+    unavailable_reason: str | None = None
+    """What to set so that it can."""
+
+
+class Models(Page):
+    """Every model that the session knows of."""
+
+    models: list[ListedModel]
+
+
+class ListedTool(Record):
+    """A tool, and whether the model is offered it."""
+
+    name: str
+    description: str
+    parameters: Verbatim[JsonObject]
+    """A JSON Schema."""
+    kind: ToolKind
+    read_only: bool
+    active: bool
+
+
+class Tools(Page):
+    """Every tool that the session has."""
+
+    tools: list[ListedTool]
+
+
+class RunningTool(ToolExecutionStart):
+    """The start event of a call that has not ended."""
+
+    output: str
+    """What it has printed so far; of a flood, only the end."""
+
+
+class Snapshot(Record):
+    """All that is needed to redraw a session. It reflects exactly the events up to `seq`."""
+
+    seq: int
+    state: SessionState
+    messages: Verbatim[list[Message]]
+    """The latest of the context, each with one more field, `entryId`."""
+    streaming_message: Verbatim[AssistantMessage] | None = None
+    """The reply so far. An unfinished tool call has its text so far in `partialJson`."""
+    running_tools: list[RunningTool]
+    pending_approvals: list[JsonObject]
+    """The params of the approval requests that wait for an answer."""

@@ -1,0 +1,59 @@
+"""Events as they travel: each message's content is sent once, in its `message_end`."""
+
+from typing import Literal, TypeAlias
+
+from pi_rpc.types.events import (
+    AgentEnd,
+    EventWithoutMessages,
+    MessageEnd,
+    MessageStart,
+    SessionEvent,
+    TurnEnd,
+)
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.records import Record, Verbatim
+
+EVENT_METHOD = "session/event"
+
+
+class WireMessageStart(Record):
+    """A message begins. A `message_end` always follows."""
+
+    type: Literal["message_start"] = "message_start"
+    message: Verbatim[JsonObject]
+    """The message without its `content`."""
+    queue_id: str | None = None
+    """The queued item that this message delivers."""
+
+
+class WireTurnEnd(Record):
+    """The reply and its tool results are stored."""
+
+    type: Literal["turn_end"] = "turn_end"
+    entry_ids: list[str]
+    """Of the reply, then of its tool results."""
+
+
+class WireAgentEnd(Record):
+    """The loop stopped. This is not the end of the run: `agent_settled` is."""
+
+    type: Literal["agent_end"] = "agent_end"
+    entry_ids: list[str]
+    """Of the messages since `agent_start`."""
+    will_retry: bool
+
+
+WireEvent: TypeAlias = (
+    EventWithoutMessages | WireMessageStart | MessageEnd | WireTurnEnd | WireAgentEnd
+)
+
+
+def to_wire(event: SessionEvent) -> WireEvent:
+    if isinstance(event, MessageStart):
+        outline = {key: value for key, value in event.message.items() if key != "content"}
+        return WireMessageStart(message=outline, queue_id=event.queue_id)
+    if isinstance(event, TurnEnd):
+        return WireTurnEnd(entry_ids=event.entry_ids)
+    if isinstance(event, AgentEnd):
+        return WireAgentEnd(entry_ids=event.entry_ids, will_retry=event.will_retry)
+    return event

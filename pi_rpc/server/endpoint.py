@@ -1,0 +1,145 @@
+"""The JSON-RPC endpoint. Every override of pygls is in this module.
+
+pygls routes messages and keeps track of our own requests. Its parsing is left out, since it
+drops bad JSON, batches and absent params; so is its way of running handlers, since it cancels
+them with `Task.cancel()`, which breaks through shields.
+"""
+
+import logging
+from collections.abc import Callable
+from contextvars import ContextVar
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import anyio
+import attrs
+from cattrs import Converter
+from lsprotocol.types import CANCEL_REQUEST, EXIT, ErrorCodes, ResponseError
+from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestMessage
+
+from pi_rpc.api.connection import Connection
+from pi_rpc.server.messages import Refusal, parse_frame, response_to
+from pi_rpc.server.outbox import Outbox
+from pi_rpc.types.errors import MethodNotFoundError, PiRpcError
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.records import Record
+
+if TYPE_CHECKING:
+    from pygls.server import JsonRPCServer
+
+logger = logging.getLogger(__name__)
+
+_Send: TypeAlias = Callable[[JsonObject], None]
+
+# The second is how clients of the Agent Client Protocol spell it.
+_CANCEL_ID_FIELDS = {CANCEL_REQUEST: "id", "$/cancel_request": "requestId"}
+
+_answer_to: ContextVar[_Send] = ContextVar("answer_to")
+
+
+class Endpoint(JsonRPCProtocol):
+    """Also the connection's `ClientLink`."""
+
+    connection: Connection
+
+    def __init__(self, outbox: Outbox, on_exit: Callable[[], None]) -> None:
+        # pygls needs its server only on the paths that are overridden here.
+        super().__init__(cast("JsonRPCServer", None), Converter())
+        self._outbox = outbox
+        self._on_exit = on_exit
+        self._own_ids = count(1)
+
+    def receive(self, frame: bytes | PiRpcError) -> None:
+        """Take in one frame. This never waits for a handler."""
+        parsed = parse_frame(frame) if isinstance(frame, bytes) else Refusal(frame)
+        if isinstance(parsed, list):
+            collect = self._collecting(sum(map(_is_answered, parsed)))
+            for message in parsed:
+                self._route(message, collect)
+        else:
+            self._route(parsed, self._outbox.send)
+
+    async def request(self, method: str, params: JsonObject) -> object:
+        id, answered = f"pi-{next(self._own_ids)}", anyio.Event()
+        answer = self.send_request(method, params, msg_id=id)
+        answer.add_done_callback(lambda _: answered.set())
+        try:
+            await answered.wait()
+        finally:
+            if answer.cancel():
+                self.notify(CANCEL_REQUEST, {"id": id})
+        return None if answer.exception() else answer.result()
+
+    async def drain(self) -> None:
+        await self._outbox.drain()
+
+    def _collecting(self, expected: int) -> _Send:
+        responses: list[JsonObject] = []
+
+        def collect(response: JsonObject) -> None:
+            responses.append(response)
+            if len(responses) == expected:
+                self._outbox.send(responses)
+
+        return collect
+
+    def _route(self, message: JsonObject | Refusal, send: _Send) -> None:
+        if isinstance(message, Refusal):
+            send(response_to(message.id, message.error))
+        elif "method" not in message:
+            self._take_response(message)
+        elif "id" in message:
+            _answer_to.set(send)
+            self.handle_message(
+                JsonRPCRequestMessage(
+                    message["id"], message["method"], "2.0", message.get("params")
+                )
+            )
+        else:
+            self.handle_message(
+                JsonRPCNotification(message["method"], "2.0", message.get("params"))
+            )
+
+    def _take_response(self, message: JsonObject) -> None:
+        id, error = message.get("id"), message.get("error")
+        if isinstance(id, str) and id in self._request_futures:
+            refusal = (
+                None if error is None else ResponseError(ErrorCodes.UnknownErrorCode, str(error))
+            )
+            self._handle_response(id, message.get("result"), refusal)
+
+    def _handle_request(self, msg_id: str | int, method_name: str, params: Any) -> None:
+        send = _answer_to.get()
+
+        def respond(outcome: Record | PiRpcError | None) -> None:
+            send(response_to(msg_id, outcome.to_json() if isinstance(outcome, Record) else outcome))
+
+        if self._take_control_message(method_name, params):
+            respond(None)
+        else:
+            self.connection.dispatch(method_name, params, respond, msg_id)
+
+    def _handle_notification(self, method_name: str, params: Any) -> None:
+        def log_failure(outcome: Record | PiRpcError | None) -> None:
+            # Editors send many notifications that mean nothing to us.
+            if isinstance(outcome, PiRpcError) and not isinstance(outcome, MethodNotFoundError):
+                logger.warning("The notification %s failed: %s", method_name, outcome.message)
+
+        if not self._take_control_message(method_name, params):
+            self.connection.dispatch(method_name, params, log_failure, object())
+
+    def _take_control_message(self, method_name: str, params: object) -> bool:
+        if method_name == EXIT:
+            self._on_exit()
+        elif method_name in _CANCEL_ID_FIELDS and isinstance(params, dict):
+            self.connection.cancel(params.get(_CANCEL_ID_FIELDS[method_name]))
+        else:
+            return False
+        return True
+
+    def _send_data(self, data: Any) -> None:
+        self._outbox.send({"jsonrpc": "2.0", **attrs.asdict(data, recurse=False)})
+
+
+def _is_answered(message: JsonObject | Refusal) -> bool:
+    return isinstance(message, Refusal) or ("method" in message and "id" in message)

@@ -1,0 +1,80 @@
+"""Telling what a frame is: a request, a notification, a response, a batch or a mistake."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pi_rpc.types.errors import InvalidRequestError, ParseError, PiRpcError, TooLargeError
+from pi_rpc.types.jsonio import JsonObject, NestingError, decode_json
+
+MAX_DEPTH = 200
+
+Id: TypeAlias = str | int | float | None
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Input that is answered with an error and goes no further."""
+
+    error: PiRpcError
+    id: Id = None
+
+
+def parse_frame(frame: bytes) -> JsonObject | list[JsonObject | Refusal] | Refusal:
+    try:
+        value = decode_json(frame)
+    except NestingError:
+        return Refusal(_too_deep())
+    except ValueError as error:
+        return Refusal(ParseError(f"The message is not JSON in UTF-8: {error}"))
+    if frame.count(b"[") + frame.count(b"{") > MAX_DEPTH and _is_too_deep(value):
+        return Refusal(_too_deep(), _id_of(value))
+    if isinstance(value, list) and value:
+        return [_checked(item) for item in value]
+    return _checked(value)
+
+
+def response_to(id: Id, outcome: JsonObject | PiRpcError | None) -> JsonObject:
+    if not isinstance(outcome, PiRpcError):
+        return {"jsonrpc": "2.0", "id": id, "result": outcome}
+    data = {"name": outcome.name(), **outcome.data}
+    error = {"code": outcome.code, "message": outcome.message, "data": data}
+    return {"jsonrpc": "2.0", "id": id, "error": error}
+
+
+def _checked(value: object) -> JsonObject | Refusal:
+    if not isinstance(value, dict):
+        return Refusal(InvalidRequestError("A message must be an object, or a list of some."))
+    if "method" not in value and ("result" in value or "error" in value):
+        return value  # A response is never answered, however odd: that could go on for ever.
+    if value.get("jsonrpc") != "2.0":
+        problem = '"jsonrpc" must be "2.0".'
+    elif not isinstance(value.get("method"), str):
+        problem = '"method" must be a string.'
+    elif value.get("id") is not None and _id_of(value) is None:
+        problem = '"id" must be a string or a number.'
+    elif not isinstance(value.get("params"), dict | list | None):
+        problem = '"params" must be an object.'
+    else:
+        return value
+    return Refusal(InvalidRequestError(problem), _id_of(value))
+
+
+def _id_of(message: object) -> Id:
+    id = message.get("id") if isinstance(message, dict) else None
+    return id if isinstance(id, str | int | float) and not isinstance(id, bool) else None
+
+
+def _is_too_deep(value: object) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [each for each in level if isinstance(each, dict | list)]
+        if not level:
+            return False
+        level = [
+            child for each in level for child in (each.values() if isinstance(each, dict) else each)
+        ]
+    return True
+
+
+def _too_deep() -> TooLargeError:
+    return TooLargeError(f"A message may be nested at most {MAX_DEPTH} deep.", MAX_DEPTH)

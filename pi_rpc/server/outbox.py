@@ -1,0 +1,61 @@
+"""The one ordered writer."""
+
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from pi_rpc.server.framing import Framing, frame_message
+from pi_rpc.types.jsonio import encode_json
+
+_HIGH_WATER = 1024 * 1024
+
+
+class Outbox:
+    """`send` never blocks and never drops. Producers keep memory bounded by awaiting `drain`."""
+
+    def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        self.framing: Framing = "lines"
+        self.first_written = anyio.Event()
+        self._write = write
+        self._frames: list[bytes] = []
+        self._unwritten = 0
+        self._broken = False
+        self._has_work = anyio.Event()
+        self._made_progress = anyio.Event()
+
+    def send(self, message: object) -> None:
+        if not self._broken:
+            frame = frame_message(_escape_line_separators(encode_json(message)), self.framing)
+            self._frames.append(frame)
+            self._unwritten += len(frame)
+            self._has_work.set()
+
+    async def drain(self, down_to: int = _HIGH_WATER) -> None:
+        while self._unwritten > down_to:
+            await self._made_progress.wait()
+
+    async def run(self) -> None:
+        """Write until the client is gone. What is sent after that is discarded."""
+        try:
+            while True:
+                await self._has_work.wait()
+                data, self._frames, self._has_work = b"".join(self._frames), [], anyio.Event()
+                await self._write(data)
+                self.first_written.set()
+                self._count_written(len(data))
+        except OSError:
+            self._broken, self._frames = True, []
+            self._count_written(self._unwritten)
+
+    def _count_written(self, size: int) -> None:
+        self._unwritten -= size
+        self._made_progress.set()
+        self._made_progress = anyio.Event()
+
+
+def _escape_line_separators(body: bytes) -> bytes:
+    """JSON allows these in a string, but many clients' line readers split at them."""
+    if not body.isascii():
+        for separator in ("\u2028", "\u2029", "\x85"):
+            body = body.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return body

@@ -1,0 +1,122 @@
+"""The process's real standard streams, kept from everything else that runs in it. POSIX only."""
+
+import fcntl
+import os
+import select
+import stat
+import sys
+import threading
+from contextlib import suppress
+
+import anyio
+
+_READ_SIZE = 256 * 1024
+_STALL_SECONDS = 0.1
+
+
+class PrivateStdio:
+    """Moves descriptors 0 and 1 aside for the wire.
+
+    From then on whatever reads standard input finds it empty, and whatever prints goes to
+    standard error.
+    """
+
+    def __init__(self) -> None:
+        _fill_closed_descriptors()
+        self._input, self._output = os.dup(0), os.dup(1)
+        null = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(null, 0)
+        os.close(null)
+        self._stderr = _StderrPump()
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+        self._was_blocking = os.get_blocking(self._output)
+        # A terminal's mode is shared with the shell, and a file is always ready.
+        if _is_pipe_or_socket(self._output):
+            os.set_blocking(self._output, False)
+
+    async def read(self) -> bytes:
+        """Empty at the end of input."""
+        while True:
+            if _is_readable(self._input):
+                await anyio.lowlevel.checkpoint()
+            else:
+                await anyio.wait_readable(self._input)
+            if (data := self.read_ready()) is not None:
+                return data
+
+    def read_ready(self) -> bytes | None:
+        """What has arrived already, if anything has."""
+        try:
+            return os.read(self._input, _READ_SIZE) if _is_readable(self._input) else None
+        except BlockingIOError:
+            return None
+        except OSError:
+            return b""
+
+    async def write(self, data: bytes) -> None:
+        """Raises `OSError` if nobody is left to read."""
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[os.write(self._output, rest) :]
+            except BlockingIOError:
+                await anyio.wait_writable(self._output)
+
+    async def wait_until_output_is_closed(self) -> None:
+        """For a pipe. With any other output, only the next write can tell."""
+        is_pipe = stat.S_ISFIFO(os.fstat(self._output).st_mode)
+        write_only = fcntl.fcntl(self._output, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+        if not (is_pipe and write_only):
+            await anyio.sleep_forever()
+        await anyio.wait_readable(self._output)  # The writing end is "readable" only on an error.
+
+    def restore(self) -> None:
+        """Call just before the process exits."""
+        with suppress(OSError):
+            os.set_blocking(self._output, self._was_blocking)
+        self._stderr.finish()
+
+
+class _StderrPump:
+    """Stands between descriptor 2 and the client, and drops what the client will not read."""
+
+    def __init__(self) -> None:
+        self._real = os.dup(2)
+        self._pipe, writing_end = os.pipe()
+        os.dup2(writing_end, 2)
+        os.close(writing_end)
+        self._thread = threading.Thread(target=self._pump, name="stderr", daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        null = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(null, 1)
+        os.dup2(null, 2)
+        self._thread.join(_STALL_SECONDS)  # A child that inherited the pipe would keep it open.
+
+    def _pump(self) -> None:
+        patience = _STALL_SECONDS
+        # A pipe that is ready takes PIPE_BUF bytes without blocking.
+        while chunk := os.read(self._pipe, select.PIPE_BUF):
+            with suppress(OSError):
+                ready = select.select([], [self._real], [], patience)[1]
+                patience = _STALL_SECONDS if ready else 0
+                if ready:
+                    os.write(self._real, chunk)
+
+
+def _fill_closed_descriptors() -> None:
+    """Or the next file to be opened would become standard output."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def _is_readable(descriptor: int) -> bool:
+    return bool(select.select([descriptor], [], [], 0)[0])
+
+
+def _is_pipe_or_socket(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
