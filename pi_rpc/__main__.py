@@ -1,0 +1,3 @@
+from pi_rpc.cli.main import main
+
+main()

@@ -1,0 +1,125 @@
+"""The command line's grammar. Only the standard library is imported, so `--help` is instant."""
+
+import argparse
+from collections.abc import Sequence
+
+from pi_rpc import __version__
+
+_THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+_PERMISSIONS = ("auto", "acceptEdits", "ask", "readOnly")
+
+
+class Arguments(argparse.Namespace):
+    """A flag that was not given keeps the value here."""
+
+    command: str | None = None
+    cwd: str | None = None
+    session: str | None = None
+    continue_latest: bool = False
+    no_session: bool = False
+    session_dir: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    models: Sequence[str] = ()
+    thinking: str | None = None
+    tools: Sequence[str] | None = None
+    exclude_tools: Sequence[str] = ()
+    no_tools: bool = False
+    system_prompt: str | None = None
+    append_system_prompt: str | None = None
+    approve: bool = False
+    no_approve: bool = False
+    permissions: str = "auto"
+    scripted_model: str | None = None
+    log_file: str | None = None
+    text: Sequence[str] = ()
+    json: bool = False
+    all: bool = False
+    query: str | None = None
+
+
+def parse_arguments(argv: Sequence[str]) -> Arguments:
+    flags = _server_flags()
+    parser = argparse.ArgumentParser(
+        prog="pi-rpc",
+        parents=[flags],
+        allow_abbrev=False,
+        description="A coding agent. With no command it serves JSON-RPC on stdio.",
+    )
+    parser.add_argument("--version", action="version", version=f"pi-rpc {__version__}")
+    parser.add_argument("--stdio", action="store_true", help="accepted, since editors pass it")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+
+    def command(
+        name: str, purpose: str, *parents: argparse.ArgumentParser
+    ) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=purpose, description=purpose, parents=parents, allow_abbrev=False
+        )
+
+    command("demo", "show the whole job on a scratch project, with a scripted model and no key")
+    run = command("run", "send one prompt and print the answer", flags)
+    run.add_argument("text", nargs="+", metavar="TEXT", help="the prompt; - reads standard input")
+    run.add_argument("--json", action="store_true", help="print the events, one to a line")
+    sessions = command("sessions", "list stored sessions, the latest first", flags)
+    sessions.add_argument("query", nargs="?", help="text to look for in them")
+    sessions.add_argument("--all", action="store_true", help="of every directory")
+    sessions.add_argument("--json", action="store_true", help="print JSON")
+    models = command("models", "list the models, and what each unusable one lacks", flags)
+    models.add_argument("--json", action="store_true", help="print JSON")
+    command("doctor", "explain the configuration, and fail if a prompt would", flags)
+    return parser.parse_args(argv, Arguments())
+
+
+def server_argv(arguments: Arguments) -> list[str]:
+    """The flags that were given, spelt again for a server that this process spawns."""
+    argv = []
+    for action in _server_flags()._actions:
+        value = vars(arguments).get(action.dest)
+        if value is True:
+            argv.append(action.option_strings[0])
+        elif value is not None:
+            spelt = value if isinstance(value, str) else ",".join(value)
+            argv.append(f"{action.option_strings[0]}={spelt}")
+    return argv
+
+
+def _server_flags() -> argparse.ArgumentParser:
+    # With no defaults, a command's parser cannot undo a flag that came before the command.
+    parser = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    session = parser.add_argument_group("session")
+    session.add_argument("--cwd", "--dir", metavar="DIR", help="the directory to work in")
+    start = session.add_mutually_exclusive_group()
+    start.add_argument("--session", metavar="PATH|ID", help="resume this session")
+    start.add_argument(
+        "--continue", dest="continue_latest", action="store_true", help="resume the latest one here"
+    )
+    start.add_argument("--no-session", action="store_true", help="store nothing")
+    session.add_argument("--session-dir", metavar="DIR", help="where sessions are stored")
+
+    model = parser.add_argument_group("model")
+    model.add_argument("--provider", metavar="NAME", help="the provider of --model")
+    model.add_argument("--model", metavar="[PROVIDER/]ID", help="the model to use")
+    model.add_argument(
+        "--models", metavar="A,B", type=_names, help="names or globs to cycle through"
+    )
+    model.add_argument("--thinking", choices=_THINKING_LEVELS, help="how hard the model thinks")
+    model.add_argument("--system-prompt", metavar="TEXT", help="in place of the default")
+    model.add_argument("--append-system-prompt", metavar="TEXT", help="added to the system prompt")
+    model.add_argument("--scripted-model", metavar="FILE", help="answer from a script, with no key")
+
+    tools = parser.add_argument_group("tools")
+    tools.add_argument("--tools", metavar="A,B", type=_names, help="offer only these")
+    tools.add_argument("--exclude-tools", metavar="A,B", type=_names, help="never offer these")
+    tools.add_argument("--no-tools", action="store_true", help="offer none")
+    tools.add_argument("--permissions", choices=_PERMISSIONS, help="which calls may run unasked")
+    trust = tools.add_mutually_exclusive_group()
+    trust.add_argument("--approve", action="store_true", help="trust the project's .pi folder")
+    trust.add_argument("--no-approve", action="store_true", help="do not, whatever is on record")
+
+    parser.add_argument("--log-file", metavar="FILE", help="log here rather than to standard error")
+    return parser
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

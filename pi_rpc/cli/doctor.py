@@ -1,0 +1,73 @@
+"""`pi-rpc doctor`: what a session here would be made of. It asks no model and prints no key."""
+
+import os
+import platform
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import anyio
+
+from pi_rpc import __version__
+from pi_rpc.cli.arguments import Arguments
+from pi_rpc.cli.setup import factory_for, startup_for
+from pi_rpc.cli.terminal import plain
+from pi_rpc.runtime.create import create_agent_session_runtime
+from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.session.model_choice import no_model_error
+from pi_rpc.store.layout import project_folder
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.workspace.locations import absolute
+
+_FILES = ("settings.json", "models.json", "auth.json", "trust.json")
+_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "MODEL_ID")
+
+
+def main(arguments: Arguments) -> int:
+    with factory_for(arguments) as factory:
+        return anyio.run(_examine, factory, startup_for(arguments).cwd or absolute("."))
+
+
+async def _examine(factory: SessionFactory, cwd: Path) -> int:
+    manager = SessionManager.in_memory(cwd)
+    async with create_agent_session_runtime(factory, session_manager=manager) as runtime:
+        session = runtime.session
+        for heading, finding in _findings(session, factory).items():
+            print(plain(f"{heading + ':':<18}{finding or 'none'}"))
+        problems = [(each.severity, each.message) for each in session.state().diagnostics]
+    obstacle = _obstacle(session)
+    print()
+    for severity, message in problems:
+        print(plain(f"{severity}: {message}"))
+    print(plain(f"Not ready. {obstacle}" if obstacle else "Ready. The key itself was not tried."))
+    return 1 if obstacle else 0
+
+
+def _findings(session: AgentSession, factory: SessionFactory) -> dict[str, object]:
+    home, model, resources = factory.home, session.model, session.services.resources
+    return {
+        "version": f"pi-rpc {__version__}, Python {platform.python_version()}",
+        "directory": session.cwd,
+        "agent directory": home,
+        "files there": ", ".join(name for name in _FILES if (home / name).exists()),
+        "variables set": ", ".join(name for name in _VARIABLES if os.environ.get(name)),
+        "sessions": factory.session_dir_for(session.cwd) or project_folder(home, session.cwd),
+        "model": model and f"{model.key}, thinking {session.thinking_level}",
+        "endpoint": model and _host(session.services.model_runtime.address_of(model)),
+        "tools": ", ".join(session.active_tools),
+        "context files": ", ".join(str(file.path) for file in resources.context_files),
+        "skills": ", ".join(skill.name for skill in resources.skills),
+        "templates": ", ".join(template.name for template in resources.templates),
+    }
+
+
+def _obstacle(session: AgentSession) -> str | None:
+    if session.model is None:
+        return no_model_error(session.services.agent_dir).message
+    return session.services.model_runtime.unavailable_reason(session.model)
+
+
+def _host(url: str) -> str:
+    """A password or key can sit in the other parts of an address."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"

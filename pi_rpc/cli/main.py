@@ -1,0 +1,33 @@
+"""The entry point. Each command imports only what it needs."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from pi_rpc.cli.arguments import parse_arguments
+from pi_rpc.types.timing import mark
+
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def main() -> NoReturn:
+    arguments = parse_arguments(sys.argv[1:])
+    mark("read the command line")
+    try:
+        status = import_module(f"pi_rpc.cli.{arguments.command or 'serve'}").main(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        os._exit(_BROKEN_PIPE)  # An ordinary exit would flush, fail again and complain.
+    except Exception as error:
+        from pi_rpc.cli.terminal import complain
+        from pi_rpc.types.errors import PiRpcError
+
+        if not isinstance(error, PiRpcError):
+            raise
+        complain(error.message)
+        status = 1
+    sys.exit(status)

@@ -1,0 +1,30 @@
+"""`pi-rpc` with no command: the server."""
+
+import gc
+import os
+import sys
+from typing import NoReturn
+
+from pi_rpc.cli.arguments import Arguments
+from pi_rpc.types.timing import mark
+
+_HINT = (
+    "pi-rpc is waiting for JSON-RPC on standard input; Ctrl+D leaves.\n"
+    "To see it work, try `pi-rpc demo`, `pi-rpc run TEXT` or `pi-rpc --help`."
+)
+
+
+def main(arguments: Arguments) -> NoReturn:
+    if os.isatty(0):
+        print(_HINT, file=sys.stderr)
+    gc.disable()  # Imports make many objects and no garbage.
+    from pi_rpc.cli.setup import factory_for, start_logging, startup_for
+    from pi_rpc.server.serve import serve
+
+    gc.freeze()
+    gc.enable()
+    mark("import the server")
+    start_logging(arguments.log_file)
+    startup = startup_for(arguments)
+    with factory_for(arguments) as factory:
+        serve(factory, startup)

@@ -1,0 +1,170 @@
+"""JSON-RPC with a child process."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import anyio
+from anyio.abc import Process
+
+from pi_rpc.server.framing import (
+    MAX_MESSAGE_BYTES,
+    FrameDecoder,
+    Framing,
+    frame_message,
+    message_too_large,
+)
+from pi_rpc.server.messages import response_to
+from pi_rpc.types.errors import InternalError, MethodNotFoundError, PiRpcError, describe_exception
+from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
+
+logger = logging.getLogger(__name__)
+
+_STDERR_TAIL_BYTES = 4096
+_EXIT_SECONDS = 3
+
+
+class ServerExitedError(PiRpcError):
+    """The server could not be started, or ended before it answered."""
+
+
+@dataclass
+class _Pending:
+    answered: anyio.Event = field(default_factory=anyio.Event)
+    response: JsonObject | None = None
+
+
+class Channel:
+    def __init__(self, process: Process, framing: Framing) -> None:
+        self.process = process
+        self.on_notification: Callable[[str, JsonObject], None] = lambda method, params: None
+        self.on_end: Callable[[], None] = lambda: None
+        self.handlers: dict[str, Callable[[JsonObject], Awaitable[JsonObject]]] = {}
+        """For the server's requests, by method. One that is withdrawn is cancelled."""
+        self.ended = anyio.Event()
+        self._answering: dict[object, anyio.CancelScope] = {}
+        self._framing = framing
+        self._ids = count(1)
+        self._pending: dict[int, _Pending] = {}
+        self._stderr_tail = b""
+        self._outgoing, self._to_write = anyio.create_memory_object_stream[bytes](math.inf)
+
+    async def request(self, method: str, params: JsonObject) -> Any:
+        """Cancelling this call cancels the request."""
+        id, pending = next(self._ids), _Pending()
+        if not self.ended.is_set():
+            self._send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+            self._pending[id] = pending
+            try:
+                await pending.answered.wait()
+            finally:
+                if self._pending.pop(id, None):
+                    self._send(
+                        {"jsonrpc": "2.0", "method": "$/cancelRequest", "params": {"id": id}}
+                    )
+        if pending.response is None:
+            said = self._stderr_tail.decode("utf-8", "replace").strip()
+            status = self.process.returncode
+            raise ServerExitedError(f"The server exited with status {status}. {said}".strip())
+        if "error" in pending.response:
+            raise _error_from(pending.response["error"])
+        return pending.response["result"]
+
+    async def run(self) -> None:
+        """Carry messages both ways until the server has exited."""
+        try:
+            async with anyio.create_task_group() as self._tasks:
+                self._tasks.start_soon(self._write)
+                async with anyio.create_task_group() as reading:
+                    reading.start_soon(self._read_stderr)
+                    reading.start_soon(self._read)
+                await self.process.wait()
+                self._tasks.cancel_scope.cancel()
+        finally:
+            self.ended.set()
+            while self._pending:
+                self._pending.popitem()[1].answered.set()
+            self.on_end()
+
+    async def close(self) -> None:
+        """End the server's input, which makes it store its work and leave."""
+        self._outgoing.close()
+        with anyio.move_on_after(_EXIT_SECONDS):
+            await self.ended.wait()
+        with suppress(ProcessLookupError):
+            if self.process.returncode is None:
+                self.process.kill()
+        await self.process.aclose()
+
+    def _send(self, message: JsonObject) -> None:
+        body = encode_json(message)
+        if len(body) > MAX_MESSAGE_BYTES:  # The server's refusal could not name the request.
+            raise message_too_large(MAX_MESSAGE_BYTES)
+        with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+            self._outgoing.send_nowait(frame_message(body, self._framing))
+
+    async def _write(self) -> None:
+        assert self.process.stdin
+        with (
+            self._to_write,
+            suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError),
+        ):
+            async for frame in self._to_write:
+                await self.process.stdin.send(frame)
+            await self.process.stdin.aclose()
+
+    async def _read(self) -> None:
+        assert self.process.stdout
+        decoder = FrameDecoder(limit=2**62)  # The limit is on what a server takes, not gives.
+        with suppress(anyio.ClosedResourceError):
+            async for data in self.process.stdout:
+                for frame in decoder.feed(data):
+                    with suppress(ValueError):  # A wrapper script may print, too.
+                        message = decode_json(frame) if isinstance(frame, bytes) else None
+                        if isinstance(message, dict):
+                            self._take(message)
+
+    async def _read_stderr(self) -> None:
+        assert self.process.stderr
+        with suppress(anyio.ClosedResourceError):
+            async for data in self.process.stderr:
+                self._stderr_tail = (self._stderr_tail + data)[-_STDERR_TAIL_BYTES:]
+
+    async def _answer(self, request: JsonObject, scope: anyio.CancelScope) -> None:
+        handler = self.handlers.get(request["method"])
+        outcome: JsonObject | PiRpcError = MethodNotFoundError(f"No {request['method']} here.")
+        with scope:
+            try:
+                outcome = await handler(request["params"]) if handler else outcome
+            except Exception as error:
+                logger.exception("The handler of %s failed", request["method"])
+                outcome = InternalError(describe_exception(error))
+            self._send(response_to(request["id"], outcome))
+        del self._answering[request["id"]]
+
+    def _take(self, message: JsonObject) -> None:
+        if "method" in message and "id" in message:
+            self._answering[message["id"]] = scope = anyio.CancelScope()
+            self._tasks.start_soon(self._answer, message, scope)
+        elif message.get("method") == "$/cancelRequest":
+            if withdrawn := self._answering.get(message["params"]["id"]):
+                withdrawn.cancel()
+        elif "method" in message:
+            self.on_notification(message["method"], message.get("params", {}))
+        elif pending := self._pending.pop(message.get("id", 0), None):
+            pending.response = message
+            pending.answered.set()
+
+
+def _error_from(error: JsonObject) -> PiRpcError:
+    """The error that the server raised, as the same class."""
+    ours = (each for each in PiRpcError.__subclasses__() if each is not ServerExitedError)
+    kind = next((each for each in ours if each.code == error["code"]), PiRpcError)
+    rebuilt = kind.__new__(kind)
+    PiRpcError.__init__(rebuilt, error["message"])
+    rebuilt.data = error.get("data") or {}
+    return rebuilt

@@ -1,0 +1,353 @@
+"""One typed method for each method of the protocol."""
+
+import logging
+import math
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from copy import copy
+from typing import Any, Self, TypeVar
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream
+from pydantic.alias_generators import to_camel
+
+from pi_rpc.api import results
+from pi_rpc.api.wire_events import EVENT_METHOD
+from pi_rpc.client.channel import Channel, ServerExitedError
+from pi_rpc.client.events import Event, parse_event
+from pi_rpc.server.framing import Framing
+from pi_rpc.session.export.files import ExportFormat
+from pi_rpc.session.stats import SessionStats
+from pi_rpc.tools.user_command import BashResult
+from pi_rpc.types.errors import StrPath
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import ImageBlock
+from pi_rpc.types.models import ThinkingLevel
+from pi_rpc.types.records import Record
+from pi_rpc.types.state import (
+    BranchResult,
+    CompactionResult,
+    Permissions,
+    Position,
+    PromptResult,
+    QueueItem,
+    QueueMode,
+    SessionState,
+    StreamingBehavior,
+)
+from pi_rpc.types.tasks import background_tasks
+
+logger = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Record)
+
+
+@asynccontextmanager
+async def spawn(
+    *flags: StrPath,
+    cwd: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    framing: Framing = "lines",
+    command: Sequence[StrPath] | None = None,
+) -> AsyncIterator["Client"]:
+    """Start a server with these flags, and end it when the block ends.
+
+    `env` is its whole environment. `command` is by default this Python's own pi-rpc.
+    """
+    # -P, or a file in the project could stand in for one of the server's modules.
+    arguments = [*(command or [sys.executable, "-P", "-m", "pi_rpc"]), *flags]
+    try:
+        # In its own session, so that Ctrl+C reaches only this program, which decides what it means.
+        process = await anyio.open_process(arguments, cwd=cwd, env=env, start_new_session=True)
+    except OSError as error:
+        raise ServerExitedError(f"Could not start {arguments[0]}: {error}") from error
+    channel = Channel(process, framing)
+    async with background_tasks() as tasks:
+        tasks.start_soon(channel.run)
+        try:
+            yield Client(channel)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await channel.close()
+
+
+class Client:
+    """Arguments and results are the protocol's, in snake case. Errors are `PiRpcError`s."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._session_id: str | None = None
+        self._listeners: dict[Callable[[Event], object], Callable[[], None]] = {}
+        channel.on_notification = self._on_notification
+        channel.on_end = self._on_end
+
+    @property
+    def pid(self) -> int:
+        return self._channel.process.pid
+
+    def for_session(self, session_id: str) -> Self:
+        """A view that addresses, and hears, one open session rather than the current one."""
+        view = copy(self)
+        view._session_id = session_id
+        return view
+
+    def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
+        """Call `listener` with every event, until the returned function is called."""
+        return self._listen(listener, on_end=lambda: None)
+
+    @contextmanager
+    def events(self) -> Iterator[MemoryObjectReceiveStream[Event]]:
+        """The events from now on, for `async for`. They end when the server does."""
+        send, receive = anyio.create_memory_object_stream[Event](math.inf)
+        unsubscribe = self._listen(send.send_nowait, on_end=send.close)
+        with send, receive:
+            if self._channel.ended.is_set():
+                send.close()
+            try:
+                yield receive
+            finally:
+                unsubscribe()
+
+    async def request(self, method: str, params: JsonObject | None = None) -> Any:
+        """Any method, untyped. Cancelling the call cancels the request."""
+        return await self._channel.request(method, params or {})
+
+    async def initialize(
+        self, *, mute: Sequence[str] = (), coalesce_ms: float | None = None
+    ) -> results.InitializeResult:
+        options = {"initializationOptions": _params(mute=mute, coalesce_ms=coalesce_ms)}
+        return results.InitializeResult.model_validate(await self.request("initialize", options))
+
+    async def prompt(
+        self,
+        text: str,
+        *,
+        images: Sequence[ImageBlock] = (),
+        streaming_behavior: StreamingBehavior | None = None,
+        wait: bool = False,
+    ) -> PromptResult:
+        given = _params(text=text, images=images, streaming_behavior=streaming_behavior, wait=wait)
+        return await self._call("session/prompt", PromptResult, given)
+
+    async def steer(
+        self,
+        text: str,
+        *,
+        images: Sequence[ImageBlock] = (),
+        run_id: str | None = None,
+        wait: bool = False,
+    ) -> PromptResult:
+        given = _params(text=text, images=images, run_id=run_id, wait=wait)
+        return await self._call("session/steer", PromptResult, given)
+
+    async def follow_up(
+        self,
+        text: str,
+        *,
+        images: Sequence[ImageBlock] = (),
+        run_id: str | None = None,
+        wait: bool = False,
+    ) -> PromptResult:
+        given = _params(text=text, images=images, run_id=run_id, wait=wait)
+        return await self._call("session/followUp", PromptResult, given)
+
+    async def next_turn(self, text: str) -> results.Queued:
+        return await self._call("session/nextTurn", results.Queued, _params(text=text))
+
+    async def retry(self, *, wait: bool = False) -> PromptResult:
+        return await self._call("session/retry", PromptResult, _params(wait=wait))
+
+    async def clear_queue(self, ids: Sequence[str] | None = None) -> list[QueueItem]:
+        return (await self._call("session/clearQueue", results.Cleared, _params(ids=ids))).cleared
+
+    async def abort(self, *, keep_queue: bool = False) -> list[QueueItem]:
+        given = _params(keep_queue=keep_queue)
+        return (await self._call("session/abort", results.Cleared, given)).cleared
+
+    async def wait_for_idle(self) -> None:
+        await self._call("session/waitForIdle", results.Done, {})
+
+    async def bash(self, command: str, *, exclude_from_context: bool = False) -> BashResult:
+        given = _params(command=command, exclude_from_context=exclude_from_context)
+        return await self._call("session/bash", BashResult, given)
+
+    async def compact(self, instructions: str | None = None) -> CompactionResult:
+        given = _params(instructions=instructions)
+        return await self._call("session/compact", CompactionResult, given)
+
+    async def branch(
+        self,
+        entry_id: str | None,
+        *,
+        position: Position = "at",
+        summarize: bool = False,
+        instructions: str | None = None,
+        label: str | None = None,
+    ) -> BranchResult:
+        """With `None`, to the very start."""
+        place = _params(entry_id=entry_id, to_start=entry_id is None, position=position)
+        summary = _params(summarize=summarize, instructions=instructions, label=label)
+        return await self._call("session/branch", BranchResult, place | summary)
+
+    async def state(self) -> SessionState:
+        return await self._call("session/state", SessionState, {})
+
+    async def snapshot(self, *, limit: int | None = None) -> results.Snapshot:
+        return await self._call("session/snapshot", results.Snapshot, _params(limit=limit))
+
+    async def stats(self) -> SessionStats:
+        return await self._call("session/stats", SessionStats, {})
+
+    async def messages(
+        self, *, cursor: str | None = None, limit: int | None = None
+    ) -> results.Messages:
+        given = _params(cursor=cursor, limit=limit)
+        return await self._call("session/messages", results.Messages, given)
+
+    async def entries(
+        self, *, branch_only: bool = False, cursor: str | None = None, limit: int | None = None
+    ) -> results.Entries:
+        given = _params(branch_only=branch_only, cursor=cursor, limit=limit)
+        return await self._call("session/entries", results.Entries, given)
+
+    async def tree(self, *, cursor: str | None = None, limit: int | None = None) -> results.Tree:
+        return await self._call("session/tree", results.Tree, _params(cursor=cursor, limit=limit))
+
+    async def label(self, entry_id: str, label: str | None) -> None:
+        await self._call("session/label", results.Done, _params(entry_id=entry_id, label=label))
+
+    async def rename(self, name: str | None) -> None:
+        await self._call("session/rename", results.Done, _params(name=name))
+
+    async def export(
+        self, path: StrPath, format: ExportFormat | None = None, *, overwrite: bool = False
+    ) -> results.Exported:
+        given = _params(path=path, format=format, overwrite=overwrite)
+        return await self._call("session/export", results.Exported, given)
+
+    async def new_session(
+        self,
+        *,
+        cwd: StrPath | None = None,
+        in_memory: bool = False,
+        parent_session: StrPath | None = None,
+        keep_open: bool = False,
+    ) -> results.Switched:
+        given = _params(
+            cwd=cwd, in_memory=in_memory, parent_session=parent_session, keep_open=keep_open
+        )
+        return await self._call("session/new", results.Switched, given)
+
+    async def resume(
+        self, session: StrPath, *, cwd: StrPath | None = None, keep_open: bool = False
+    ) -> results.Switched:
+        given = _params(session=session, cwd=cwd, keep_open=keep_open)
+        return await self._call("session/resume", results.Switched, given)
+
+    async def fork(
+        self, entry_id: str | None = None, *, position: Position = "at", keep_open: bool = False
+    ) -> results.Switched:
+        given = _params(entry_id=entry_id, position=position, keep_open=keep_open)
+        return await self._call("session/fork", results.Switched, given)
+
+    async def import_session(
+        self, path: StrPath, *, cwd: StrPath | None = None, keep_open: bool = False
+    ) -> results.Switched:
+        given = _params(path=path, cwd=cwd, keep_open=keep_open)
+        return await self._call("session/import", results.Switched, given)
+
+    async def close_session(self) -> None:
+        await self._call("session/close", results.Done, {})
+
+    async def delete_session(self, session: StrPath) -> None:
+        await self.request("session/delete", _params(session=session))
+
+    async def list_sessions(
+        self,
+        *,
+        cwd: StrPath | None = None,
+        all: bool = False,
+        query: str | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> results.Sessions:
+        given = _params(cwd=cwd, all=all, query=query, cursor=cursor, limit=limit)
+        return await self._call("session/list", results.Sessions, given)
+
+    async def set_model(self, model: str, *, save_default: bool = False) -> SessionState:
+        given = _params(model=model, save_default=save_default)
+        return await self._call("session/setModel", SessionState, given)
+
+    async def cycle_model(
+        self, *, backward: bool = False, save_default: bool = False
+    ) -> SessionState:
+        given = _params(backward=backward, save_default=save_default)
+        return await self._call("session/cycleModel", SessionState, given)
+
+    async def configure(
+        self,
+        *,
+        thinking_level: ThinkingLevel | None = None,
+        steering_mode: QueueMode | None = None,
+        follow_up_mode: QueueMode | None = None,
+        auto_compaction: bool | None = None,
+        auto_retry: bool | None = None,
+        active_tools: Sequence[str] | None = None,
+        permissions: Permissions | None = None,
+    ) -> SessionState:
+        given = _params(
+            thinking_level=thinking_level,
+            steering_mode=steering_mode,
+            follow_up_mode=follow_up_mode,
+            auto_compaction=auto_compaction,
+            auto_retry=auto_retry,
+            active_tools=active_tools,
+            permissions=permissions,
+        )
+        return await self._call("session/configure", SessionState, given)
+
+    async def list_models(self) -> list[results.ListedModel]:
+        return (await self._call("models/list", results.Models, {})).models
+
+    async def list_tools(self) -> list[results.ListedTool]:
+        return (await self._call("tools/list", results.Tools, {})).tools
+
+    async def _call(self, method: str, result: type[R], params: JsonObject) -> R:
+        addressed = params | _params(session_id=self._session_id)
+        return result.model_validate(await self.request(method, addressed))
+
+    def _listen(
+        self, listener: Callable[[Event], object], on_end: Callable[[], None]
+    ) -> Callable[[], None]:
+        def hear(event: Event) -> None:
+            if self._session_id in (None, event.session_id):
+                listener(event)
+
+        def unsubscribe() -> None:
+            self._listeners.pop(hear, None)
+
+        self._listeners[hear] = on_end
+        return unsubscribe
+
+    def _on_notification(self, method: str, params: JsonObject) -> None:
+        if method == EVENT_METHOD and self._listeners:
+            event = parse_event(params)
+            for listener in list(self._listeners):
+                try:
+                    listener(event)
+                except Exception:
+                    logger.exception("A listener failed on %s", event.event.type)
+
+    def _on_end(self) -> None:
+        for on_end in list(self._listeners.values()):
+            on_end()
+
+
+def _params(**fields: object) -> JsonObject:
+    return {
+        to_camel(name): os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in fields.items()
+        if value is not None
+    }
