@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import TypeAlias
 from weakref import WeakValueDictionary
@@ -18,6 +19,7 @@ from pi_rpc.api.params import Params
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
 from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.types.dialogs import Dialog
 from pi_rpc.types.errors import (
     InternalError,
     InvalidRequestError,
@@ -88,6 +90,15 @@ class Connection:
         self._admission.leave(call.place)
         while call.opened:
             call.opened.pop(0).release()
+
+    async def ask_user(self, dialog: Dialog) -> object:
+        asker = _current_call.get(None)
+        holds_admission = asker is not None and self._admission.line[:1] == [asker.place]
+        if stream := self.streams.get(dialog.session_id):
+            stream.flush()
+        with self._admission.asking_the_client() if holds_admission else nullcontext():
+            answer = await self._link.request("client/dialog", dialog.to_json())
+        return answer.get("value") if isinstance(answer, dict) else None
 
     async def shut_down(self, asking: Call | None = None) -> None:
         """Answer what was received, abort what runs, and close every session."""

@@ -46,6 +46,8 @@ class PageParams(SessionParams):
 class InitializationOptions(Params):
     """What this client wants and can do."""
 
+    dialogs: bool = False
+    """The client answers `client/dialog`."""
     mute: list[str] = Field(default_factory=list)
     """Types of event not to send."""
     coalesce_ms: Annotated[float, Field(ge=0, le=60_000)] = 16
@@ -310,6 +312,13 @@ class ConfigureParams(SessionParams):
     """The tools that the model is offered."""
     permissions: Permissions | None = None
     """Which tool calls may run unasked."""
+
+
+class ReloadParams(SessionParams):
+    """How to reload."""
+
+    trust_project: bool = False
+    """Trust the project's `.pi` folder, now and in future."""
 
 
 def given_fields(params: SessionParams) -> dict[str, Any]:

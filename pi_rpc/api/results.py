@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pi_rpc.session.extension_commands import CommandInfo
 from pi_rpc.store.listing import SessionSummary
 from pi_rpc.store.outline import TreeNode
 from pi_rpc.types.entries import Entry
@@ -129,6 +130,12 @@ class Tools(Page):
     """Every tool that the session has."""
 
     tools: list[ListedTool]
+
+
+class Commands(Page):
+    """What a prompt can start with a slash."""
+
+    commands: list[CommandInfo]
 
 
 class RunningTool(ToolExecutionStart):

@@ -27,6 +27,7 @@ class Arguments(argparse.Namespace):
     no_tools: bool = False
     system_prompt: str | None = None
     append_system_prompt: str | None = None
+    extensions: list[str] | None = None
     approve: bool = False
     no_approve: bool = False
     permissions: str = "auto"
@@ -78,6 +79,8 @@ def server_argv(arguments: Arguments) -> list[str]:
         value = vars(arguments).get(action.dest)
         if value is True:
             argv.append(action.option_strings[0])
+        elif action.dest == "extensions":
+            argv += [f"--extension={each}" for each in value or ()]
         elif value is not None:
             spelt = value if isinstance(value, str) else ",".join(value)
             argv.append(f"{action.option_strings[0]}={spelt}")
@@ -113,6 +116,13 @@ def _server_flags() -> argparse.ArgumentParser:
     tools.add_argument("--exclude-tools", metavar="A,B", type=_names, help="never offer these")
     tools.add_argument("--no-tools", action="store_true", help="offer none")
     tools.add_argument("--permissions", choices=_PERMISSIONS, help="which calls may run unasked")
+    tools.add_argument(
+        "--extension",
+        dest="extensions",
+        metavar="FILE",
+        action="append",
+        help="load it; may be repeated",
+    )
     trust = tools.add_mutually_exclusive_group()
     trust.add_argument("--approve", action="store_true", help="trust the project's .pi folder")
     trust.add_argument("--no-approve", action="store_true", help="do not, whatever is on record")

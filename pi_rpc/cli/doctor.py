@@ -57,6 +57,7 @@ def _findings(session: AgentSession, factory: SessionFactory) -> dict[str, objec
         "tools": ", ".join(session.active_tools),
         "context files": ", ".join(str(file.path) for file in resources.context_files),
         "skills": ", ".join(skill.name for skill in resources.skills),
+        "extensions": ", ".join(session.services.extensions.sources),
         "templates": ", ".join(template.name for template in resources.templates),
     }
 

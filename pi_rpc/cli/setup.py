@@ -51,6 +51,7 @@ def factory_for(arguments: Arguments) -> Iterator[SessionFactory]:
         resource_loader=ResourceLoader(
             system_prompt=arguments.system_prompt,
             append_system_prompt=arguments.append_system_prompt,
+            extensions=arguments.extensions or (),
         ),
     )
     if arguments.scripted_model:

@@ -19,8 +19,10 @@ from pi_rpc.client.channel import Channel, ServerExitedError
 from pi_rpc.client.events import Event, parse_event
 from pi_rpc.server.framing import Framing
 from pi_rpc.session.export.files import ExportFormat
+from pi_rpc.session.extension_commands import CommandInfo
 from pi_rpc.session.stats import SessionStats
 from pi_rpc.tools.user_command import BashResult
+from pi_rpc.types.dialogs import AskUser, Dialog
 from pi_rpc.types.errors import StrPath
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import ImageBlock
@@ -115,10 +117,22 @@ class Client:
         return await self._channel.request(method, params or {})
 
     async def initialize(
-        self, *, mute: Sequence[str] = (), coalesce_ms: float | None = None
+        self,
+        *,
+        mute: Sequence[str] = (),
+        coalesce_ms: float | None = None,
+        ask_user: AskUser | None = None,
     ) -> results.InitializeResult:
-        options = {"initializationOptions": _params(mute=mute, coalesce_ms=coalesce_ms)}
-        return results.InitializeResult.model_validate(await self.request("initialize", options))
+        """`ask_user` answers the questions of extensions."""
+        if ask_user:
+
+            async def answer(params: JsonObject) -> JsonObject:
+                return {"value": await ask_user(Dialog.model_validate(params))}
+
+            self._channel.handlers["client/dialog"] = answer
+        options = _params(mute=mute, coalesce_ms=coalesce_ms, dialogs=bool(ask_user))
+        result = await self.request("initialize", {"initializationOptions": options})
+        return results.InitializeResult.model_validate(result)
 
     async def prompt(
         self,
@@ -313,6 +327,14 @@ class Client:
 
     async def list_tools(self) -> list[results.ListedTool]:
         return (await self._call("tools/list", results.Tools, {})).tools
+
+    async def list_commands(self) -> list[CommandInfo]:
+        return (await self._call("commands/list", results.Commands, {})).commands
+
+    async def reload(self, *, trust_project: bool = False) -> SessionState:
+        return await self._call(
+            "session/reload", SessionState, _params(trust_project=trust_project)
+        )
 
     async def _call(self, method: str, result: type[R], params: JsonObject) -> R:
         addressed = params | _params(session_id=self._session_id)

@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -22,6 +24,10 @@ AnswerT = TypeVar("AnswerT", bound=Record)
 
 # After an abort, handlers still hear of the closing events, but only for this long each.
 CLOSING_GRACE = 0.2
+# For a handler that runs where there is no work that the user could abort.
+UNATTENDED_TIMEOUT = 10.0
+
+_deadline: ContextVar[anyio.CancelScope] = ContextVar("deadline")
 
 
 class HookEvent(Protocol):
@@ -97,7 +103,7 @@ class HookRunner:
         """The handler's answer, or `HandlerFailedError`."""
         if signal.aborted and not grace:
             raise HandlerFailedError("the work was aborted")
-        with anyio.move_on_after(timeout), signal.scope(grace):
+        with _timed(timeout), signal.scope(grace):
             try:
                 answer = await handler.call(event, signal)
             except BaseException as error:
@@ -127,6 +133,27 @@ def parser_of(answer_type: type[AnswerT]) -> Callable[[object], AnswerT]:
         return answer_type.model_validate(as_json(answer_type.model_validate(answer).to_json()))
 
     return parse
+
+
+@contextmanager
+def deadline_suspended() -> Iterator[None]:
+    """The time that a person takes to answer does not count against the handler that asked."""
+    scope = _deadline.get(None) or anyio.CancelScope()
+    remaining, scope.deadline = scope.deadline - anyio.current_time(), math.inf
+    try:
+        yield
+    finally:
+        scope.deadline = anyio.current_time() + remaining
+
+
+@contextmanager
+def _timed(timeout: float) -> Iterator[None]:
+    with anyio.move_on_after(timeout) as scope:
+        token = _deadline.set(scope)
+        try:
+            yield
+        finally:
+            _deadline.reset(token)
 
 
 def _ignore(answer: object) -> None:

@@ -1,6 +1,6 @@
 """What each hook is given, and what it may answer. Field names are pi's."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from pydantic import ConfigDict
 
@@ -11,8 +11,6 @@ from pi_rpc.types.messages import CustomMessage, ImageBlock, Message, UserBlock
 from pi_rpc.types.records import Record, Verbatim
 from pi_rpc.types.state import CompactionReason, Position, StreamingBehavior
 from pi_rpc.types.usage import Usage
-
-InputSource: TypeAlias = Literal["rpc", "extension"]
 
 
 class Answer(Record):
@@ -27,7 +25,7 @@ class InputEvent(Record):
     type: Literal["input"] = "input"
     text: str
     images: Verbatim[list[ImageBlock]]
-    source: InputSource
+    source: Literal["rpc"]
     streaming_behavior: StreamingBehavior | None = None
 
 

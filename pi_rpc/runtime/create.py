@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
+from pi_rpc.extensions.event_bus import EventBus
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader
@@ -16,6 +17,7 @@ from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.tool import Tool
+from pi_rpc.types.dialogs import AskUser
 from pi_rpc.types.errors import StrPath
 from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.state import Permissions
@@ -35,11 +37,13 @@ def create_agent_session(
     no_tools: bool = False,
     custom_tools: Sequence[Tool] = (),
     permissions: Permissions = "auto",
+    ask_user: AskUser | None = None,
     trust_project: bool | None = None,
     model_runtime: ModelRuntime | None = None,
     resource_loader: ResourceLoader | None = None,
     session_manager: SessionManager | None = None,
     settings_manager: SettingsManager | None = None,
+    event_bus: EventBus | None = None,
 ) -> AbstractAsyncContextManager[AgentSession]:
     """A ready session, for `async with`. It is stored on disk unless `session_manager` says not.
 
@@ -55,10 +59,12 @@ def create_agent_session(
         no_tools=no_tools,
         custom_tools=custom_tools,
         permissions=permissions,
+        ask_user=ask_user,
         trust_project=trust_project,
         model_runtime=model_runtime,
         resource_loader=resource_loader,
         settings_manager=settings_manager,
+        event_bus=event_bus,
     )
     return _session_of(
         create_agent_session_runtime(factory, cwd=cwd, session_manager=session_manager)
@@ -95,6 +101,7 @@ async def create_agent_session_services(
     model_runtime: ModelRuntime | None = None,
     resource_loader: ResourceLoader | None = None,
     settings_manager: SettingsManager | None = None,
+    event_bus: EventBus | None = None,
 ) -> AgentSessionServices:
     """All that is bound to a directory, for a look at its models or diagnostics first."""
     factory = SessionFactory(
@@ -103,6 +110,7 @@ async def create_agent_session_services(
         model_runtime=model_runtime,
         resource_loader=resource_loader,
         settings_manager=settings_manager,
+        event_bus=event_bus,
     )
     return await factory.create_services(absolute(cwd or "."))
 

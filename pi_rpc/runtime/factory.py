@@ -7,6 +7,7 @@ from pathlib import Path
 
 from anyio.abc import TaskGroup
 
+from pi_rpc.extensions.event_bus import EventBus
 from pi_rpc.extensions.extension_set import ExtensionSet
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader
@@ -30,6 +31,7 @@ class SessionFactory(SessionOptions):
     model_runtime: ModelRuntime | None = None
     settings_manager: SettingsManager | None = None
     resource_loader: ResourceLoader | None = None
+    event_bus: EventBus | None = None
     trust_project: bool | None = None
     environ: Mapping[str, str] | None = None
     """Where a model runtime that is built looks for credentials, in place of the process's."""
@@ -60,20 +62,21 @@ class SessionFactory(SessionOptions):
 
     async def create_services(self, cwd: Path) -> AgentSessionServices:
         require_directory(cwd)
+        model_runtime = self.model_runtime or ModelRuntime(self.home, environ=self.environ)
         services = AgentSessionServices(
             cwd=cwd,
             agent_dir=self.home,
-            model_runtime=self.model_runtime or ModelRuntime(self.home, environ=self.environ),
+            model_runtime=model_runtime,
             owns_model_runtime=self.model_runtime is None,
             settings_manager=self.settings_manager or SettingsManager(cwd, self.home),
             resource_loader=self.resource_loader or ResourceLoader(),
-            extensions=ExtensionSet(),
+            extensions=ExtensionSet(cwd, model_runtime, self.event_bus or EventBus()),
             trust_project=self.trust_project,
             notes=self.notes,
         )
         mark("read models and settings")
         await services.load()
-        mark("load resources")
+        mark("load resources and extensions")
         return services
 
     async def create_session(

@@ -1,5 +1,6 @@
 """What `pi_rpc` exports. A name that has been released here stays."""
 
+from pi_rpc.extensions.event_bus import EventBus
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader
 from pi_rpc.resources.settings_manager import SettingsManager
@@ -20,6 +21,7 @@ from pi_rpc.tools.function import tool
 from pi_rpc.tools.tool import Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.conversion import convert_to_llm
+from pi_rpc.types.dialogs import Dialog
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.errors import (
     AbortedError,
@@ -54,7 +56,9 @@ __all__ = [
     "AuthRequiredError",
     "BusyError",
     "ConflictError",
+    "Dialog",
     "Entry",
+    "EventBus",
     "InvalidParamsError",
     "InvalidSessionError",
     "Message",

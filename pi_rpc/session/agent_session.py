@@ -13,6 +13,8 @@ from pi_rpc.session import annotations, preflight, report
 from pi_rpc.session.branching import Brancher
 from pi_rpc.session.events import Drain, Listener
 from pi_rpc.session.export.files import ExportFormat, export_session
+from pi_rpc.session.extension_commands import CommandInfo, list_commands, run_command
+from pi_rpc.session.extension_host import ExtensionHost
 from pi_rpc.session.lifecycle import Lifecycle
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.options import Configuration, SessionOptions
@@ -64,10 +66,11 @@ class AgentSession:
     ) -> None:
         self._parts = parts = SessionParts(services, manager, options, tasks)
         calls = ModelCalls(parts)
-        self._compactor = Compactor(parts, calls)
+        compactor = Compactor(parts, calls)
         self._brancher = Brancher(parts, calls)
-        self._runs = RunDriver(parts, calls, self._compactor)
-        self.lifecycle = Lifecycle(parts, self._runs)
+        self._runs = RunDriver(parts, calls, compactor)
+        self._host = ExtensionHost(parts, self._runs, compactor)
+        self.lifecycle = Lifecycle(parts, self._runs, self._host)
         self.services = services
         self.session_manager = manager
         self.session_id = manager.session_id
@@ -115,6 +118,11 @@ class AgentSession:
     @property
     def active_tools(self) -> list[str]:
         return list(self._parts.tools.active())
+
+    @property
+    def commands(self) -> list[CommandInfo]:
+        """What a prompt can start with a slash."""
+        return list_commands(self.services)
 
     def state(self) -> SessionState:
         return report.state_of(self._parts, self.run_id)
@@ -165,6 +173,8 @@ class AgentSession:
         With `run_id`, raise `NoActiveRunError` unless that run is still going.
         """
         self._runs.require_running(run_id)
+        if await run_command(self._parts, text, signal):
+            return Submission("handled")
         given = await preflight.prepare_input(self._parts, text, images, streaming_behavior, signal)
         if given is None:
             return Submission("handled")
@@ -205,8 +215,7 @@ class AgentSession:
         self, instructions: str | None = None, *, signal: AbortSignal | None = None
     ) -> CompactionResult:
         """Replace the older part of the context with a summary. The entries stay in the file."""
-        with self._parts.phase.hold("compaction", signal) as own_signal:
-            return await self._compactor.compact("manual", own_signal, instructions)
+        return await self._host.compact(instructions, signal)
 
     async def branch(
         self,
@@ -272,6 +281,10 @@ class AgentSession:
         except ValidationError as error:
             raise invalid_params(error) from None
         self._open().configure(change)
+
+    async def reload(self, *, trust_project: bool = False) -> None:
+        """Read the settings, models, resources and extensions again. Trust is remembered."""
+        await self.lifecycle.reload(trust_project=trust_project)
 
     def rename(self, name: str | None) -> None:
         annotations.rename(self._open(), name)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import anyio
 from anyio.abc import TaskGroup
 
+from pi_rpc.extensions.hook_runner import UNATTENDED_TIMEOUT
 from pi_rpc.extensions.hooks import Hooks
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.events import SessionEvent
@@ -17,9 +18,6 @@ logger = logging.getLogger(__name__)
 
 Listener: TypeAlias = Callable[[SessionEvent], object]
 Drain: TypeAlias = Callable[[], Awaitable[None]]
-
-# For notices outside any activity, where there is nothing that the user could abort.
-NOTICE_TIMEOUT = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,5 +86,5 @@ class EventHub:
 
     async def _pass_on_notices(self) -> None:
         while self._notices and not self._closed.aborted:
-            await self._hooks.notify(self._notices[0], self._closed, NOTICE_TIMEOUT)
+            await self._hooks.notify(self._notices[0], self._closed, UNATTENDED_TIMEOUT)
             self._notices.popleft()

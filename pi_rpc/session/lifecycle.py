@@ -4,9 +4,9 @@ import logging
 
 import anyio
 
-from pi_rpc.extensions.hook_runner import HookEvent
+from pi_rpc.extensions.hook_runner import UNATTENDED_TIMEOUT, HookEvent
 from pi_rpc.extensions.hook_types import CancelResult
-from pi_rpc.session.events import NOTICE_TIMEOUT
+from pi_rpc.extensions.host import SessionHost
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.runs.driver import RunDriver
 from pi_rpc.types.abort import AbortSignal
@@ -22,7 +22,8 @@ _SHUTDOWN_HOOK_TIMEOUT = 1.0
 class Lifecycle:
     """For whoever owns the session: the runtime, or `create_agent_session`."""
 
-    def __init__(self, parts: SessionParts, runs: RunDriver) -> None:
+    def __init__(self, parts: SessionParts, runs: RunDriver, host: SessionHost) -> None:
+        self._host = host
         self._parts = parts
         self._runs = runs
         self.phase = parts.phase
@@ -31,13 +32,23 @@ class Lifecycle:
         parts = self._parts
         if not parts.manager.get_entries(limit=1):
             parts.record_model()
-        parts.hooks.on_failure = parts.events.deliver
+        parts.services.extensions.attach(self._host)
         started = SessionStart(reason=reason, previous_session_id=previous_session_id)
         # Listeners come first here: a client must hear of a session before it hears from it.
         parts.events.deliver(started)
-        parts.diagnostics.announce()
-        with parts.phase.beside(None) as signal:
-            await parts.hooks.notify(started, signal, NOTICE_TIMEOUT)
+        await self._greet_extensions(started)
+
+    async def reload(self, *, trust_project: bool) -> None:
+        """To extensions this is an end and a start; to listeners it is neither."""
+        parts = self._parts
+        with parts.phase.hold("switching", None) as signal:
+            await parts.hooks.notify(
+                SessionShutdown(reason="reload"), signal, _SHUTDOWN_HOOK_TIMEOUT
+            )
+            with anyio.CancelScope(shield=True):  # Half a set of guards is worse than the wait.
+                await parts.services.reload(trust_project=trust_project)
+            parts.refresh_model()
+        await self._greet_extensions(SessionStart(reason="reload"))
 
     async def is_vetoed(self, question: HookEvent, signal: AbortSignal) -> bool:
         return (await self._parts.hooks.before(question, CancelResult, signal)).cancel
@@ -70,6 +81,12 @@ class Lifecycle:
             await self._let_go()
             parts.events.deliver(closing)
             parts.events.close()
+
+    async def _greet_extensions(self, started: SessionStart) -> None:
+        parts = self._parts
+        parts.diagnostics.announce()
+        with parts.phase.beside(None) as signal:
+            await parts.hooks.notify(started, signal, UNATTENDED_TIMEOUT)
 
     async def _let_go(self) -> None:
         parts = self._parts

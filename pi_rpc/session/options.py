@@ -7,6 +7,7 @@ from typing import get_args
 from pi_rpc.providers.model import Model
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.tools.tool import Tool
+from pi_rpc.types.dialogs import AskUser
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.models import THINKING_LEVELS, ThinkingLevel
 from pi_rpc.types.records import Record
@@ -26,6 +27,8 @@ class SessionOptions:
     no_tools: bool = False
     custom_tools: Sequence[Tool] = ()
     permissions: Permissions = "auto"
+    ask_user: AskUser | None = None
+    """Answers the questions of extensions. Without it, every answer is no."""
 
     def __post_init__(self) -> None:
         if self.thinking_level not in (None, *THINKING_LEVELS):

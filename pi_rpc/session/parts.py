@@ -39,6 +39,7 @@ class SessionParts:
     ) -> None:
         self.services = services
         self.manager = manager
+        self.options = options
         self.tasks = tasks
         self.hooks = services.extensions.hooks
         self.events = EventHub(self.hooks, tasks)
@@ -77,11 +78,24 @@ class SessionParts:
             self.models.set_thinking_level(change.thinking_level)
             self._record_model_when_safe()
 
+    def select_model(self, model: Model, source: Literal["set", "cycle"]) -> None:
+        self.models.select(model, source)
+        self._record_model_when_safe()
+
+    def refresh_model(self) -> None:
+        """After a reload: the same model as it is now defined, or at last one that is usable."""
+        if current := self.models.model:
+            runtime = self.services.model_runtime
+            self.models.model = runtime.find(current.provider, current.id) or current
+            return
+        choice = ModelChoice(self.services, self.options, self.manager.context, self.events)
+        if choice.model:
+            self.select_model(choice.model, "set")
+
     async def change_model(
         self, model: Model, source: Literal["set", "cycle"], *, save_default: bool
     ) -> None:
-        self.models.select(model, source)
-        self._record_model_when_safe()
+        self.select_model(model, source)
         if save_default:
             default = {"defaultProvider": model.provider, "defaultModel": model.id}
             if problem := await anyio.to_thread.run_sync(

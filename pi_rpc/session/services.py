@@ -1,15 +1,20 @@
 """What is bound to a working directory, and to no one session."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
+
+import anyio
 
 from pi_rpc.extensions.extension_set import ExtensionSet
+from pi_rpc.extensions.hook_types import ResourcesDiscoverEvent
+from pi_rpc.extensions.sources import Source, installed_sources, source_at
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader, Resources, ResourceScope
 from pi_rpc.resources.settings import Settings
 from pi_rpc.resources.settings_manager import SettingsManager
-from pi_rpc.resources.trust import Trust, decide_trust
+from pi_rpc.resources.trust import Trust, decide_trust, remember_trust
 from pi_rpc.types.diagnostics import Diagnostic
 
 
@@ -43,24 +48,44 @@ class AgentSessionServices:
             *self.model_runtime.diagnostics,
             *self._trust_diagnostics,
             *self.resources.diagnostics,
+            *self.extensions.diagnostics,
         ]
 
-    async def load(self) -> None:
-        """Read the settings and the project's resources."""
-        trust = settle_trust(self.settings_manager, self.cwd, self.agent_dir, self.trust_project)
-        self._trust_diagnostics = list(trust.diagnostics)
-        self.resources = self.resource_loader.load(
-            ResourceScope(
-                cwd=self.cwd,
-                agent_dir=self.agent_dir,
-                settings=self.settings_manager,
-                project_trusted=trust.trusted,
-            )
+    async def load(self, reason: Literal["startup", "reload"] = "startup") -> None:
+        """Find the resources and load the extensions, which may know of more resources."""
+        scope, sources = await anyio.to_thread.run_sync(self._find_resources)
+        await self.extensions.load(sources)
+        more = await self.extensions.discover_resources(
+            ResourcesDiscoverEvent(cwd=str(self.cwd), reason=reason)
         )
+        if more.skill_paths or more.prompt_paths:
+            scope = replace(
+                scope, extra_skill_paths=more.skill_paths, extra_prompt_paths=more.prompt_paths
+            )
+            self.resources = await anyio.to_thread.run_sync(self.resource_loader.load, scope)
+
+    async def reload(self, *, trust_project: bool) -> None:
+        """Read everything again. With `trust_project`, trust the project from now on."""
+        unsaved = None
+        if trust_project:
+            self.trust_project = True
+            unsaved = await anyio.to_thread.run_sync(remember_trust, self.cwd, self.agent_dir, True)
+        self.settings_manager.reload(project_trusted=False)
+        self.model_runtime.reload()
+        await self.load("reload")
+        self._trust_diagnostics += filter(None, [unsaved])
 
     async def aclose(self) -> None:
+        self.extensions.unload()
         if self.owns_model_runtime:
             await self.model_runtime.aclose()
+
+    def _find_resources(self) -> tuple[ResourceScope, list[Source]]:
+        trust = settle_trust(self.settings_manager, self.cwd, self.agent_dir, self.trust_project)
+        self._trust_diagnostics = list(trust.diagnostics)
+        scope = ResourceScope(self.cwd, self.agent_dir, self.settings_manager, trust.trusted)
+        self.resources = self.resource_loader.load(scope)
+        return scope, [*map(source_at, self.resources.extension_paths), *installed_sources()]
 
 
 def settle_trust(

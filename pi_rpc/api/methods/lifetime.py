@@ -1,5 +1,7 @@
 """The start and the end of a connection."""
 
+from dataclasses import replace
+
 from pygls.uris import to_fs_path
 
 from pi_rpc import __version__
@@ -19,6 +21,8 @@ async def initialize(call: Call, params: InitializeParams) -> InitializeResult:
         raise InvalidRequestError("initialize must come before the first use of a session.")
     options = params.initialization_options
     call.connection.stream_options = StreamOptions(frozenset(options.mute), options.coalesce_ms)
+    ask_user = call.connection.ask_user if options.dialogs else None
+    call.sessions.factory = replace(call.sessions.factory, ask_user=ask_user)
     if root := _workspace_root(params):
         call.sessions.suggest_cwd(root)
     session = await call.session()

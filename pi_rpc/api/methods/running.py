@@ -101,6 +101,8 @@ async def _submit(
     if params.streaming_behavior not in (None, behavior):
         raise InvalidParamsError("streamingBehavior", f"this method always queues as {behavior}")
     session = await call.session()
+    if session.services.extensions.command_for(params.text):
+        call.let_others_in()  # A command may take as long as a run.
     submission = await session.submit(
         params.text,
         images=[image.to_block() for image in params.images],
