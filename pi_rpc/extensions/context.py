@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pi_rpc.extensions.extension import Extension
-from pi_rpc.extensions.hook_runner import deadline_suspended
+from pi_rpc.extensions.hook_runner import waiting_for_user
 from pi_rpc.extensions.host import SessionHost
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.user_command import BashResult
@@ -48,7 +48,7 @@ class UserInterface:
 
     def _ask(self, read: Callable[[object], T], **question: Any) -> Awaitable[T]:
         async def ask(host: SessionHost) -> T:
-            with deadline_suspended():
+            with waiting_for_user():
                 return read(await host.ask(Dialog(session_id=host.manager.session_id, **question)))
 
         return self._extension.awaited(ask)

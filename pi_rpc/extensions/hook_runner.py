@@ -27,7 +27,16 @@ CLOSING_GRACE = 0.2
 # For a handler that runs where there is no work that the user could abort.
 UNATTENDED_TIMEOUT = 10.0
 
-_deadline: ContextVar[anyio.CancelScope] = ContextVar("deadline")
+
+@dataclass
+class _Watch:
+    """Kept on the handler that is running."""
+
+    scope: anyio.CancelScope
+    asking_user: bool = False
+
+
+_watch: ContextVar[_Watch] = ContextVar("watch")
 
 
 class HookEvent(Protocol):
@@ -103,21 +112,24 @@ class HookRunner:
         """The handler's answer, or `HandlerFailedError`."""
         if signal.aborted and not grace:
             raise HandlerFailedError("the work was aborted")
-        with _timed(timeout), signal.scope(grace):
+        with _timed(timeout) as watch, signal.scope(grace):
             try:
                 answer = await handler.call(event, signal)
             except BaseException as error:
-                if must_propagate(error):
-                    raise
-                logger.warning("%s failed in %s", handler.source, event.type, exc_info=error)
-                raise self._failed(handler, event, describe_exception(error)) from error
+                if not must_propagate(error):
+                    logger.warning("%s failed in %s", handler.source, event.type, exc_info=error)
+                    raise self._failed(handler, event, describe_exception(error)) from error
+                # Here rather than below, since an abort may be caught by a scope outside this one.
+                if (signal.aborted and not watch.asking_user) or watch.scope.cancel_called:
+                    when = "when the work was aborted" if signal.aborted else f"after {timeout:g} s"
+                    self._failed(handler, event, f"It had not returned {when}.")
+                raise
             try:
                 return None if answer is None else parse(answer)
             except ValueError as error:
                 problem = f"Its answer was not used: {describe_invalid(error)}"
                 raise self._failed(handler, event, problem) from error
-        when = "when the work was aborted" if signal.aborted else f"after {timeout:g} s"
-        raise self._failed(handler, event, f"It had not returned {when}.")
+        raise HandlerFailedError(f"the work stopped before the extension {handler.source} answered")
 
     def _failed(self, handler: Handler, event: HookEvent, problem: str) -> HandlerFailedError:
         self.on_failure(
@@ -136,24 +148,26 @@ def parser_of(answer_type: type[AnswerT]) -> Callable[[object], AnswerT]:
 
 
 @contextmanager
-def deadline_suspended() -> Iterator[None]:
-    """The time that a person takes to answer does not count against the handler that asked."""
-    scope = _deadline.get(None) or anyio.CancelScope()
-    remaining, scope.deadline = scope.deadline - anyio.current_time(), math.inf
+def waiting_for_user() -> Iterator[None]:
+    """The time that a person takes does not count against the handler that asked."""
+    watch = _watch.get(None) or _Watch(anyio.CancelScope())
+    remaining = watch.scope.deadline - anyio.current_time()
+    watch.scope.deadline, watch.asking_user = math.inf, True
     try:
         yield
+        watch.asking_user = False
     finally:
-        scope.deadline = anyio.current_time() + remaining
+        watch.scope.deadline = anyio.current_time() + remaining
 
 
 @contextmanager
-def _timed(timeout: float) -> Iterator[None]:
+def _timed(timeout: float) -> Iterator[_Watch]:
     with anyio.move_on_after(timeout) as scope:
-        token = _deadline.set(scope)
+        token = _watch.set(_Watch(scope))
         try:
-            yield
+            yield _watch.get()
         finally:
-            _deadline.reset(token)
+            _watch.reset(token)
 
 
 def _ignore(answer: object) -> None:

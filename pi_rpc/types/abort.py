@@ -59,7 +59,7 @@ def must_propagate(error: BaseException) -> bool:
 
     `sys.exit()` and a stray `CancelledError` are their faults, not orders to us.
     """
-    if isinstance(error, anyio.get_cancelled_exc_class()):
+    if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()
         cancelling = task is not None and task.cancelling() > 0
         return cancelling or anyio.current_effective_deadline() == -math.inf

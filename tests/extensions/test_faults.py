@@ -1,0 +1,169 @@
+import asyncio
+import sys
+import threading
+
+import anyio
+import pytest
+
+from pi_rpc import AbortedError, ResourceLoader
+from pi_rpc.extensions import extension_set
+from pi_rpc.extensions.hook_runner import Handler, HookRunner, waiting_for_user
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.events import AgentStart
+from tests.support.extensions import extended_session, write_extension
+from tests.support.sessions import call, calls, scripted_session
+
+GOOD = "def setup(pi):\n    pi.register_command('good', print)\n"
+HALF_DONE = """
+def setup(pi):
+    pi.register_command("half", print)
+    pi.on("input", lambda event, ctx: {"action": "handled"})
+    pi.register_provider("half", {"baseUrl": "http://[::1]", "api": "a", "models": [{"id": "m"}]})
+    raise KeyError("oops")
+"""
+
+
+@pytest.fixture
+def stuck():
+    """What a plain handler can wait on for the whole test."""
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("def setup(:", "SyntaxError"),
+        ("import no_such_module", "No module named 'no_such_module' (a_bad.py, line 1)"),
+        ("import sys; sys.exit(3)", "SystemExit: 3"),
+        ("x = 1", "no function setup(pi)"),
+        ("def setup(pi): pi.on('tool_cal', print)", "Did you mean tool_call"),
+        ("def setup(pi): pi.send_user_message('hi')", "session_start"),
+        ("def setup(pi): pi.register_command('/two words', print)", "cannot name a command"),
+        (HALF_DONE, "KeyError: 'oops' (a_bad.py, line 6)"),
+    ],
+)
+async def test_an_extension_that_fails_to_load_is_named_and_leaves_nothing(
+    project, agent_dir, source, cause
+):
+    bad = write_extension(agent_dir / "extensions" / "a_bad.py", source)
+    write_extension(agent_dir / "extensions" / "good.py", GOOD)
+    async with scripted_session(project, "Fine.") as (session, _, _):
+        (diagnostic,) = session.state().diagnostics
+        assert (diagnostic.severity, diagnostic.path) == ("error", str(bad))
+        assert cause in diagnostic.message
+        assert [each.name for each in session.commands] == ["good"]
+        assert session.services.model_runtime.find("half", "m") is None
+        assert (await session.prompt("Hi")).text == "Fine."
+
+
+async def test_a_setup_that_never_returns_is_given_up_on(project, monkeypatch, stuck):
+    monkeypatch.setattr(extension_set, "UNATTENDED_TIMEOUT", 0.05)
+    async with extended_session(project, lambda pi: stuck.wait(), "Fine.") as (session, _, _):
+        (diagnostic,) = session.state().diagnostics
+        assert "took more than" in diagnostic.message
+        assert (await session.prompt("Hi")).text == "Fine."
+
+
+async def stray_cancellation(event, ctx):
+    raise asyncio.CancelledError
+
+
+RUN_HOOKS = [
+    "before_agent_start",
+    "context",
+    "message_update",
+    "tool_result",
+    "message_end",
+    "turn_end",
+    "agent_end",
+    "agent_settled",
+]
+
+
+@pytest.mark.parametrize(
+    "handler", [lambda e, ctx: 1 / 0, lambda e, ctx: sys.exit(1), stray_cancellation]
+)
+async def test_a_handler_that_raises_is_named_and_the_run_goes_on(project, handler):
+    def setup(pi):
+        for hook in ["input", *RUN_HOOKS]:
+            pi.on(hook, handler)
+
+    script = [calls(call("bash", command="true")), "Done."]
+    async with extended_session(project, setup, *script) as (session, _, heard):
+        (source,) = session.services.extensions.sources
+        assert (await session.prompt("Go")).text == "Done."
+    failures = heard.of("extension_error")
+    assert {each.event for each in failures} == {"input", *RUN_HOOKS}
+    assert {each.extension_path for each in failures} == {source}
+
+
+@pytest.mark.parametrize(
+    ("hook", "plain"),
+    [("tool_call", True), ("agent_settled", True), *((hook, False) for hook in RUN_HOOKS)],
+)
+async def test_abort_gets_past_a_handler_that_never_returns_and_names_it(
+    project, hook, plain, stuck
+):
+    def setup(pi):
+        def block(event, ctx):
+            unsubscribe()
+            ctx.ui.notify("stuck")
+            stuck.wait()
+
+        async def sleep(event, ctx):
+            unsubscribe()
+            ctx.ui.notify("stuck")
+            await anyio.sleep_forever()
+
+        unsubscribe = pi.on(hook, block if plain else sleep)
+
+    script = [calls(call("bash", command="true")), {"text": "Done.", "repeat": True}]
+    async with extended_session(project, setup, *script) as (session, _, heard):
+        await session.submit("Go")
+        await heard.until("notice")
+        await session.abort()
+        assert (session.phase, len(heard.of("agent_settled"))) == ("idle", 1)
+        assert (await session.prompt("Again")).text == "Done."
+    (failure,) = heard.of("extension_error")
+    assert (failure.event, failure.error) == (
+        hook,
+        "It had not returned when the work was aborted.",
+    )
+
+
+async def test_abort_frees_a_prompt_that_an_input_hook_holds(project, stuck):
+    def setup(pi):
+        pi.on("input", lambda event, ctx: ctx.ui.notify("stuck") or stuck.wait())
+
+    async def abort_when_stuck():
+        await heard.until("notice")
+        await session.abort()
+
+    async with extended_session(project, setup) as (session, model, heard):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(abort_when_stuck)
+            with pytest.raises(AbortedError):
+                await session.prompt("Go")
+        assert (session.phase, model.requests) == ("idle", [])
+
+
+async def test_a_person_may_take_longer_than_the_handlers_deadline():
+    async def handler(event, signal):
+        before = anyio.current_effective_deadline()
+        with waiting_for_user():
+            during = anyio.current_effective_deadline()
+        return before, during, anyio.current_effective_deadline()
+
+    asked = HookRunner().ask(Handler("a", handler), AgentStart(), AbortSignal(), tuple, timeout=60)
+    before, during, after = await asked
+    assert before <= after < during == float("inf")
+
+
+async def test_of_two_commands_with_one_name_the_first_counts(project):
+    paths = [write_extension(project / name, GOOD) for name in ("one.py", "two.py")]
+    loader = ResourceLoader(extensions=paths)
+    async with scripted_session(project, resource_loader=loader) as (session, _, _):
+        assert [each.path for each in session.commands] == [str(paths[0])]
+        assert [each.path for each in session.state().diagnostics] == [str(paths[1])]
