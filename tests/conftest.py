@@ -16,6 +16,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fail-on-skip", action="store_true", help="for CI, which installs everything"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--fail-on-skip"):
+        report.outcome, report.longrepr = "failed", f"Not allowed to skip: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def agent_dir(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home").resolve()
