@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import anyio
@@ -71,37 +73,25 @@ class ToolCalls:
         return stored
 
     async def _prepare(self, job: _Job) -> None:
-        summary = CallSummary(job.call["name"])
         if job.result is None:
-            try:
-                summary = self._check(job) or summary
-            except Exception as error:
-                job.result = _failure(error)
-        await self._host.emit(
-            ToolExecutionStart(
-                tool_call_id=job.call["id"],
-                tool_name=job.call["name"],
-                args=job.call["arguments"],
-                title=summary.title,
-                kind=job.tool.kind if job.tool else "other",
-                locations=list(summary.locations) or None,
-            )
-        )
+            with _failing(job):
+                job.arguments = self._checked_arguments(job)
+        await self._host.emit(_start_event(job))
         if job.tool and job.result is None and not self._signal.aborted:
-            verdict = await self._host.before_tool(job.call, job.tool, job.arguments)
-            if isinstance(verdict, ToolResult):
-                job.result = verdict
-            else:
-                job.arguments = verdict
+            with _failing(job):
+                verdict = await self._host.before_tool(job.call, job.tool, job.arguments)
+                if isinstance(verdict, ToolResult):
+                    job.result = verdict
+                else:
+                    job.arguments = verdict
 
-    def _check(self, job: _Job) -> CallSummary | None:
+    def _checked_arguments(self, job: _Job) -> JsonObject:
         if job.tool is None:
             names = ", ".join(self._setup.tools) or "none"
             raise ToolError(f"There is no tool '{job.call['name']}'. Your tools: {names}.")
         if problem := job.call.get("argumentsError"):
             raise ToolError(f"Not run: {problem.rstrip('.')}. Send the call again.")
-        job.arguments = check_arguments(job.tool, job.arguments)
-        return job.tool.summarize(job.arguments) if job.tool.summarize else None
+        return check_arguments(job.tool, job.arguments)
 
     async def _execute_and_finalize(self, job: _Job) -> None:
         if job.tool and job.result is None and not self._signal.aborted:
@@ -144,6 +134,34 @@ class ToolCalls:
         message = result_message(job.call, job.result, job.duration_ms)
         await self._host.emit(MessageStart(message=message))
         return await self._host.store(message)
+
+
+def _start_event(job: _Job) -> ToolExecutionStart:
+    def titled(summary: CallSummary) -> ToolExecutionStart:
+        return ToolExecutionStart(
+            tool_call_id=job.call["id"],
+            tool_name=job.call["name"],
+            args=job.call["arguments"],
+            title=summary.title,
+            kind=job.tool.kind if job.tool else "other",
+            locations=list(summary.locations) or None,
+        )
+
+    if job.tool and job.tool.summarize and job.result is None:
+        try:
+            return titled(job.tool.summarize(job.arguments))
+        except Exception:  # A title is only for show, so the call goes on without it.
+            logger.warning("A tool could not describe its call", exc_info=True)
+    return titled(CallSummary(job.call["name"]))
+
+
+@contextmanager
+def _failing(job: _Job) -> Iterator[None]:
+    """An exception in the block becomes the job's result."""
+    try:
+        yield
+    except Exception as error:
+        job.result = _failure(error)
 
 
 def _failure(error: BaseException) -> ToolResult:

@@ -27,6 +27,8 @@ _DELTA_TYPES: dict[BlockKind, _DeltaType] = {
     "thinking": "thinking_delta",
     "toolcall": "toolcall_delta",
 }
+# Stored arguments go back with every later request, so they must be fit for any JSON parser.
+_MAX_DEPTH = 64
 _CUT_OFF = "The reply ended before the arguments were complete."
 
 
@@ -237,4 +239,13 @@ def _parse_tool_call(draft: Draft) -> ToolCallBlock:
         return _tool_call(draft, f"The arguments are cut off or are not valid JSON: {error}.")
     if not isinstance(arguments, dict):
         return _tool_call(draft, "The arguments must be a JSON object.")
+    if _is_too_deep(arguments):
+        return _tool_call(draft, f"The arguments are nested more than {_MAX_DEPTH} deep.")
     return {**_tool_call(draft), "arguments": arguments}
+
+
+def _is_too_deep(value: object, room: int = _MAX_DEPTH) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return not room or any(_is_too_deep(child, room - 1) for child in children)

@@ -14,7 +14,7 @@ from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.summaries import prompts
 from pi_rpc.session.summaries.cut import Budget
 from pi_rpc.session.summaries.summarizer import Summarizer
-from pi_rpc.session.summaries.transcript import file_operations, with_file_lists
+from pi_rpc.session.summaries.transcript import file_operations, flatten, with_file_lists
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.normalize import message_of
 from pi_rpc.types.abort import AbortSignal
@@ -114,7 +114,7 @@ class Brancher:
         self, left: list[Entry], focus: str | None, signal: AbortSignal
     ) -> SummaryDraft | None:
         messages = [m for entry in left if (m := message_of(entry)) and m["role"] != "toolResult"]
-        if not messages:
+        if not flatten(messages):
             return None
         window = self._parts.models.require_usable().context_window
         reserve = self._parts.services.settings.branch_summary.reserve_tokens

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from pi_rpc.store.context import SessionContext
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.types.messages import Message, is_unfinished
+from pi_rpc.types.messages import is_unfinished
 from pi_rpc.types.state import ContextUsage
 from pi_rpc.types.tokens import estimate_tokens
-from pi_rpc.types.usage import total_tokens
+from pi_rpc.types.usage import prompt_tokens, total_tokens
 
 
 class ContextMeter:
@@ -20,10 +20,12 @@ class ContextMeter:
         self._counted = 0
         self._measured = 0
         self._estimated = 0
+        self._at_least = 0
+        """What a later reply that did not finish was told its input came to."""
 
     def tokens(self) -> int:
         self._catch_up()
-        return (self._measured or self._preamble_tokens()) + self._estimated
+        return max((self._measured or self._preamble_tokens()) + self._estimated, self._at_least)
 
     def usage(self, window: int) -> ContextUsage:
         tokens = self.tokens()
@@ -35,20 +37,20 @@ class ContextMeter:
         context = self._manager.context
         if not self._seen or self._seen[0] is not context or self._seen[1] != context.revision:
             self._seen = (context, context.revision)
-            self._counted = self._measured = self._estimated = 0
+            self._counted = self._measured = self._estimated = self._at_least = 0
         # Backwards, since nothing before the latest measurement matters.
-        estimated = 0
+        estimated = at_least = 0
         for index in range(len(context.messages) - 1, self._counted - 1, -1):
             message = context.messages[index]
-            if index >= context.measured_from and (measured := _measurement(message)):
-                self._measured, self._estimated = measured, 0
+            is_current = index >= context.measured_from
+            usage = message["usage"] if is_current and message["role"] == "assistant" else None
+            if is_unfinished(message):
+                at_least = max(at_least, prompt_tokens(usage) if usage else 0)
+            elif usage and total_tokens(usage):
+                self._measured, self._estimated, self._at_least = total_tokens(usage), 0, 0
                 break
-            estimated += 0 if is_unfinished(message) else estimate_tokens(message)
+            else:
+                estimated += estimate_tokens(message)
         self._estimated += estimated
+        self._at_least = max(self._at_least, at_least)
         self._counted = len(context.messages)
-
-
-def _measurement(message: Message) -> int:
-    if message["role"] != "assistant" or is_unfinished(message):
-        return 0
-    return total_tokens(message["usage"])

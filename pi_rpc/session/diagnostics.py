@@ -12,14 +12,21 @@ class Diagnostics:
         self._events = events
         self._others = others
         self._own: dict[Diagnostic, None] = {}
+        self._storage_trouble: Diagnostic | None = None
         self._announced: set[Diagnostic] = set()
 
     def all(self) -> list[Diagnostic]:
-        return [*self._others(), *self._own]
+        return [*self._others(), *self._own, *filter(None, [self._storage_trouble])]
 
     def add(self, diagnostic: Diagnostic) -> None:
         self._own[diagnostic] = None
         self.announce()
+
+    def set_storage_trouble(self, trouble: Diagnostic | None) -> None:
+        """Unlike the others, this one is over as soon as a write succeeds."""
+        if trouble != self._storage_trouble:
+            self._storage_trouble = trouble
+            self.announce()
 
     def announce(self) -> None:
         """Send an event for each that is new."""

@@ -89,14 +89,16 @@ class History:
 
     def write_deferred(self, *, shell_results: bool) -> None:
         """Shell results wait for the end of a run, lest the model take one for its own."""
-        deferred, self._deferred = self._deferred, []
-        for each in deferred:
+        held = []
+        while self._deferred:  # A listener may add to it on hearing of a write.
+            each = self._deferred.pop(0)
             if each.entry:
                 self.append_or_hold(each.entry)
             elif each.message and (shell_results or each.message["role"] == "custom"):
                 self._store_outside_message(each.message)
             else:
-                self._deferred.append(each)
+                held.append(each)
+        self._deferred = held
 
     async def sync(self) -> None:
         """Put all that is written beyond the reach of a power cut."""
@@ -124,6 +126,7 @@ class History:
         known = len(self._manager.diagnostics)
         try:
             yield
+            self._diagnostics.set_storage_trouble(None)
         finally:
             if len(self._manager.diagnostics) != known:
                 self._diagnostics.announce()
@@ -135,7 +138,7 @@ class History:
                 yield
         except StorageFailedError as error:
             message = f"{error.message} New entries wait in memory until a write succeeds."
-            self._diagnostics.add(
+            self._diagnostics.set_storage_trouble(
                 Diagnostic(severity="error", message=message, path=error.data["path"])
             )
             self.on_storage_failure(error)

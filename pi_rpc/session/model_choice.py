@@ -106,6 +106,8 @@ class ModelChoice:
         if problem is None:
             return own
         default = self._default()
+        if own is None and default and (default.provider, default.id) == stored:
+            return default  # It is in no list, but the settings name it.
         instead = f"Using {default.key} instead." if default else "No other model is usable."
         self.fallback_message = f"Could not restore {'/'.join(stored)}. {problem} {instead}"
         return default

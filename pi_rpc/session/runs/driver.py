@@ -64,7 +64,7 @@ class RunDriver:
     def retry(self) -> Submission:
         self._parts.phase.require_idle()
         if not self._awaits_reply():
-            raise NothingToRetryError("The last reply was not cut short. Send a prompt instead.")
+            raise NothingToRetryError("No reply failed or was aborted. Send a prompt instead.")
         return self._start_asked(None)
 
     def hand_back(self, *, keep_queue: bool) -> list[QueueItem]:
@@ -78,8 +78,8 @@ class RunDriver:
 
     def _awaits_reply(self) -> bool:
         for message in reversed(self._parts.manager.context.messages):
-            if message["role"] == "assistant" and not is_unfinished(message):
-                return bool(tool_calls_of(message))
+            if message["role"] == "assistant":
+                return is_unfinished(message) or bool(tool_calls_of(message))
             if message["role"] in ("user", "toolResult", "compactionSummary"):
                 return True
         return False
@@ -161,11 +161,12 @@ class RunDriver:
         return [*leading, *host.take("nextTurn", "all"), *map(Direct, added), *steering]
 
     async def _save(self) -> None:
-        self._parts.history.write_deferred(shell_results=True)
+        self._parts.write_all_deferred()
         await self._parts.history.sync()
 
     async def _settle(self, run: Run) -> None:
         parts = self._parts
+        parts.write_all_deferred()
         if run.stopped:
             run.cleared += [*run.hand_back_prompt(), *parts.queues.clear_due()]
         run.closing = True

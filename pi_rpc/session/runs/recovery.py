@@ -52,13 +52,15 @@ class Recovery:
         if self._run.stopped:
             await self._end_retries("The run was stopped.")
             return False
+        failure = failure or self._cut_off_by_window(turn)
         if failure is None:
-            return self._ran_out_of_window(turn) and not await self._make_room(turn)
+            return False
         await self._end_retries(failure.message)
         if failure.kind != "overflow":
             self._run.fail(failure.kind, failure.message)
         elif (problem := await self._make_room(turn)) and not self._run.stopped:
-            self._run.fail("overflow", f"{failure.message} {problem} {_OVERFLOW_ADVICE}")
+            cause = failure.message.removesuffix(".")
+            self._run.fail("overflow", f"{cause}. {problem} {_OVERFLOW_ADVICE}")
         return not self._run.stopped
 
     async def compact_if_due(self) -> None:
@@ -85,15 +87,17 @@ class Recovery:
             )
             await self._parts.events.emit(end, self._run.signal)
 
-    def _ran_out_of_window(self, turn: Turn) -> bool:
-        """Whether the reply was cut short by a full window rather than by the output limit."""
+    def _cut_off_by_window(self, turn: Turn) -> Failure | None:
+        """An overflow, if a full window ended the reply rather than the output limit."""
         message, model = turn.message, turn.setup.model
-        return (
+        if (
             message["stopReason"] == "length"
             and not tool_calls_of(message)
             and message["usage"]["output"] < model.max_tokens
             and total_tokens(message["usage"]) > self._compactor.budget(model).threshold
-        )
+        ):
+            return Failure("overflow", "The context window filled up before the reply ended.")
+        return None
 
     async def _make_room(self, turn: Turn) -> str | None:
         """Hide the reply and compact, once. Says why the request cannot be sent again, if so."""

@@ -10,14 +10,14 @@ from pi_rpc.providers.model import Model
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.summaries import prompts
-from pi_rpc.session.summaries.cut import Budget, find_cut, find_turn_start
+from pi_rpc.session.summaries.cut import Budget, find_cut, find_overflow_cut, find_turn_start
 from pi_rpc.session.summaries.summarizer import Summarizer
-from pi_rpc.session.summaries.transcript import file_operations, with_file_lists
+from pi_rpc.session.summaries.transcript import file_operations, with_file_lists, without_file_lists
+from pi_rpc.store.normalize import role_of
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import AbortedError, InvalidParamsError, NothingToCompactError
 from pi_rpc.types.events import CompactionEnd, CompactionStart, SummarizationRetryAttemptStart
 from pi_rpc.types.state import CompactionReason, CompactionResult
-from pi_rpc.types.tokens import estimate_tokens
 
 
 class Compactor:
@@ -68,11 +68,9 @@ class Compactor:
         context, previous = manager.context, manager.context.compaction
         start = 1 if previous and context.entry_ids[:1] == [previous["id"]] else 0
         messages, entry_ids = context.messages[start:], context.entry_ids[start:]
-        cut = find_cut(messages, budget)
-        if not cut and reason == "overflow":
-            # The provider has just shown that the window is smaller than the budget assumes.
-            size = sum(map(estimate_tokens, messages))
-            cut = find_cut(messages, Budget(threshold=size // 2, keep=size // 4))
+        if reason == "overflow" and messages and messages[-1]["role"] == "assistant":
+            messages.pop()  # It was cut off, and is about to be asked for again.
+        cut = (find_overflow_cut if reason == "overflow" else find_cut)(messages, budget)
         if not cut:
             raise NothingToCompactError(
                 f"There is nothing to compact: the newest {budget.keep} tokens are always kept "
@@ -119,7 +117,7 @@ class Compactor:
     ) -> CompactionDraft:
         retry_event = SummarizationRetryAttemptStart(source="compaction", reason=reason)
         summarizer = Summarizer(self._parts, self._calls, signal, retry_event)
-        summary = plan.previous_summary
+        summary = without_file_lists(plan.previous_summary or "")
         if plan.messages_to_summarize:
             summary = await summarizer.summarize(
                 prompts.HISTORY,
@@ -133,6 +131,9 @@ class Compactor:
             summary += prompts.SPLIT_TURN_JOINT + await summarizer.summarize(
                 prompts.TURN_START, plan.turn_prefix_messages, room=budget.threshold, focus=focus
             )
+        last = (plan.turn_prefix_messages or plan.messages_to_summarize)[-1]
+        if last["role"] == "toolResult" and last is self._parts.manager.context.messages[-1]:
+            summary += prompts.OUTPUT_TOO_LARGE
         return CompactionDraft(
             summary=with_file_lists(summary, plan.file_ops),
             details=plan.file_ops.to_json(),
@@ -146,7 +147,7 @@ class Compactor:
             raise InvalidParamsError("summary", "an extension gave an empty one")
         first_kept = draft.first_kept_entry_id or plan.first_kept_entry_id
         if first_kept != plan.first_kept_entry_id:
-            self._require_on_branch(first_kept)
+            self._require_boundary(first_kept)
         fields = {
             **draft.to_json(),
             "firstKeptEntryId": first_kept,
@@ -159,8 +160,10 @@ class Compactor:
             {**fields, "estimatedTokensAfter": self._parts.meter.tokens()}
         )
 
-    def _require_on_branch(self, entry_id: str) -> None:
-        if all(entry["id"] != entry_id for entry in self._parts.manager.get_branch()):
+    def _require_boundary(self, entry_id: str) -> None:
+        branch = self._parts.manager.get_branch()
+        if all(entry["id"] != entry_id or role_of(entry) == "toolResult" for entry in branch):
             raise InvalidParamsError(
-                "firstKeptEntryId", f"an extension gave '{entry_id}', which is not on this branch"
+                "firstKeptEntryId",
+                f"an extension gave '{entry_id}', which is a tool result or not on this branch",
             )

@@ -33,9 +33,18 @@ def find_cut(messages: Sequence[Message], budget: Budget) -> int:
     candidates = [index for index in legal if index >= reach] or legal[-1:]
     for index in candidates:
         if tails[index] <= budget.threshold:
-            return index if index > legal[0] else 0
+            return index if tails[index] < tails[legal[0]] else 0
     # Even the last step is too large. Tool output can go; a prompt must reach the model as typed.
-    return len(messages) if messages[legal[-1]]["role"] == "assistant" else legal[-1]
+    if messages[legal[-1]]["role"] == "assistant":
+        return len(messages)
+    return legal[-1] if tails[legal[-1]] < tails[0] else 0
+
+
+def find_overflow_cut(messages: Sequence[Message], budget: Budget) -> int:
+    """As `find_cut`, once the provider has shown that the window may be smaller than assumed."""
+    size = sum(map(estimate_tokens, messages))
+    cut = find_cut(messages, budget) if budget.keep <= size // 2 else 0
+    return cut or find_cut(messages, Budget(threshold=size // 2, keep=size // 4))
 
 
 def find_turn_start(messages: Sequence[Message], cut: int) -> int:

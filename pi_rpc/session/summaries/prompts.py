@@ -47,6 +47,11 @@ _UPDATE = (
 )
 
 NO_EARLIER_HISTORY = "Nothing came before this task."
+# Without this the model would make the same call again, and so on for ever.
+OUTPUT_TOO_LARGE = (
+    "\n\nThe output of the last tool calls was too large for the context window and was dropped. "
+    "If you need it, ask for less at a time."
+)
 SPLIT_TURN_JOINT = "\n\n---\n\n**Turn Context (split turn):**\n\n"
 
 

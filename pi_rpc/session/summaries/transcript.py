@@ -1,5 +1,6 @@
 """History as flat text, so that the model summarises it rather than carries it on."""
 
+import re
 from collections.abc import Iterable
 
 from pi_rpc.extensions.hook_types import FileOps
@@ -44,7 +45,7 @@ def file_operations(
         if isinstance(details, dict) and not entry.get("fromHook"):
             read += _as_list(details.get("readFiles"))
             modified += _as_list(details.get("modifiedFiles"))
-    replies = (message for message in messages if message["role"] == "assistant")
+    replies = (m for m in messages if m["role"] == "assistant" and not is_unfinished(m))
     for call in (call for reply in replies for call in tool_calls_of(reply)):
         if call["name"] in ("read", "write", "edit"):
             (read if call["name"] == "read" else modified).append(call["arguments"].get("path"))
@@ -57,6 +58,11 @@ def with_file_lists(summary: str, files: FileOps) -> str:
     lists = (("read-files", files.read_files), ("modified-files", files.modified_files))
     sections = ["\n".join([f"<{tag}>", *paths, f"</{tag}>"]) for tag, paths in lists if paths]
     return "\n\n".join([summary, *sections])
+
+
+def without_file_lists(summary: str) -> str:
+    """The lists are made afresh for each summary, so the old ones are not carried into it."""
+    return re.sub(r"\n\n<(read-files|modified-files)>\n(?:.+\n)+?</\1>", "", summary)
 
 
 def _paragraphs(message: LlmMessage) -> list[str]:
