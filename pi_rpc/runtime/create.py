@@ -1,6 +1,7 @@
 """The ways for a Python program to get a session."""
 
-from collections.abc import AsyncIterator, Sequence
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
@@ -9,16 +10,16 @@ from pi_rpc.providers.model import Model
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader
 from pi_rpc.resources.settings_manager import SettingsManager
-from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.factory import SessionFactory, existing_directory
+from pi_rpc.runtime.own_task import in_own_task
 from pi_rpc.runtime.session_runtime import AgentSessionRuntime
-from pi_rpc.runtime.targets import require_session_cwd
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.dialogs import AskUser
-from pi_rpc.types.errors import StrPath
+from pi_rpc.types.errors import MissingSessionCwdError, StrPath
 from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.state import Permissions
 from pi_rpc.types.tasks import background_tasks
@@ -63,7 +64,7 @@ def create_agent_session(
         trust_project=trust_project,
         model_runtime=model_runtime,
         resource_loader=resource_loader,
-        settings_manager=settings_manager,
+        settings_for=_always(settings_manager),
         event_bus=event_bus,
     )
     return _session_of(
@@ -80,17 +81,17 @@ async def create_agent_session_runtime(
 ) -> AsyncIterator[AgentSessionRuntime]:
     """A runtime with a ready session, for a program that switches between sessions."""
     factory = factory or SessionFactory()
-    manager = session_manager or factory.create_manager(absolute(cwd or "."))
+    manager = session_manager or factory.create_manager(existing_directory(cwd or "."))
     async with background_tasks() as tasks:
         with manager:
-            directory = absolute(cwd) if cwd else _own_cwd(manager)
+            directory = existing_directory(cwd) if cwd else _own_cwd(manager)
             session = await factory.create_session(manager, directory, tasks)
             runtime = AgentSessionRuntime(session, factory, tasks)
             try:
                 await session.lifecycle.start("startup")
                 yield runtime
             finally:
-                await runtime.session.lifecycle.close()
+                await in_own_task(lambda: runtime.session.lifecycle.close())
 
 
 async def create_agent_session_services(
@@ -109,10 +110,10 @@ async def create_agent_session_services(
         trust_project=trust_project,
         model_runtime=model_runtime,
         resource_loader=resource_loader,
-        settings_manager=settings_manager,
+        settings_for=_always(settings_manager),
         event_bus=event_bus,
     )
-    return await factory.create_services(absolute(cwd or "."))
+    return await factory.create_services(existing_directory(cwd or "."))
 
 
 @asynccontextmanager
@@ -125,7 +126,7 @@ async def create_agent_session_from_services(
     """A ready session on services that no other open session uses."""
     factory = SessionFactory(
         agent_dir=services.agent_dir,
-        settings_manager=services.settings_manager,
+        settings_for=_always(services.settings_manager),
         trust_project=services.trust_project,
     )
     async with background_tasks() as tasks:
@@ -135,7 +136,7 @@ async def create_agent_session_from_services(
                 await session.lifecycle.start("startup")
                 yield session
             finally:
-                await session.lifecycle.close()
+                await in_own_task(session.lifecycle.close)
 
 
 @asynccontextmanager
@@ -146,7 +147,11 @@ async def _session_of(
         yield runtime.session
 
 
+def _always(settings: SettingsManager | None) -> Callable[[Path], SettingsManager] | None:
+    return (lambda cwd: settings) if settings else None
+
+
 def _own_cwd(manager: SessionManager) -> Path:
-    if manager.session_file:
-        require_session_cwd(manager.session_file, manager.cwd, absolute("."))
+    if manager.session_file and not os.path.isdir(manager.cwd):  # noqa: PTH112 - it never raises.
+        raise MissingSessionCwdError(manager.session_file, manager.cwd, absolute("."))
     return manager.cwd

@@ -1,7 +1,8 @@
 """Building services and sessions from the options that a program or the command line gave."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +30,8 @@ class SessionFactory(SessionOptions):
     agent_dir: StrPath | None = None
     session_dir: StrPath | None = None
     model_runtime: ModelRuntime | None = None
-    settings_manager: SettingsManager | None = None
+    settings_for: Callable[[Path], SettingsManager] | None = None
+    """Gives the settings of a directory. One manager would carry its project's into another."""
     resource_loader: ResourceLoader | None = None
     event_bus: EventBus | None = None
     trust_project: bool | None = None
@@ -46,7 +48,7 @@ class SessionFactory(SessionOptions):
         """`None` stands for pi's folder for each project."""
         if chosen := self.session_dir or os.environ.get("PI_CODING_AGENT_SESSION_DIR"):
             return absolute(chosen)
-        settings = self.settings_manager or SettingsManager(cwd, self.home)
+        settings = self._settings(cwd)
         settle_trust(settings, cwd, self.home, self.trust_project)
         configured = settings.current.session_dir
         return absolute(configured, cwd) if configured else None
@@ -61,21 +63,21 @@ class SessionFactory(SessionOptions):
         )
 
     async def create_services(self, cwd: Path) -> AgentSessionServices:
-        require_directory(cwd)
         model_runtime = self.model_runtime or ModelRuntime(self.home, environ=self.environ)
         services = AgentSessionServices(
             cwd=cwd,
             agent_dir=self.home,
             model_runtime=model_runtime,
             owns_model_runtime=self.model_runtime is None,
-            settings_manager=self.settings_manager or SettingsManager(cwd, self.home),
+            settings_manager=self._settings(cwd),
             resource_loader=self.resource_loader or ResourceLoader(),
             extensions=ExtensionSet(cwd, model_runtime, self.event_bus or EventBus()),
             trust_project=self.trust_project,
             notes=self.notes,
         )
         mark("read models and settings")
-        await services.load()
+        async with closing_on_failure(services):
+            await services.load()
         mark("load resources and extensions")
         return services
 
@@ -83,11 +85,32 @@ class SessionFactory(SessionOptions):
         self, manager: SessionManager, cwd: Path, tasks: TaskGroup
     ) -> AgentSession:
         """A session that has not been started."""
-        session = AgentSession(await self.create_services(cwd), manager, self, tasks)
+        if manager.session_file:
+            existing_directory(cwd)
+        services = await self.create_services(cwd)
+        async with closing_on_failure(services):
+            session = AgentSession(services, manager, self, tasks)
         mark("create the session")
         return session
 
+    def _settings(self, cwd: Path) -> SettingsManager:
+        return self.settings_for(cwd) if self.settings_for else SettingsManager(cwd, self.home)
 
-def require_directory(cwd: Path) -> None:
-    if not os.path.isdir(cwd):  # noqa: PTH112 - unlike Path.is_dir, it never raises.
-        raise NotFoundError("file", cwd, "A session's working directory must exist.")
+
+@asynccontextmanager
+async def closing_on_failure(services: AgentSessionServices) -> AsyncIterator[None]:
+    """Extensions that no session will use must not go on listening to a shared event bus."""
+    try:
+        yield
+    except BaseException:
+        await services.aclose()
+        raise
+
+
+def existing_directory(path: StrPath, base: Path | None = None) -> Path:
+    """The absolute path of a directory to work in, or `NotFoundError`."""
+    with suppress(OSError, ValueError):  # Even the process's own directory can be gone.
+        path = absolute(path, base)
+        if path.is_dir():
+            return path
+    raise NotFoundError("file", path, "A session needs an existing directory to work in.")

@@ -8,13 +8,8 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
-from pi_rpc.runtime.factory import SessionFactory, require_directory
-from pi_rpc.runtime.session_runtime import (
-    AgentSessionRuntime,
-    SwitchResult,
-    is_named_by,
-    open_target,
-)
+from pi_rpc.runtime.factory import SessionFactory, existing_directory
+from pi_rpc.runtime.session_runtime import AgentSessionRuntime, SwitchResult, open_target
 from pi_rpc.runtime.targets import Target, Targets, resume_question
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.store.listing import SessionSummary, latest_session, list_sessions
@@ -64,8 +59,7 @@ class OpenSessions:
     def suggest_cwd(self, cwd: str) -> None:
         """The client's idea of the working directory. The command line's comes first."""
         if self._startup.cwd is None:
-            require_directory(absolute(cwd))
-            self.default_cwd = absolute(cwd)
+            self.default_cwd = existing_directory(cwd)
 
     def peek(self, session_id: str | None) -> AgentSession | None:
         """The session addressed, without opening one."""
@@ -118,20 +112,19 @@ class OpenSessions:
         keep_open: bool,
         signal: AbortSignal,
     ) -> SwitchResult:
-        targets, addressed = self.targets(session_id), self._addressed(session_id)
-        reused = self._named_by(reference)
-        if reused is None:
-            path = await targets.find(reference)
-            if (reused := self._named_by(path)) is None:
-                target = targets.resume(path, cwd)
-                return await self.switch(session_id, target, keep_open=keep_open, signal=signal)
-        if addressed and addressed is not reused:
-            file = reused.session.session_file
-            if await addressed.session.lifecycle.is_vetoed(resume_question(file), signal):
+        targets, addressed = self.targets(session_id), self.peek(session_id)
+        found = await targets.lookup(reference, self.sessions)
+        if isinstance(found, Path):
+            target = targets.resume(found, cwd)
+            return await self.switch(session_id, target, keep_open=keep_open, signal=signal)
+        if addressed and addressed is not found:
+            if not keep_open:
+                addressed.lifecycle.phase.require_idle()  # Before anyone is asked in vain.
+            if await addressed.lifecycle.is_vetoed(resume_question(found.session_file), signal):
                 return SwitchResult(vetoed=True)
             if not keep_open:
                 await self.close(session_id, "resume")
-        self._current = reused
+        self._current = self._addressed(found.session_id)
         return SwitchResult()
 
     async def close(self, session_id: str | None, reason: ShutdownReason = "quit") -> None:
@@ -150,15 +143,11 @@ class OpenSessions:
                 closing.start_soon(runtime.session.lifecycle.close)
 
     async def delete(self, reference: str) -> None:
-        runtime = self._named_by(reference)
-        if runtime is None:
-            path = await self.targets(None).find(reference)
-            if (runtime := self._named_by(path)) is None:
-                trash = partial(trash_session, path, agent_dir=self.factory.home)
-                await anyio.to_thread.run_sync(trash)
-                return
-        files = filter(None, [runtime.session.session_file])
-        raise ConflictError("That session is open. Close it first.", *files)
+        found = await self.targets(None).lookup(reference, self.sessions)
+        if isinstance(found, AgentSession):
+            files = filter(None, [found.session_file])
+            raise ConflictError("That session is open. Close it first.", *files)
+        await anyio.to_thread.run_sync(partial(trash_session, found, agent_dir=self.factory.home))
 
     async def stored(
         self, cwd: Path, *, every_cwd: bool, query: str | None
@@ -171,10 +160,11 @@ class OpenSessions:
             query=query,
         )
         summaries = await anyio.to_thread.run_sync(search)
+        names = self.targets(None).names
         by_id = {session.session_id: session for session in self.sessions}
         return [
             summary.model_copy(update={"open": True})
-            if summary.session_id in by_id and is_named_by(by_id[summary.session_id], summary.path)
+            if summary.session_id in by_id and names(summary.path, by_id[summary.session_id])
             else summary
             for summary in summaries
         ]
@@ -186,9 +176,6 @@ class OpenSessions:
             if runtime.session.session_id == session_id:
                 return runtime
         raise NotFoundError("session", session_id, "Only an open one can be addressed; resume it.")
-
-    def _named_by(self, reference: str | Path) -> AgentSessionRuntime | None:
-        return next((each for each in self._runtimes if is_named_by(each.session, reference)), None)
 
     async def _first_target(self) -> Target:
         startup, targets, cwd = self._startup, self.targets(None), self.default_cwd

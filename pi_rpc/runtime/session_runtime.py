@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import anyio
 from anyio.abc import TaskGroup
 
-from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.factory import SessionFactory, closing_on_failure
+from pi_rpc.runtime.own_task import in_own_task
 from pi_rpc.runtime.targets import Target, Targets, fork_target
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.services import AgentSessionServices
@@ -52,25 +53,23 @@ class AgentSessionRuntime:
         """By default in the same directory, and stored or memory-only as the old one was."""
         in_memory = in_memory or self.session.session_file is None
         target = self._targets().new(cwd, in_memory=in_memory, parent_session=parent_session)
-        return await self.replace(target)
+        return await self._switch(target)
 
     async def resume(self, session: StrPath, *, cwd: StrPath | None = None) -> SwitchResult:
         """Open a stored session by path or id. `cwd` stands in for its own, if that is gone."""
         targets = self._targets()
-        if is_named_by(self.session, session):
+        found = await targets.lookup(session, [self.session])
+        if isinstance(found, AgentSession):
             return SwitchResult()
-        path = await targets.find(session)
-        if is_named_by(self.session, path):
-            return SwitchResult()
-        return await self.replace(targets.resume(path, cwd))
+        return await self._switch(targets.resume(found, cwd))
 
     async def fork(self, entry_id: str | None = None, *, position: Position = "at") -> SwitchResult:
         """Go on in a copy of the path to an entry, by default the leaf."""
-        return await self.replace(fork_target(self.session, entry_id, position))
+        return await self._switch(fork_target(self.session, entry_id, position))
 
     async def import_session(self, path: StrPath, *, cwd: StrPath | None = None) -> SwitchResult:
         """Copy a session file into the session directory, and go on in the copy."""
-        return await self.replace(self._targets().imported(path, cwd, [self.session.session_id]))
+        return await self._switch(self._targets().imported(path, cwd, [self.session.session_id]))
 
     async def replace(self, target: Target, caller: AbortSignal | None = None) -> SwitchResult:
         old = self.session
@@ -84,6 +83,9 @@ class AgentSessionRuntime:
         await self.session.lifecycle.start(target.reason, old.session_id)
         return SwitchResult(editor_text=target.editor_text)
 
+    async def _switch(self, target: Target) -> SwitchResult:
+        return await in_own_task(lambda: self.replace(target))
+
     def _targets(self) -> Targets:
         return Targets(self.factory, self.session.cwd)
 
@@ -94,9 +96,11 @@ async def open_target(
     """The target as a session that has not been started. A failure leaves nothing behind."""
     manager = await target.open()
     try:
-        session = await factory.create_session(manager, manager.cwd, tasks)
-        if signal and signal.aborted:
-            raise AbortedError("The switch was aborted. The session is as it was.")
+        session = await factory.create_session(manager, target.cwd or manager.cwd, tasks)
+        async with closing_on_failure(session.services):
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            if signal and signal.aborted:
+                raise AbortedError("The switch was aborted. The session is as it was.")
     except BaseException:
         with anyio.CancelScope(shield=True), suppress(PiRpcError, OSError):
             await anyio.to_thread.run_sync(manager.close)
@@ -104,14 +108,3 @@ async def open_target(
                 manager.session_file.unlink()
         raise
     return session
-
-
-def is_named_by(session: AgentSession, reference: StrPath) -> bool:
-    """Whether this is the session's id or its file, which need not exist yet."""
-    if reference == session.session_id:
-        return True
-    try:
-        file = session.session_file
-        return file is not None and (session.cwd / reference).resolve() == file.resolve()
-    except (OSError, ValueError, RuntimeError):
-        return False

@@ -11,11 +11,12 @@ import anyio
 
 from pi_rpc.extensions.hook_runner import HookEvent
 from pi_rpc.extensions.hook_types import SessionBeforeForkEvent, SessionBeforeSwitchEvent
-from pi_rpc.runtime.factory import SessionFactory, require_directory
+from pi_rpc.runtime.factory import SessionFactory, existing_directory
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.branching import locate
 from pi_rpc.store.listing import find_session
 from pi_rpc.store.manager import SessionManager
+from pi_rpc.store.reader import read_header
 from pi_rpc.store.transfer import import_session
 from pi_rpc.types.errors import MissingSessionCwdError, StrPath
 from pi_rpc.types.state import Position
@@ -30,6 +31,8 @@ class Target:
     open: Callable[[], Awaitable[SessionManager]]
     makes_file: bool = False
     editor_text: str | None = None
+    cwd: Path | None = None
+    """In place of the manager's."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,29 @@ class Targets:
 
         return Target("new", SessionBeforeSwitchEvent(reason="new"), open_new)
 
+    async def lookup(
+        self, reference: StrPath, open_sessions: Collection[AgentSession]
+    ) -> AgentSession | Path:
+        """The open session that a path or id names, whose file may not exist yet, else a file."""
+
+        def named_by(name: StrPath) -> AgentSession | None:
+            return next((each for each in open_sessions if self.names(name, each)), None)
+
+        if session := named_by(reference):
+            return session
+        path = await self.find(reference)
+        return named_by(path) or path
+
+    def names(self, reference: StrPath, session: AgentSession) -> bool:
+        """Whether this is the session's id or its file."""
+        if reference == session.session_id:
+            return True
+        try:
+            file = session.session_file
+            return file is not None and absolute(reference, self.cwd).resolve() == file.resolve()
+        except (OSError, ValueError, RuntimeError):
+            return False
+
     async def find(self, reference: StrPath) -> Path:
         """The file of a stored session, given its path or its id."""
         search = partial(
@@ -62,13 +88,8 @@ class Targets:
 
     def resume(self, path: Path, cwd: StrPath | None) -> Target:
         def open_stored() -> SessionManager:
-            manager = SessionManager.open(path, agent_dir=self.factory.home)
-            if os.path.isdir(manager.cwd):  # noqa: PTH112 - unlike Path.is_dir, it never raises.
-                return manager
-            manager.close()
-            if replacement := self._directory(cwd):
-                return SessionManager.open(path, cwd=replacement, agent_dir=self.factory.home)
-            raise MissingSessionCwdError(path, manager.cwd, self.cwd)
+            directory = self._cwd_to_resume_in(path, cwd)
+            return SessionManager.open(path, cwd=directory, agent_dir=self.factory.home)
 
         return Target("resume", resume_question(path), _in_thread(open_stored))
 
@@ -80,32 +101,36 @@ class Targets:
             agent_dir=self.factory.home,
             session_dir=self.factory.session_dir_for(self.cwd),
             cwd=self._directory(cwd),
-            check_cwd=lambda directory: require_session_cwd(source, directory, self.cwd),
+            check_cwd=partial(self._require_session_cwd, source),
             taken_ids=taken_ids,
         )
         return Target("resume", resume_question(source), _in_thread(copy), makes_file=True)
 
+    def _cwd_to_resume_in(self, path: Path, stand_in: StrPath | None) -> Path:
+        """From the header alone, since opening a file may migrate it."""
+        header = read_header(path)
+        own = absolute(header["cwd"], self.cwd) if header else self.cwd
+        if stand_in is not None and not os.path.isdir(own):  # noqa: PTH112 - it never raises.
+            return existing_directory(stand_in, self.cwd)
+        self._require_session_cwd(path, own)
+        return own
+
+    def _require_session_cwd(self, session_file: Path, cwd: Path) -> None:
+        if not os.path.isdir(cwd):  # noqa: PTH112
+            raise MissingSessionCwdError(session_file, cwd, self.cwd)
+
     def _directory(self, cwd: StrPath | None) -> Path | None:
-        if cwd is None:
-            return None
-        directory = absolute(cwd, self.cwd)
-        require_directory(directory)
-        return directory
+        return None if cwd is None else existing_directory(cwd, self.cwd)
 
 
 def fork_target(source: AgentSession, entry_id: str | None, position: Position) -> Target:
     source.lifecycle.phase.require_idle()
     manager = source.session_manager
-    entry_id = entry_id or manager.leaf_id
+    entry_id = manager.leaf_id if entry_id is None else entry_id
     leaf_id, editor_text = locate(manager, entry_id, position)
     question = SessionBeforeForkEvent(entry_id=entry_id, position=position)
     copy = _in_thread(partial(manager.fork, leaf_id))
-    return Target("fork", question, copy, makes_file=True, editor_text=editor_text)
-
-
-def require_session_cwd(session_file: Path, cwd: Path, fallback: Path) -> None:
-    if not os.path.isdir(cwd):  # noqa: PTH112
-        raise MissingSessionCwdError(session_file, cwd, fallback)
+    return Target("fork", question, copy, makes_file=True, editor_text=editor_text, cwd=source.cwd)
 
 
 def resume_question(path: Path | None) -> HookEvent:
