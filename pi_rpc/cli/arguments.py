@@ -40,42 +40,54 @@ class Arguments(argparse.Namespace):
 
 
 def parse_arguments(argv: Sequence[str]) -> Arguments:
-    flags = _server_flags()
     parser = argparse.ArgumentParser(
         prog="pi-rpc",
-        parents=[flags],
+        usage="%(prog)s [COMMAND] [FLAGS]",
         allow_abbrev=False,
         description="A coding agent. With no command it serves JSON-RPC on stdio.",
     )
     parser.add_argument("--version", action="version", version=f"pi-rpc {__version__}")
     parser.add_argument("--stdio", action="store_true", help="accepted, since editors pass it")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    _add_server_flags(parser)
 
-    def command(
-        name: str, purpose: str, *parents: argparse.ArgumentParser
-    ) -> argparse.ArgumentParser:
+    def command(name: str, operands: str, purpose: str) -> argparse.ArgumentParser:
         return commands.add_parser(
-            name, help=purpose, description=purpose, parents=parents, allow_abbrev=False
+            name,
+            prog=f"pi-rpc {name}",
+            usage=f"%(prog)s {operands}",
+            help=purpose,
+            description=purpose,
+            allow_abbrev=False,
         )
 
-    command("demo", "show the whole job on a scratch project, with a scripted model and no key")
-    run = command("run", "send one prompt and print the answer", flags)
+    command("demo", "", "show the whole job on a scratch project, with a scripted model and no key")
+    run = command("run", "[FLAGS] TEXT...", "send one prompt and print the answer")
     run.add_argument("text", nargs="+", metavar="TEXT", help="the prompt; - reads standard input")
     run.add_argument("--json", action="store_true", help="print the events, one to a line")
-    sessions = command("sessions", "list stored sessions, the latest first", flags)
-    sessions.add_argument("query", nargs="?", help="text to look for in them")
+    sessions = command("sessions", "[FLAGS] [QUERY]", "list stored sessions, the latest first")
+    sessions.add_argument("query", nargs="?", metavar="QUERY", help="text to look for in them")
     sessions.add_argument("--all", action="store_true", help="of every directory")
     sessions.add_argument("--json", action="store_true", help="print JSON")
-    models = command("models", "list the models, and what each unusable one lacks", flags)
+    models = command("models", "[FLAGS]", "list the models, and what each unusable one lacks")
     models.add_argument("--json", action="store_true", help="print JSON")
-    command("doctor", "explain the configuration, and fail if a prompt would", flags)
-    return parser.parse_args(argv, Arguments())
+    doctor = command("doctor", "[FLAGS]", "explain the configuration, and fail if a prompt would")
+    for each in (run, sessions, models, doctor):
+        _add_server_flags(each)
+    arguments = parser.parse_args(argv, Arguments())
+    # An exclusive group would miss a clash between a flag before the command and one after it.
+    if bool(arguments.session) + arguments.continue_latest + arguments.no_session > 1:
+        parser.error("give only one of --session, --continue and --no-session")
+    if arguments.approve and arguments.no_approve:
+        parser.error("give only one of --approve and --no-approve")
+    return arguments
 
 
 def server_argv(arguments: Arguments) -> list[str]:
     """The flags that were given, spelt again for a server that this process spawns."""
-    argv = []
-    for action in _server_flags()._actions:
+    argv, flags = [], argparse.ArgumentParser(add_help=False)
+    _add_server_flags(flags)
+    for action in flags._actions:
         value = vars(arguments).get(action.dest)
         if value is True:
             argv.append(action.option_strings[0])
@@ -87,17 +99,16 @@ def server_argv(arguments: Arguments) -> list[str]:
     return argv
 
 
-def _server_flags() -> argparse.ArgumentParser:
+def _add_server_flags(parser: argparse.ArgumentParser) -> None:
     # With no defaults, a command's parser cannot undo a flag that came before the command.
-    parser = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    parser.argument_default = argparse.SUPPRESS
     session = parser.add_argument_group("session")
     session.add_argument("--cwd", "--dir", metavar="DIR", help="the directory to work in")
-    start = session.add_mutually_exclusive_group()
-    start.add_argument("--session", metavar="PATH|ID", help="resume this session")
-    start.add_argument(
+    session.add_argument("--session", metavar="PATH|ID", help="resume this session")
+    session.add_argument(
         "--continue", dest="continue_latest", action="store_true", help="resume the latest one here"
     )
-    start.add_argument("--no-session", action="store_true", help="store nothing")
+    session.add_argument("--no-session", action="store_true", help="store nothing")
     session.add_argument("--session-dir", metavar="DIR", help="where sessions are stored")
 
     model = parser.add_argument_group("model")
@@ -111,7 +122,7 @@ def _server_flags() -> argparse.ArgumentParser:
     model.add_argument("--append-system-prompt", metavar="TEXT", help="added to the system prompt")
     model.add_argument("--scripted-model", metavar="FILE", help="answer from a script, with no key")
 
-    tools = parser.add_argument_group("tools")
+    tools = parser.add_argument_group("tools and extensions")
     tools.add_argument("--tools", metavar="A,B", type=_names, help="offer only these")
     tools.add_argument("--exclude-tools", metavar="A,B", type=_names, help="never offer these")
     tools.add_argument("--no-tools", action="store_true", help="offer none")
@@ -121,14 +132,12 @@ def _server_flags() -> argparse.ArgumentParser:
         dest="extensions",
         metavar="FILE",
         action="append",
-        help="load it; may be repeated",
+        help="load a Python extension; may be repeated",
     )
-    trust = tools.add_mutually_exclusive_group()
-    trust.add_argument("--approve", action="store_true", help="trust the project's .pi folder")
-    trust.add_argument("--no-approve", action="store_true", help="do not, whatever is on record")
+    tools.add_argument("--approve", action="store_true", help="trust the project's .pi folder")
+    tools.add_argument("--no-approve", action="store_true", help="ignore it, even if it is trusted")
 
     parser.add_argument("--log-file", metavar="FILE", help="log here rather than to standard error")
-    return parser
 
 
 def _names(text: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,32 +10,39 @@ import anyio
 
 from pi_rpc import __version__
 from pi_rpc.cli.arguments import Arguments
-from pi_rpc.cli.setup import factory_for, startup_for
+from pi_rpc.cli.setup import directory_for, factory_for, startup_for
 from pi_rpc.cli.terminal import plain
 from pi_rpc.runtime.create import create_agent_session_runtime
 from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.targets import Targets
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.model_choice import no_model_error
 from pi_rpc.store.layout import project_folder
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.workspace.locations import absolute
 
 _FILES = ("settings.json", "models.json", "auth.json", "trust.json")
 _VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "MODEL_ID")
 
 
 def main(arguments: Arguments) -> int:
+    cwd, resumed = directory_for(arguments), startup_for(arguments).session
     with factory_for(arguments) as factory:
-        return anyio.run(_examine, factory, startup_for(arguments).cwd or absolute("."))
+        return anyio.run(_examine, factory, cwd, resumed)
 
 
-async def _examine(factory: SessionFactory, cwd: Path) -> int:
+async def _examine(factory: SessionFactory, cwd: Path, resumed: str | None) -> int:
+    if resumed:
+        await Targets(factory, cwd).find(resumed)
     manager = SessionManager.in_memory(cwd)
     async with create_agent_session_runtime(factory, session_manager=manager) as runtime:
         session = runtime.session
         for heading, finding in _findings(session, factory).items():
             print(plain(f"{heading + ':':<18}{finding or 'none'}"))
         problems = [(each.severity, each.message) for each in session.state().diagnostics]
+    model = session.model
+    if model and not session.services.model_runtime.find(model.provider, model.id):
+        guess = f"`pi-rpc models` does not list {model.key}, so its limits are guessed."
+        problems.append(("warning", guess))
     obstacle = _obstacle(session)
     print()
     for severity, message in problems:
@@ -53,6 +61,7 @@ def _findings(session: AgentSession, factory: SessionFactory) -> dict[str, objec
         "variables set": ", ".join(name for name in _VARIABLES if os.environ.get(name)),
         "sessions": factory.session_dir_for(session.cwd) or project_folder(home, session.cwd),
         "model": model and f"{model.key}, thinking {session.thinking_level}",
+        "limits": model and f"window {model.context_window:,}, output {model.max_tokens:,} tokens",
         "endpoint": model and _host(session.services.model_runtime.address_of(model)),
         "tools": ", ".join(session.active_tools),
         "context files": ", ".join(str(file.path) for file in resources.context_files),
@@ -70,5 +79,8 @@ def _obstacle(session: AgentSession) -> str | None:
 
 def _host(url: str) -> str:
     """A password or key can sit in the other parts of an address."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme and parts.netloc:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    return "not an address"

@@ -1,5 +1,6 @@
 """The entry point. Each command imports only what it needs."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -15,6 +16,8 @@ _BROKEN_PIPE = 141
 def main() -> NoReturn:
     arguments = parse_arguments(sys.argv[1:])
     mark("read the command line")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A narrow locale must not cost the answer.
     try:
         status = import_module(f"pi_rpc.cli.{arguments.command or 'serve'}").main(arguments)
         sys.stdout.flush()

@@ -5,14 +5,13 @@ import anyio
 from pi_rpc.api.methods.choices import listed_model
 from pi_rpc.api.results import ListedModel
 from pi_rpc.cli.arguments import Arguments
-from pi_rpc.cli.setup import factory_for, startup_for
+from pi_rpc.cli.setup import directory_for, factory_for
 from pi_rpc.cli.terminal import complain, plain, print_json, print_table
-from pi_rpc.workspace.locations import absolute
 
 
 def main(arguments: Arguments) -> int:
     with factory_for(arguments) as factory:
-        services = anyio.run(factory.create_services, startup_for(arguments).cwd or absolute("."))
+        services = anyio.run(factory.create_services, directory_for(arguments))
     runtime = services.model_runtime
     for diagnostic in runtime.diagnostics:
         complain(diagnostic.message)

@@ -2,79 +2,135 @@
 
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
 
 import anyio
 
 from pi_rpc.cli.arguments import Arguments, server_argv
-from pi_rpc.cli.terminal import complain, one_line, plain, print_json
-from pi_rpc.client import Client, Event, spawn
-from pi_rpc.types.errors import AbortedError, MissingSessionCwdError
-from pi_rpc.types.jsonio import without_surrogates
+from pi_rpc.cli.setup import directory_for
+from pi_rpc.cli.terminal import COMPLAINT, complain, one_line, plain, print_json
+from pi_rpc.client import Client, Event, ServerExitedError, spawn
+from pi_rpc.types.errors import InvalidParamsError, MissingSessionCwdError
+from pi_rpc.types.messages import text_of
+from pi_rpc.types.replies import AssistantMessageEvent
 from pi_rpc.types.state import PromptResult
 from pi_rpc.types.tasks import background_tasks
-from pi_rpc.workspace.locations import absolute
+from pi_rpc.workspace.charsets import detect_charset
 
-_STATUS = {"completed": 0, None: 0, "error": 1, "aborted": 130, "cleared": 130}
+_STOPPED_BY = 128  # Plus the signal's number, as in a shell.
 
 
 def main(arguments: Arguments) -> int:
-    words = (
-        sys.stdin.buffer.read().decode("utf-8", "replace") if w == "-" else w
-        for w in arguments.text
-    )
-    result = anyio.run(_run, arguments, " ".join(words))
-    if result.text and not arguments.json and not sys.stdout.isatty():
-        sys.stdout.buffer.write(without_surrogates(result.text).encode() + b"\n")
-    if result.error:
-        complain(result.error.message)
-    return _STATUS[result.outcome]
+    text = " ".join(_read_stdin() if word == "-" else word for word in arguments.text)
+    if not text.strip():
+        raise InvalidParamsError("TEXT", "the prompt is empty.")
+    try:
+        return anyio.run(_Run(arguments).send, text)
+    except ServerExitedError as error:
+        # A server that refused a flag has said why, in words meant for the user.
+        complain(error.message.rpartition(COMPLAINT)[2])
+        return 1
 
 
-async def _run(arguments: Arguments, text: str) -> PromptResult:
-    async with spawn(*server_argv(arguments)) as client, background_tasks() as tasks:
-        tasks.start_soon(_abort_on_interrupt, client)
-        client.subscribe(_print_json if arguments.json else _narrate)
+def _read_stdin() -> str:
+    data = sys.stdin.buffer.read()
+    charset = detect_charset(data)
+    if charset is None:
+        raise InvalidParamsError("TEXT", "standard input is not text.")
+    return charset.decoder().decode(data, final=True).removeprefix("\ufeff")
+
+
+class _Run:
+    """A terminal gets the replies as they come; a pipe gets the last one, at the end."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._arguments = arguments
+        self._streams = sys.stdout.isatty() and not arguments.json
+        self._in_mid_line = False
+        self._stopped_by: int = signal.SIGINT
+
+    async def send(self, text: str) -> int:
+        """Gives the exit status. A stop cancels the request; the server then stores its work."""
+        self._work = anyio.CancelScope()
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            async with background_tasks() as tasks, spawn(*server_argv(self._arguments)) as client:
+                tasks.start_soon(self._stop_on, signals)
+                client.subscribe(self._show)
+                with self._work:
+                    await self._open_session(client)
+                    result = await client.prompt(text, wait=True)
+                    await client.wait_for_idle()  # An extension's command may have started a run.
+                    return self._conclude(result)
+        if self._stopped_by == signal.SIGPIPE:
+            raise BrokenPipeError
+        return _STOPPED_BY + self._stopped_by
+
+    async def _stop_on(self, signals: AsyncIterator[signal.Signals]) -> None:
+        self._stop(await anext(signals))
+
+    def _stop(self, cause: signal.Signals) -> None:
+        self._stopped_by = cause
+        self._work.cancel()
+
+    async def _open_session(self, client: Client) -> None:
+        directory = directory_for(self._arguments)
         try:
             state = await client.state()
         except MissingSessionCwdError as missing:
-            if arguments.cwd is None:
-                raise
-            state = (await client.resume(missing.session_file, cwd=absolute(arguments.cwd))).state
+            if self._arguments.cwd is None:
+                advice = f"is needed, since the session's directory {missing.session_cwd} is gone."
+                raise InvalidParamsError("--cwd", advice) from None
+            state = (await client.resume(missing.session_file, cwd=directory)).state
+        if state.cwd != str(directory):
+            complain(f"The session works in its own directory, {state.cwd}.")
         if state.model_fallback_message:
             complain(state.model_fallback_message)
-        with suppress(AbortedError):
-            return await client.prompt(text, wait=True)
-        return PromptResult(disposition="started", outcome="aborted")
 
+    def _conclude(self, result: PromptResult) -> int:
+        if result.text and not (self._streams or self._arguments.json):
+            print(plain(result.text))
+        if result.error:
+            complain(result.error.message)
+            return 1
+        return 0 if result.outcome in (None, "completed") else _STOPPED_BY + signal.SIGINT
 
-async def _abort_on_interrupt(client: Client) -> None:
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async for _ in signals:
-            await client.abort()
+    def _show(self, event: Event) -> None:
+        try:
+            if self._arguments.json:
+                print_json(event.raw)
+            else:
+                self._narrate(event)
+        except BrokenPipeError:
+            self._stop(signal.SIGPIPE)  # The agent must not go on with nobody watching.
 
+    def _narrate(self, envelope: Event) -> None:
+        event = envelope.event
+        if event.type == "message_update" and self._streams:
+            self._stream(event.assistant_message_event)
+        elif event.type == "message_end":
+            self._end_line()  # A reply that is cut short has no `text_end`.
+        elif event.type == "tool_execution_start":
+            print(f"> {one_line(event.title)}", file=sys.stderr)
+        elif event.type == "tool_execution_end" and event.is_error:
+            last_line = text_of(event.result.content).strip().rpartition("\n")[2]
+            print(f"  {event.tool_name} failed: {one_line(last_line)[:200]}", file=sys.stderr)
+        elif event.type == "auto_retry_start":
+            complain(f"{event.error_message} Trying again in {event.delay_ms / 1000:g} s.")
+        elif event.type == "compaction_start":
+            complain("Compacting the context.")
+        elif event.type == "diagnostic" or event.type == "notice":
+            complain(event.message)
+        elif event.type == "extension_error":
+            complain(f"{event.extension_path} failed in {event.event}: {event.error}")
 
-def _print_json(event: Event) -> None:
-    with suppress(BrokenPipeError):
-        print_json(event.raw)
-
-
-def _narrate(envelope: Event) -> None:
-    """A terminal gets the replies as they come; a pipe gets the last one, at the end."""
-    event = envelope.event
-    if event.type == "message_update" and sys.stdout.isatty():
-        piece = event.assistant_message_event
+    def _stream(self, piece: AssistantMessageEvent) -> None:
         if piece["type"] == "text_delta":
             print(plain(piece["delta"]), end="", flush=True)
+            self._in_mid_line = not piece["delta"].endswith("\n")
         elif piece["type"] == "text_end":
-            print()
-    elif event.type == "tool_execution_start":
-        print(f"> {one_line(event.title)}", file=sys.stderr)
-    elif event.type == "auto_retry_start":
-        complain(f"{event.error_message} Trying again in {event.delay_ms / 1000:g} s.")
-    elif event.type == "compaction_start":
-        complain("Compacting the context.")
-    elif event.type == "diagnostic" or event.type == "notice":
-        complain(event.message)
-    elif event.type == "extension_error":
-        complain(f"{event.extension_path} failed in {event.event}: {event.error}")
+            self._end_line()
+
+    def _end_line(self) -> None:
+        if self._in_mid_line:
+            self._in_mid_line = False
+            print(flush=True)

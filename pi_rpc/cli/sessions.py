@@ -3,15 +3,14 @@
 from datetime import datetime
 
 from pi_rpc.cli.arguments import Arguments
-from pi_rpc.cli.setup import factory_for, startup_for
+from pi_rpc.cli.setup import directory_for, factory_for
 from pi_rpc.cli.terminal import one_line, print_json, print_table
 from pi_rpc.store.listing import SessionSummary, list_sessions
 from pi_rpc.types.clock import from_iso
-from pi_rpc.workspace.locations import absolute
 
 
 def main(arguments: Arguments) -> int:
-    cwd = startup_for(arguments).cwd or absolute(".")
+    cwd = directory_for(arguments)
     with factory_for(arguments) as factory:
         sessions = list_sessions(
             agent_dir=factory.home,

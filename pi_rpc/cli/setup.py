@@ -5,30 +5,38 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
 from pi_rpc.cli.arguments import Arguments
 from pi_rpc.providers.secrets import ALL_SECRETS
 from pi_rpc.resources.loader import ResourceLoader
-from pi_rpc.runtime.factory import SessionFactory, require_directory
+from pi_rpc.runtime.factory import SessionFactory, existing_directory
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.types.diagnostics import Diagnostic
-from pi_rpc.types.errors import InvalidParamsError, StorageFailedError
+from pi_rpc.types.errors import InvalidParamsError, NotFoundError, StorageFailedError
 from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.state import Permissions
 from pi_rpc.workspace.locations import absolute, make_private_dirs
 from pi_rpc.workspace.redaction import redact
 
 
+def directory_for(arguments: Arguments) -> Path:
+    try:
+        return existing_directory(arguments.cwd or ".")
+    except NotFoundError as error:
+        if arguments.cwd:
+            raise InvalidParamsError("--cwd", f"{error.data['id']} is not a directory.") from None
+        raise InvalidParamsError("--cwd", "is needed, since this directory is gone.") from None
+
+
 def startup_for(arguments: Arguments) -> Startup:
-    cwd = absolute(arguments.cwd) if arguments.cwd else None
-    if cwd:
-        require_directory(cwd)
+    cwd = directory_for(arguments)
     session = arguments.session
     if session and os.path.isfile(session):  # noqa: PTH113 - a path as the user's shell meant it.
         session = str(absolute(session))
     return Startup(
-        cwd=cwd,
+        cwd=cwd if arguments.cwd else None,
         session=session,
         continue_latest=arguments.continue_latest,
         in_memory=arguments.no_session,

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from pi_rpc.types.jsonio import encode_json
 
+COMPLAINT = "pi-rpc: "
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -23,14 +24,12 @@ def one_line(text: str) -> str:
 
 
 def console() -> Console:
-    """One that reads no markup in strings, and that a narrow encoding cannot break."""
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")
+    """One that reads no markup in strings."""
     return Console(markup=False, emoji=False, highlight=False)
 
 
 def complain(message: str) -> None:
-    print(f"pi-rpc: {plain(message)}", file=sys.stderr)
+    print(f"{COMPLAINT}{plain(message)}", file=sys.stderr)
 
 
 def print_json(value: object) -> None:

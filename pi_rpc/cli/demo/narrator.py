@@ -12,6 +12,7 @@ from pi_rpc.types.messages import text_of
 from pi_rpc.types.replies import AssistantMessageEvent
 
 _INDENT = " " * 9
+_STAND_INS = {"branch_summary": "(a summary of the other branch)", "message": "(the reply)"}
 
 
 class Narrator:
@@ -32,7 +33,7 @@ class Narrator:
 
     def note(self, text: str, style: str = "dim") -> None:
         for line in text.splitlines():
-            self.say(f"{_INDENT}{line}", style)
+            self.say(f"{_INDENT}{line}".rstrip(), style)
 
     def draw_tree(self, nodes: list[TreeNode], leaf_id: str | None) -> None:
         """The prompts and summaries of each branch; a fork in the tree indents what follows."""
@@ -43,7 +44,7 @@ class Narrator:
         while waiting:
             node, first, rest = waiting.pop()
             if node.role == "user" or node.type == "branch_summary" or node.id == leaf_id:
-                what = node.preview if node.role == "user" else f"({node.role or node.type})"
+                what = node.preview if node.role == "user" else _STAND_INS[node.type]
                 self.note(f"{first}{one_line(what)}{'  <- leaf' * (node.id == leaf_id)}", "")
                 first = rest
             below = children[node.id]

@@ -25,8 +25,10 @@ _INTRODUCTION = (
 _FAREWELL = """\
 To use a real model:
 
-  export ANTHROPIC_API_KEY=...    # for a compatible endpoint, also ANTHROPIC_BASE_URL and MODEL_ID
+  export ANTHROPIC_API_KEY=...
   pi-rpc run "Explain what this project does"
+
+For a compatible endpoint, also set ANTHROPIC_BASE_URL and MODEL_ID.
 """
 
 
