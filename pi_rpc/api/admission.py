@@ -1,5 +1,6 @@
 """Requests take effect one at a time, in the order in which they arrived."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -22,6 +23,8 @@ class Place:
         self.session_id = session_id
         self.signal = AbortSignal()
         self.called: anyio.Event | None = None
+        self.is_session_work = False
+        """Whether an abort of its session cancels it."""
 
 
 class Admission:
@@ -29,7 +32,8 @@ class Admission:
 
     def __init__(self) -> None:
         self._numbers = count()
-        self._line: dict[Place, None] = {}
+        # A plain dict gets slower at finding its first key with each one taken from its front.
+        self._line: OrderedDict[Place, None] = OrderedDict()
         self._questions_open = 0
 
     def join(self, access: Access, session_id: str | None) -> Place:
@@ -47,9 +51,12 @@ class Admission:
 
     def leave(self, place: Place) -> None:
         self._line.pop(place, None)
-        first = next(iter(self._line), None)
-        if first and first.called:
+        if (first := self.holder) and first.called:
             first.called.set()
+
+    @property
+    def holder(self) -> Place | None:
+        return next(iter(self._line), None)
 
     @property
     def line(self) -> list[Place]:

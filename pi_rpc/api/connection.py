@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import TypeAlias
 from weakref import WeakValueDictionary
@@ -15,10 +15,11 @@ from pi_rpc.api.admission import Admission
 from pi_rpc.api.event_stream import EventStream, StreamOptions
 from pi_rpc.api.link import ClientLink
 from pi_rpc.api.method import Call, Method
-from pi_rpc.api.params import Params
+from pi_rpc.api.params import Params, SessionParams
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
 from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.dialogs import Dialog
 from pi_rpc.types.errors import (
     InternalError,
@@ -54,22 +55,29 @@ class Connection:
         self.stream_options = StreamOptions()
         self.streams: WeakValueDictionary[str, EventStream] = WeakValueDictionary()
         """By session id. Each lives as long as its session's subscription."""
-        self.closing = False
+        self._closing = AbortSignal()
         self._link = link
         self._tasks = tasks
         self._admission = Admission()
         self._calls: dict[Call, Hashable] = {}
         self._call_ended: anyio.Event | None = None
 
+    @property
+    def closing(self) -> bool:
+        return self._closing.aborted
+
     def dispatch(self, name: str, raw_params: object, respond: Respond, id: Hashable) -> None:
-        """Take a request in and return at once. `respond` is called exactly once."""
+        """Take a request in and return at once. One call of `respond` will succeed."""
         try:
             method, params = self._check(name, raw_params)
         except PiRpcError as error:
             respond(error)
             return
-        self.closing = name == "shutdown"
-        call = Call(self, self._admission.join(method.access, getattr(params, "session_id", None)))
+        if name == "shutdown":
+            self._closing.abort()
+        place = self._admission.join(method.access, getattr(params, "session_id", None))
+        place.is_session_work = method.access == "write" and isinstance(params, SessionParams)
+        call = Call(self, place)
         self._calls[call] = id
         self._tasks.start_soon(self._serve, call, method, params, respond)
 
@@ -83,7 +91,7 @@ class Connection:
         default = current.session_id if current else None
         for place in self._admission.line:
             same_session = (place.session_id or default) == (call.place.session_id or default)
-            if same_session and place.access == "write" and place.number < call.place.number:
+            if same_session and place.is_session_work and place.number < call.place.number:
                 place.signal.abort()
 
     def admit_next(self, call: Call) -> None:
@@ -91,18 +99,25 @@ class Connection:
         while call.opened:
             call.opened.pop(0).release()
 
-    async def ask_user(self, dialog: Dialog) -> object:
-        asker = _current_call.get(None)
-        holds_admission = asker is not None and self._admission.line[:1] == [asker.place]
-        if stream := self.streams.get(dialog.session_id):
+    def flush_events(self, session_id: str) -> None:
+        if stream := self.streams.get(session_id):
             stream.flush()
-        with self._admission.asking_the_client() if holds_admission else nullcontext():
+
+    async def ask_user(self, dialog: Dialog) -> object:
+        asker, answer = _current_call.get(None), None
+        self.flush_events(dialog.session_id)
+        with ExitStack() as waiting:
+            if asker and asker.place is self._admission.holder:
+                # All else waits behind it, so the question must not outlast the need for it.
+                waiting.enter_context(self._admission.asking_the_client())
+                waiting.enter_context(self._closing.scope())
+                waiting.enter_context(asker.signal.scope())
             answer = await self._link.request("client/dialog", dialog.to_json())
         return answer.get("value") if isinstance(answer, dict) else None
 
     async def shut_down(self, asking: Call | None = None) -> None:
         """Answer what was received, abort what runs, and close every session."""
-        self.closing = True
+        self._closing.abort()
         with anyio.move_on_after(_LAST_ADMISSION):
             await self._admission.wait_until_empty()
         for place in self._admission.line:
@@ -125,17 +140,16 @@ class Connection:
 
     async def _serve(self, call: Call, method: Method, params: Params, respond: Respond) -> None:
         _current_call.set(call)
-        outcome: Record | PiRpcError | None
         try:
             await self._wait_until_ready(call)
-            outcome = await method.handler(call, params)
+            respond(await method.handler(call, params))  # Raises if JSON cannot hold the result.
+            logger.info("%s: done", method.name)
         except PiRpcError as error:
-            outcome = error
+            logger.info("%s: %s", method.name, error)
+            respond(error)
         except Exception as error:
             logger.exception("%s failed", method.name)
-            outcome = InternalError(f"{method.name} failed: {describe_exception(error)}")
-        logger.info("%s: %s", method.name, outcome if isinstance(outcome, PiRpcError) else "done")
-        respond(outcome)
+            respond(InternalError(f"{method.name} failed: {describe_exception(error)}"))
         self.admit_next(call)
         del self._calls[call]
         if self._call_ended:
@@ -145,9 +159,9 @@ class Connection:
     async def _wait_until_ready(self, call: Call) -> None:
         await self._admission.wait_for_turn(call.place)
         with call.signal.scope():
-            if call.place.access == "read":
-                await self._link.drain()  # A client that does not read cannot pile up results.
-            elif call.place.access == "write" and (
+            if call.place.access != "urgent":
+                await self._link.drain()  # A client that does not read cannot pile up output.
+            if call.place.is_session_work and (
                 session := self.sessions.peek(call.place.session_id)
             ):
                 await session.lifecycle.phase.outwait_aborted_work()

@@ -1,6 +1,7 @@
 """One session's events on their way to the client: muted, merged and numbered."""
 
-from collections.abc import Callable, Collection, Hashable
+import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,13 +13,20 @@ from pi_rpc.api.live_view import LiveView
 from pi_rpc.api.output_tail import OutputTail
 from pi_rpc.api.wire_events import EVENT_METHOD, to_wire
 from pi_rpc.session.agent_session import AgentSession
-from pi_rpc.types.events import BashExecutionUpdate, SessionEvent, ToolExecutionUpdate
+from pi_rpc.types.events import (
+    BashExecutionUpdate,
+    MessageUpdate,
+    SessionEvent,
+    ToolExecutionUpdate,
+)
 from pi_rpc.types.jsonio import JsonObject
 
 _OUTPUT_INTERVAL = 0.05
 _OUTPUT_CHARS_PER_EVENT = 256 * 1024
 
-_Finish: TypeAlias = Callable[[], JsonObject]
+_Update: TypeAlias = MessageUpdate | ToolExecutionUpdate | BashExecutionUpdate
+_Source: TypeAlias = int | str
+"""The index of a block of the reply, or the id of a tool call or a command."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +35,25 @@ class StreamOptions:
     coalesce_ms: float = 16
 
 
-@dataclass(frozen=True)
-class _Merging:
-    """An event that is still growing."""
+class _Merger:
+    """Gathers the pieces from one source into events like its first."""
 
-    run_id: str | None
-    add: Callable[[str], None]
-    finish: _Finish
+    def __init__(self, first: _Update, run_id: str | None) -> None:
+        self._first = first
+        self.run_id = run_id
+        is_reply = first.type == "message_update"  # Of which nothing may be left out.
+        self.pieces = OutputTail(sys.maxsize if is_reply else _OUTPUT_CHARS_PER_EVENT)
+
+    def take(self) -> JsonObject | None:
+        delta, skipped_bytes = self.pieces.take()
+        if not delta:
+            return None
+        merged = self._first.to_json()
+        if self._first.type == "message_update":
+            merged["assistantMessageEvent"] = {**merged["assistantMessageEvent"], "delta": delta}
+        else:
+            merged |= {"delta": delta, **({"skippedBytes": skipped_bytes} if skipped_bytes else {})}
+        return merged
 
 
 class EventStream:
@@ -47,42 +67,43 @@ class EventStream:
         self._options = options
         self._tasks = tasks
         self._held: list[JsonObject] | None = []
-        self._merging: dict[Hashable, _Merging] = {}
-        self._quiet_since_flush = True
-        self._timer_running = False
+        self._mergers: dict[_Source, _Merger] = {}
         self.seq = 0
+        """Of the latest event, which may still be held."""
         self.live = LiveView()
         session.subscribe(self._on_event, drain=link.drain)
-
-    def hold(self) -> None:
-        self.flush()
-        self._held = self._held or []
 
     def release(self) -> None:
         held, self._held = self._held or [], None
         for envelope in held:
-            self._send(envelope)
+            self._link.notify(EVENT_METHOD, envelope)
 
     def flush(self) -> None:
-        merging, self._merging = self._merging, {}
-        for each in merging.values():
-            self._post(each.finish(), each.run_id)
+        """Send the pieces that wait. The next from each source will go at once."""
+        mergers, self._mergers = self._mergers, {}
+        for merger in mergers.values():
+            self._post_merged(merger)
 
     def _on_event(self, event: SessionEvent) -> None:
         self.live.apply(event)
+        if event.type == "message_update" and "delta" in event.assistant_message_event:
+            piece: JsonObject = dict(event.assistant_message_event)
+            if piece["contentIndex"] not in self._mergers:
+                self.flush()  # Only consecutive deltas of one block are merged.
+            interval = self._options.coalesce_ms / 1000
+            self._merge(piece["contentIndex"], event, piece["delta"], interval)
+        elif event.type == "tool_execution_update":
+            self._merge(event.tool_call_id, event, event.delta, _OUTPUT_INTERVAL)
+        elif event.type == "bash_execution_update":
+            self._merge(event.id, event, event.delta, _OUTPUT_INTERVAL)
+        else:
+            self._pass_on(event)
+
+    def _pass_on(self, event: SessionEvent) -> None:
+        self.flush()  # For a muted event too, or a run's last pieces would come after its result.
         if event.type == "phase_changed" and event.phase == "turn":
             self._wait_for_response()
-        if event.type in self._options.mute:
-            return
-        if event.type == "message_update" and "delta" in event.assistant_message_event:
-            self._add_delta(dict(event.assistant_message_event))
-        elif event.type == "tool_execution_update":
-            self._add_output(event.tool_call_id, event)
-        elif event.type == "bash_execution_update":
-            self._add_output(event.id, event)
-        else:
-            self.flush()
-            self._quiet_since_flush = True
+        if event.type not in self._options.mute:
             run_id = event.run_id if event.type == "agent_settled" else self._session.run_id
             self._post(to_wire(event).to_json(), run_id)
 
@@ -93,59 +114,41 @@ class EventStream:
             self.release()
 
         if self._held is None:
-            self.hold()
+            self._held = []
             self._tasks.start_soon(release)
 
-    def _add_delta(self, piece: JsonObject) -> None:
-        key = piece["contentIndex"]
-        if key not in self._merging:
-            self.flush()  # Only consecutive deltas of one block are merged.
-            pieces: list[str] = []
-
-            def finish() -> JsonObject:
-                merged = {**piece, "delta": "".join(pieces)}
-                return {"type": "message_update", "assistantMessageEvent": merged}
-
-            self._merging[key] = _Merging(self._session.run_id, pieces.append, finish)
-        self._merging[key].add(piece["delta"])
-        self._pace(self._options.coalesce_ms / 1000)
-
-    def _add_output(self, key: str, event: ToolExecutionUpdate | BashExecutionUpdate) -> None:
-        if key not in self._merging:
-            tail = OutputTail(_OUTPUT_CHARS_PER_EVENT)
-
-            def finish() -> JsonObject:
-                merged = {"delta": tail.text(), "skipped_bytes": tail.skipped_bytes or None}
-                return event.model_copy(update=merged).to_json()
-
-            self._merging[key] = _Merging(self._session.run_id, tail.add, finish)
-        self._merging[key].add(event.delta)
-        self._pace(_OUTPUT_INTERVAL)
-
-    def _pace(self, interval: float) -> None:
+    def _merge(self, source: _Source, event: _Update, piece: str, interval: float) -> None:
         """The first piece after a pause goes at once; the rest go together, once an interval."""
-        if self._quiet_since_flush or not interval:
-            self._quiet_since_flush = False
-            self.flush()
-        if interval and not self._timer_running:
-            self._timer_running = True
-            self._tasks.start_soon(self._flush_every, interval)
+        if event.type in self._options.mute:
+            return
+        if merger := self._mergers.get(source):
+            merger.pieces.add(piece)
+            return
+        merger = _Merger(event, self._session.run_id)
+        merger.pieces.add(piece)
+        self._post_merged(merger)
+        if interval:
+            self._mergers[source] = merger
+            self._tasks.start_soon(self._pace, source, merger, interval)
 
-    async def _flush_every(self, interval: float) -> None:
-        await anyio.sleep(interval)
-        while self._merging:
-            self.flush()
+    async def _pace(self, source: _Source, merger: _Merger, interval: float) -> None:
+        flowing = True
+        while flowing:
             await anyio.sleep(interval)
-        self._timer_running, self._quiet_since_flush = False, True
+            flowing = self._post_merged(merger)
+        if self._mergers.get(source) is merger:
+            del self._mergers[source]
+
+    def _post_merged(self, merger: _Merger) -> bool:
+        if event := merger.take():
+            self._post(event, merger.run_id)
+        return event is not None
 
     def _post(self, event: JsonObject, run_id: str | None) -> None:
-        envelope = {"runId": run_id, "event": event} if run_id else {"event": event}
+        self.seq += 1
+        run = {"runId": run_id} if run_id else {}
+        envelope = {"sessionId": self._session.session_id, "seq": self.seq, **run, "event": event}
         if self._held is None:
-            self._send(envelope)
+            self._link.notify(EVENT_METHOD, envelope)
         else:
             self._held.append(envelope)
-
-    def _send(self, envelope: JsonObject) -> None:
-        self.seq += 1
-        numbered = {"sessionId": self._session.session_id, "seq": self.seq, **envelope}
-        self._link.notify(EVENT_METHOD, numbered)

@@ -6,7 +6,7 @@ class OutputTail:
         self._limit = limit
         self._pieces: list[str] = []
         self._length = 0
-        self.skipped_bytes = 0
+        self._skipped_bytes = 0
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
@@ -17,6 +17,12 @@ class OutputTail:
     def text(self) -> str:
         whole = "".join(self._pieces)
         skipped, kept = whole[: -self._limit], whole[-self._limit :]
-        self.skipped_bytes += len(skipped.encode("utf-8", "replace"))
+        self._skipped_bytes += len(skipped.encode("utf-8", "replace"))
         self._pieces, self._length = [kept], len(kept)
         return kept
+
+    def take(self) -> tuple[str, int]:
+        """Empty it. Gives the text, and how many bytes were left out before that."""
+        taken = self.text(), self._skipped_bytes
+        self._pieces, self._length, self._skipped_bytes = [], 0, 0
+        return taken

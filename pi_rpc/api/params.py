@@ -1,14 +1,26 @@
 """The parameters of each method, checked strictly and read as real clients spell them."""
 
-from typing import Annotated, Any, Literal
+import os
+from contextlib import suppress
+from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from pi_rpc.session.export.files import ExportFormat
 from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.records import Record
 from pi_rpc.types.state import Permissions, Position, QueueMode, StreamingBehavior
+
+
+def _fit_for_a_path(text: str) -> str:
+    with suppress(UnicodeError):
+        if b"\0" not in os.fsencode(text):
+            return text
+    raise ValueError("has a character that no path can hold")
+
+
+PathText: TypeAlias = Annotated[str, AfterValidator(_fit_for_a_path)]
 
 
 class Params(Record):
@@ -72,7 +84,7 @@ class InitializeParams(Params):
     """The first is the working directory, unless `--cwd` was given."""
     root_uri: str | None = None
     """The working directory, if there is no workspace folder."""
-    root_path: str | None = None
+    root_path: PathText | None = None
     """The working directory, if there is no `rootUri`."""
     initialization_options: InitializationOptions = Field(default_factory=InitializationOptions)
     """What this client wants and can do."""
@@ -180,36 +192,36 @@ class ForkParams(SwitchParams):
 class NewParams(SwitchParams):
     """What kind of session to start."""
 
-    cwd: str | None = None
+    cwd: PathText | None = None
     """Default: that of the session addressed."""
     in_memory: bool = False
     """Store nothing. The successor of a memory-only session is always memory-only."""
-    parent_session: str | None = None
+    parent_session: PathText | None = None
     """The path of a session to name as its parent."""
 
 
 class ResumeParams(SwitchParams):
     """Which session to open."""
 
-    session: str
+    session: PathText
     """A path, an id, or the start of an id."""
-    cwd: str | None = None
+    cwd: PathText | None = None
     """Where to work if the session's own directory is gone."""
 
 
 class ImportParams(SwitchParams):
     """Which file to copy and open."""
 
-    path: str
+    path: PathText
     """A session file."""
-    cwd: str | None = None
+    cwd: PathText | None = None
     """The copy's working directory. Default: the file's own."""
 
 
 class ExportParams(SessionParams):
     """Where and how to write the session."""
 
-    path: str
+    path: PathText
     """Relative to the session's working directory."""
     format: ExportFormat | None = None
     """Default: by the path's suffix, else `jsonl`."""
@@ -220,14 +232,14 @@ class ExportParams(SessionParams):
 class DeleteParams(Params):
     """Which session to delete."""
 
-    session: str
+    session: PathText
     """A path, an id, or the start of an id."""
 
 
 class ListParams(PageParams):
     """Which stored sessions to list."""
 
-    cwd: str | None = None
+    cwd: PathText | None = None
     """Default: that of the session addressed."""
     all: bool = False
     """List the sessions of every directory."""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -119,7 +120,8 @@ class Channel:
 
     async def _read(self) -> None:
         assert self.process.stdout
-        decoder = FrameDecoder(limit=2**62)  # The limit is on what a server takes, not gives.
+        # The limit is on what a server takes, not on what it gives.
+        decoder = FrameDecoder(sys.maxsize, self._framing)
         with suppress(anyio.ClosedResourceError):
             async for data in self.process.stdout:
                 for frame in decoder.feed(data):
@@ -166,5 +168,5 @@ def _error_from(error: JsonObject) -> PiRpcError:
     kind = next((each for each in ours if each.code == error["code"]), PiRpcError)
     rebuilt = kind.__new__(kind)
     PiRpcError.__init__(rebuilt, error["message"])
-    rebuilt.data = error.get("data") or {}
+    vars(rebuilt).update(code=error["code"], data=error.get("data") or {})
     return rebuilt

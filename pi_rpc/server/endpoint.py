@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 import anyio
 import attrs
 from cattrs import Converter
-from lsprotocol.types import CANCEL_REQUEST, EXIT, ErrorCodes, ResponseError
+from lsprotocol.types import CANCEL_REQUEST, EXIT
 from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestMessage
 
 from pi_rpc.api.connection import Connection
-from pi_rpc.server.messages import Refusal, parse_frame, response_to
+from pi_rpc.server.messages import Refusal, id_in, parse_frame, response_to
 from pi_rpc.server.outbox import Outbox
 from pi_rpc.types.errors import MethodNotFoundError, PiRpcError
-from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.jsonio import JsonObject, encode_json
 from pi_rpc.types.records import Record
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_Send: TypeAlias = Callable[[JsonObject], None]
+_Send: TypeAlias = Callable[[bytes], None]
 
 # The second is how clients of the Agent Client Protocol spell it.
 _CANCEL_ID_FIELDS = {CANCEL_REQUEST: "id", "$/cancel_request": "requestId"}
@@ -68,24 +68,25 @@ class Endpoint(JsonRPCProtocol):
         finally:
             if answer.cancel():
                 self.notify(CANCEL_REQUEST, {"id": id})
-        return None if answer.exception() else answer.result()
+        return answer.result()
 
     async def drain(self) -> None:
         await self._outbox.drain()
 
     def _collecting(self, expected: int) -> _Send:
-        responses: list[JsonObject] = []
+        responses: list[bytes] = []
 
-        def collect(response: JsonObject) -> None:
+        def collect(response: bytes) -> None:
             responses.append(response)
             if len(responses) == expected:
-                self._outbox.send(responses)
+                self._outbox.send(b"[%b]" % b",".join(responses))
 
         return collect
 
     def _route(self, message: JsonObject | Refusal, send: _Send) -> None:
         if isinstance(message, Refusal):
-            send(response_to(message.id, message.error))
+            send(encode_json(response_to(message.id, message.error)))
+            self._take_response({"id": message.id})  # It may be a malformed answer to us.
         elif "method" not in message:
             self._take_response(message)
         elif "id" in message:
@@ -101,18 +102,16 @@ class Endpoint(JsonRPCProtocol):
             )
 
     def _take_response(self, message: JsonObject) -> None:
-        id, error = message.get("id"), message.get("error")
+        id, failed = message.get("id"), message.get("error") is not None
         if isinstance(id, str) and id in self._request_futures:
-            refusal = (
-                None if error is None else ResponseError(ErrorCodes.UnknownErrorCode, str(error))
-            )
-            self._handle_response(id, message.get("result"), refusal)
+            self._handle_response(id, None if failed else message.get("result"))
 
     def _handle_request(self, msg_id: str | int, method_name: str, params: Any) -> None:
         send = _answer_to.get()
 
         def respond(outcome: Record | PiRpcError | None) -> None:
-            send(response_to(msg_id, outcome.to_json() if isinstance(outcome, Record) else outcome))
+            plain = outcome.to_json() if isinstance(outcome, Record) else outcome
+            send(encode_json(response_to(msg_id, plain)))
 
         if self._take_control_message(method_name, params):
             respond(None)
@@ -125,20 +124,21 @@ class Endpoint(JsonRPCProtocol):
             if isinstance(outcome, PiRpcError) and not isinstance(outcome, MethodNotFoundError):
                 logger.warning("The notification %s failed: %s", method_name, outcome.message)
 
-        if not self._take_control_message(method_name, params):
+        if not self._take_control_message(method_name, params) and not self.connection.closing:
             self.connection.dispatch(method_name, params, log_failure, object())
 
     def _take_control_message(self, method_name: str, params: object) -> bool:
         if method_name == EXIT:
             self._on_exit()
-        elif method_name in _CANCEL_ID_FIELDS and isinstance(params, dict):
-            self.connection.cancel(params.get(_CANCEL_ID_FIELDS[method_name]))
+        elif method_name in _CANCEL_ID_FIELDS:
+            if (id := id_in(params, _CANCEL_ID_FIELDS[method_name])) is not None:
+                self.connection.cancel(id)
         else:
             return False
         return True
 
     def _send_data(self, data: Any) -> None:
-        self._outbox.send({"jsonrpc": "2.0", **attrs.asdict(data, recurse=False)})
+        self._outbox.send(encode_json({"jsonrpc": "2.0", **attrs.asdict(data, recurse=False)}))
 
 
 def _is_answered(message: JsonObject | Refusal) -> bool:

@@ -31,8 +31,8 @@ def frame_message(body: bytes, framing: Framing) -> bytes:
 
 
 class FrameDecoder:
-    def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
-        self.framing: Framing | None = None
+    def __init__(self, limit: int = MAX_MESSAGE_BYTES, framing: Framing | None = None) -> None:
+        self.framing = framing
         self._limit = limit
         self._buffer = bytearray()
         self._searched = 0  # How much of the buffer is known to hold no line end.

@@ -7,6 +7,7 @@ from pi_rpc.types.errors import InvalidRequestError, ParseError, PiRpcError, Too
 from pi_rpc.types.jsonio import JsonObject, NestingError, decode_json
 
 MAX_DEPTH = 200
+MAX_BATCH = 10_000
 
 Id: TypeAlias = str | int | float | None
 
@@ -26,8 +27,11 @@ def parse_frame(frame: bytes) -> JsonObject | list[JsonObject | Refusal] | Refus
         return Refusal(_too_deep())
     except ValueError as error:
         return Refusal(ParseError(f"The message is not JSON in UTF-8: {error}"))
+    if isinstance(value, list) and len(value) > MAX_BATCH:
+        # Two bytes of a batch can call for a whole error in the answer.
+        return Refusal(TooLargeError(f"A batch may have at most {MAX_BATCH} messages.", MAX_BATCH))
     if frame.count(b"[") + frame.count(b"{") > MAX_DEPTH and _is_too_deep(value):
-        return Refusal(_too_deep(), _id_of(value))
+        return Refusal(_too_deep(), id_in(value))
     if isinstance(value, list) and value:
         return [_checked(item) for item in value]
     return _checked(value)
@@ -50,17 +54,17 @@ def _checked(value: object) -> JsonObject | Refusal:
         problem = '"jsonrpc" must be "2.0".'
     elif not isinstance(value.get("method"), str):
         problem = '"method" must be a string.'
-    elif value.get("id") is not None and _id_of(value) is None:
+    elif value.get("id") is not None and id_in(value) is None:
         problem = '"id" must be a string or a number.'
     elif not isinstance(value.get("params"), dict | list | None):
         problem = '"params" must be an object.'
     else:
         return value
-    return Refusal(InvalidRequestError(problem), _id_of(value))
+    return Refusal(InvalidRequestError(problem), id_in(value))
 
 
-def _id_of(message: object) -> Id:
-    id = message.get("id") if isinstance(message, dict) else None
+def id_in(message: object, field: str = "id") -> Id:
+    id = message.get(field) if isinstance(message, dict) else None
     return id if isinstance(id, str | int | float) and not isinstance(id, bool) else None
 
 

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from pi_rpc.server.framing import Framing, frame_message
-from pi_rpc.types.jsonio import encode_json
 
 _HIGH_WATER = 1024 * 1024
 
@@ -23,9 +22,9 @@ class Outbox:
         self._has_work = anyio.Event()
         self._made_progress = anyio.Event()
 
-    def send(self, message: object) -> None:
+    def send(self, body: bytes) -> None:
         if not self._broken:
-            frame = frame_message(_escape_line_separators(encode_json(message)), self.framing)
+            frame = frame_message(_escape_line_separators(body), self.framing)
             self._frames.append(frame)
             self._unwritten += len(frame)
             self._has_work.set()

@@ -1,21 +1,23 @@
 """The process's real standard streams, kept from everything else that runs in it. POSIX only."""
 
-import fcntl
 import os
 import select
 import stat
 import sys
 import threading
 from contextlib import suppress
+from typing import Literal
 
 import anyio
 
 _READ_SIZE = 256 * 1024
 _STALL_SECONDS = 0.1
+# Linux has a flag of its own for a socket that was closed in one direction, as Node closes stdin.
+_END_OF_INPUT = select.POLLHUP | getattr(select, "POLLRDHUP", 0)
 
 
 class PrivateStdio:
-    """Moves descriptors 0 and 1 aside for the wire.
+    """Moves descriptors 0 and 1 aside, and is the server's `Transport` on them.
 
     From then on whatever reads standard input finds it empty, and whatever prints goes to
     standard error.
@@ -30,13 +32,14 @@ class PrivateStdio:
         self._stderr = _StderrPump()
         os.dup2(2, 1)
         sys.stdout = sys.stderr
+        self._woken, self._wake = os.pipe()
+        os.set_blocking(self._wake, False)
         self._was_blocking = os.get_blocking(self._output)
         # A terminal's mode is shared with the shell, and a file is always ready.
         if _is_pipe_or_socket(self._output):
             os.set_blocking(self._output, False)
 
     async def read(self) -> bytes:
-        """Empty at the end of input."""
         while True:
             if _is_readable(self._input):
                 await anyio.lowlevel.checkpoint()
@@ -46,7 +49,6 @@ class PrivateStdio:
                 return data
 
     def read_ready(self) -> bytes | None:
-        """What has arrived already, if anything has."""
         try:
             return os.read(self._input, _READ_SIZE) if _is_readable(self._input) else None
         except BlockingIOError:
@@ -55,7 +57,6 @@ class PrivateStdio:
             return b""
 
     async def write(self, data: bytes) -> None:
-        """Raises `OSError` if nobody is left to read."""
         rest = memoryview(data)
         while rest:
             try:
@@ -63,13 +64,20 @@ class PrivateStdio:
             except BlockingIOError:
                 await anyio.wait_writable(self._output)
 
-    async def wait_until_output_is_closed(self) -> None:
-        """For a pipe. With any other output, only the next write can tell."""
-        is_pipe = stat.S_ISFIFO(os.fstat(self._output).st_mode)
-        write_only = fcntl.fcntl(self._output, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
-        if not (is_pipe and write_only):
-            await anyio.sleep_forever()
-        await anyio.wait_readable(self._output)  # The writing end is "readable" only on an error.
+    def wait_for_hangup(self) -> Literal["input", "output"] | None:
+        """Block until the client closes a pipe or a socket. There may be input left to read."""
+        watch = select.poll()
+        watch.register(self._woken, select.POLLIN)
+        for descriptor, flags in ((self._input, _END_OF_INPUT), (self._output, select.POLLHUP)):
+            if _is_pipe_or_socket(descriptor):
+                watch.register(descriptor, flags)
+        closed = dict(watch.poll())
+        return "output" if self._output in closed else "input" if self._input in closed else None
+
+    def stop_waiting_for_hangup(self) -> None:
+        """Safe in a signal handler."""
+        with suppress(BlockingIOError):
+            os.write(self._wake, b".")
 
     def restore(self) -> None:
         """Call just before the process exits."""

@@ -52,8 +52,6 @@ async def snapshot(call: Call, params: SnapshotParams) -> Snapshot:
     """All that is needed to redraw. Apply the events after its `seq` on top."""
     session = await call.session()
     stream = call.connection.streams[session.session_id]
-    if not call.opened:
-        stream.release()
     stream.flush()
     context = session.session_manager.context
     indexes = range(len(context.messages))

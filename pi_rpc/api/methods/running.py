@@ -90,9 +90,13 @@ async def bash(call: Call, params: BashParams) -> BashResult:
     """Run a command of the user's own, stream its output, and add it to the history."""
     session = await call.session()
     call.let_others_in()
-    return await session.bash(
+    result = await session.bash(
         params.command, exclude_from_context=params.exclude_from_context, signal=call.signal
     )
+    call.connection.flush_events(session.session_id)  # During a run, no event marks its end.
+    if result.cancelled and call.signal.aborted:
+        raise AbortedError("The command was cancelled. What it printed is in the history.")
+    return result
 
 
 async def _submit(

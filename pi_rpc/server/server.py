@@ -1,0 +1,79 @@
+"""One client, from its first byte to the last that is written to it."""
+
+from typing import Protocol
+
+import anyio
+
+from pi_rpc.api.connection import Connection
+from pi_rpc.api.table import METHODS
+from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.open_sessions import Startup
+from pi_rpc.server.endpoint import Endpoint
+from pi_rpc.server.framing import FrameDecoder
+from pi_rpc.server.outbox import Outbox
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.tasks import background_tasks
+
+
+class Transport(Protocol):
+    async def read(self) -> bytes:
+        """Empty at the end of input. Cancelling the call loses nothing."""
+
+    def read_ready(self) -> bytes | None:
+        """What has arrived already, if anything has."""
+
+    async def write(self, data: bytes) -> None:
+        """Raises `OSError` if nobody is left to read."""
+
+
+class Server:
+    def __init__(self, transport: Transport) -> None:
+        self.ending = AbortSignal()
+        """Abort this to end the server as the end of input does."""
+        self.exit_status = 0
+        self.heard_from_client = False
+        self.outbox = Outbox(transport.write)
+        self.endpoint = Endpoint(self.outbox, self._on_exit)
+        self._transport = transport
+        self._decoder = FrameDecoder()
+
+    async def run(self, factory: SessionFactory, startup: Startup) -> None:
+        """Returns once every request is answered, every session closed and all of it written."""
+        async with background_tasks() as tasks:
+            self.endpoint.connection = Connection(METHODS, factory, startup, self.endpoint, tasks)
+            tasks.start_soon(self._write)
+            try:
+                await self._read()
+            finally:
+                self.ending.abort()
+            await self.endpoint.connection.shut_down()
+            await self.outbox.drain(down_to=0)
+
+    async def _write(self) -> None:
+        await self.outbox.run()
+        self.ending.abort()
+
+    async def _read(self) -> None:
+        while not self.ending.aborted:
+            with self.ending.scope() as reading:
+                data = await self._transport.read()
+            if not reading.cancelled_caught:
+                await self._receive(data)
+        if unread := self._transport.read_ready():
+            await self._receive(unread)  # What came before a signal is still answered.
+
+    async def _receive(self, data: bytes) -> None:
+        if data:
+            self.heard_from_client = True
+        else:
+            self.ending.abort()
+        frames = self._decoder.feed(data) if data else self._decoder.finish()
+        self.outbox.framing = self._decoder.framing or "lines"
+        for frame in frames:
+            self.endpoint.receive(frame)
+            # Its handler gets a first step, so the outcome does not depend on how input is cut.
+            await anyio.lowlevel.checkpoint()
+
+    def _on_exit(self) -> None:
+        self.exit_status = 0 if self.endpoint.connection.closing else 1  # As in LSP.
+        self.ending.abort()
