@@ -4,6 +4,7 @@ import re
 
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.store.outline import TreeNode
+from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.events import SessionInfoChanged
 
 
@@ -19,6 +20,8 @@ def rename(parts: SessionParts, name: str | None) -> None:
 
 
 def label_entry(parts: SessionParts, entry_id: str, label: str | None) -> None:
+    if not isinstance(label, str | None):  # Refused now, since the write may be put off.
+        raise InvalidParamsError("label", "must be text")
     fields = {"type": "label", "targetId": parts.manager.get_entry(entry_id)["id"]}
     parts.history.add_entry(fields | {"label": label} if label else fields)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import get_args
 
 from pi_rpc.extensions.hook_types import (
     SessionBeforeTreeEvent,
@@ -31,6 +32,8 @@ def locate(
     manager: SessionManager, entry_id: str | None, position: Position
 ) -> tuple[str | None, str | None]:
     """The leaf that a position names, and the text of the prompt that it steps before."""
+    if position not in get_args(Position):
+        raise InvalidParamsError("position", "must be 'at' or 'before'")
     if entry_id is None:
         return None, None
     entry = manager.get_entry(entry_id)

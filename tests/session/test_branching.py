@@ -1,7 +1,13 @@
 import anyio
 import pytest
 
-from pi_rpc import AbortedError, NotFoundError, ProviderFailedError, SessionManager
+from pi_rpc import (
+    AbortedError,
+    InvalidParamsError,
+    NotFoundError,
+    ProviderFailedError,
+    SessionManager,
+)
 from tests.support import histories
 from tests.support.histories import assistant, result, user
 from tests.support.sessions import (
@@ -66,6 +72,8 @@ async def test_a_move_to_where_the_leaf_is_or_to_nowhere_writes_nothing(project)
         await session.branch(ids(session)[-1], summarize=True)
         with pytest.raises(NotFoundError):
             await session.branch("nowhere")
+        with pytest.raises(InvalidParamsError, match="position"):
+            await session.branch(ids(session)[0], position="after")
 
         assert (session.session_file.read_bytes(), heard.of("session_tree")) == (before, [])
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pi_rpc import StorageFailedError
+from pi_rpc import InvalidParamsError, StorageFailedError
 from tests.support.disks import files_limited_to
 from tests.support.sessions import (
     Door,
@@ -14,6 +14,14 @@ from tests.support.sessions import (
     scripted_session,
     transcript,
 )
+
+CHATTY = """
+def setup(pi):
+    @pi.on("tool_execution_start")
+    async def speak(event, ctx):
+        pi.send_message({"custom_type": "note", "content": "Psst"}, trigger_turn=False)
+        pi.append_entry("state")
+"""
 
 
 def full_disk(session):
@@ -30,6 +38,8 @@ async def test_writes_asked_for_during_a_turn_show_at_once_and_wait_for_a_safe_p
         await s.bash("true")
         s.rename("Two\r\nlines ")
         s.label(prompt_id, "start")
+        with pytest.raises(InvalidParamsError, match="label"):
+            s.label(prompt_id, object())
         await s.set_model("claude-opus-4-6")
 
         assert s.state().name == "Two lines"
@@ -42,6 +52,21 @@ async def test_writes_asked_for_during_a_turn_show_at_once_and_wait_for_a_safe_p
         *("user", "assistant", "toolResult"),
         *("model_change", "thinking_level_change", "session_info", "label"),
         *("assistant", "bashExecution"),
+    ]
+
+
+async def test_an_extensions_message_and_entry_wait_until_the_results_are_in(project, agent_dir):
+    (agent_dir / "extensions").mkdir()
+    (agent_dir / "extensions" / "chatty.py").write_text(CHATTY)
+    script = [
+        calls(call("bash", command="true")),
+        {"text": "Done.", "expect": {"contains": "Psst"}},
+    ]
+    async with scripted_session(project, *script) as (session, _, _):
+        await session.prompt("Go")
+
+    assert kinds(on_disk(session).get_entries())[2:] == [
+        *("user", "assistant", "toolResult", "custom_message", "custom", "assistant")
     ]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pi_rpc import ConflictError, SessionManager
+from pi_rpc import ConflictError, InvalidParamsError, SessionManager
 from pi_rpc.testing import ScriptedModel
 from tests.support.histories import assistant, user
 from tests.support.sessions import holding, scripted_session, summary, words
@@ -50,6 +50,8 @@ async def test_exports_and_snapshots_hold_the_session_as_it_stands(project):
         jsonl, markdown, html = [await session.export(n) for n in ("a.jsonl", "a.md", "a.html")]
         with pytest.raises(ConflictError):
             await session.export("a.md")
+        with pytest.raises(InvalidParamsError, match="format"):
+            await session.export("a.pdf", "pdf")
 
         assert SessionManager.restore(session.snapshot()).context.messages == session.messages
 

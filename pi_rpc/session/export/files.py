@@ -1,10 +1,10 @@
 """Writing an export without harming what is already on the disk."""
 
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.types.errors import ConflictError, StorageFailedError
+from pi_rpc.types.errors import ConflictError, InvalidParamsError, StorageFailedError
 from pi_rpc.types.jsonio import without_surrogates
 from pi_rpc.workspace.atomic import replace_file
 
@@ -22,6 +22,8 @@ def export_session(
     manager: SessionManager, path: Path, format: ExportFormat | None, *, overwrite: bool
 ) -> None:
     """This blocks. Without a format the path's suffix decides, and JSONL is the default."""
+    if format not in (None, *get_args(ExportFormat)):
+        raise InvalidParamsError("format", f"must be one of {get_args(ExportFormat)}")
     own = manager.session_file
     try:
         if own and path.resolve() == own.resolve():
