@@ -72,6 +72,7 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     models = command("models", "[FLAGS]", "list the models, and what each unusable one lacks")
     models.add_argument("--json", action="store_true", help="print JSON")
     doctor = command("doctor", "[FLAGS]", "explain the configuration, and fail if a prompt would")
+    command("schema", "", "print the protocol's OpenRPC document")
     for each in (run, sessions, models, doctor):
         _add_server_flags(each)
     arguments = parser.parse_args(argv, Arguments())
