@@ -33,17 +33,24 @@ def serve(factory: SessionFactory, startup: Startup) -> NoReturn:
 
 
 async def _serve(stdio: PrivateStdio, factory: SessionFactory, startup: Startup) -> None:
-    server, loop = Server(stdio), asyncio.get_running_loop()
+    server, loop, told_to_end = Server(stdio), asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        loop.add_signal_handler(number, server.ending.abort)
+        loop.add_signal_handler(number, told_to_end.set)
         # The loop is still woken by the signal. This handler runs even while the loop is stalled.
         signal.signal(number, lambda *_: stdio.stop_waiting_for_hangup())
-    threading.Thread(
-        target=_keep_deadline, args=(stdio, server, loop), name="deadline", daemon=True
-    ).start()
+
+    def keep_deadline() -> None:
+        if stdio.wait_for_hangup() == "output":  # The end of input is the reader's to find.
+            loop.call_soon_threadsafe(told_to_end.set)
+        time.sleep(_SHUTDOWN_DEADLINE)
+        _leave(stdio, server.exit_status)
+
+    # A thread, so that the deadline holds even if an extension has stalled the event loop.
+    threading.Thread(target=keep_deadline, name="deadline", daemon=True).start()
     mark("start the server")
     async with background_tasks() as tasks:
         tasks.start_soon(_preload, server)
+        tasks.start_soon(_end_when, told_to_end, server)
         try:
             with server.ending.calling(stdio.stop_waiting_for_hangup):
                 await server.run(factory, startup)
@@ -65,12 +72,10 @@ async def _preload(server: Server) -> None:
         await run_in_daemon_thread(lambda: import_module("filelock"))  # For the first write.
 
 
-def _keep_deadline(stdio: PrivateStdio, server: Server, loop: asyncio.AbstractEventLoop) -> None:
-    """On a thread, so that it holds even if an extension has stalled the event loop."""
-    if stdio.wait_for_hangup() == "output":  # The end of input is the reader's to find.
-        loop.call_soon_threadsafe(server.ending.abort)
-    time.sleep(_SHUTDOWN_DEADLINE)
-    _leave(stdio, server.exit_status)
+async def _end_when(told: asyncio.Event, server: Server) -> None:
+    """Only a task can abort: anyio does not find its event loop from a bare callback."""
+    await told.wait()
+    server.ending.abort()
 
 
 def _leave(stdio: PrivateStdio, status: int) -> NoReturn:

@@ -112,11 +112,13 @@ async def test_no_child_is_left_although_input_stays_open(project, no_sdk, lifel
         file = Path((await peer.call("session/state"))["sessionFile"])
         peer.post("session/bash", command=f"trap '' TERM; {lifeline.hold} sleep 999 & wait")
         await lifeline.held()
+        await peer.call("session/state")  # Then no write is left that could notice the end.
         end(peer)
         assert peer.exit_status() == status
         await lifeline.released()
         if ending != "SIGKILL":
             assert records_in(file)[-1]["message"]["cancelled"]
+            assert peer.process.stderr.read() == b""
 
 
 @pytest.mark.parametrize(
