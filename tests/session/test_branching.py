@@ -1,3 +1,5 @@
+import re
+
 import anyio
 import pytest
 
@@ -21,6 +23,7 @@ from tests.support.sessions import (
     sent,
     summary,
     transcript,
+    words,
 )
 
 HISTORY = [
@@ -110,6 +113,27 @@ async def test_a_summary_of_the_branch_left_hangs_at_the_new_place_with_the_labe
     assert entry["details"] == {"readFiles": [], "modifiedFiles": ["a.py"]}
     assert stored.labels == {moved.summary_entry_id: "try 1"}
     assert "<summary>\\nTried.\\n\\n<modified-files>" in sent(model.requests[1])
+
+
+async def test_a_summary_inherits_the_files_of_the_summaries_that_it_covers(project):
+    async with session_of(project, summary("Tried.", repeat=True)) as (session, _, _):
+        await session.branch(ids(session)[1], summarize=True)
+        await session.branch(None, summarize=True)
+
+    assert on_disk(session).get_branch()[-1]["details"]["modifiedFiles"] == ["a.py"]
+
+
+async def test_a_branch_larger_than_the_window_is_summarised_from_its_newest_part(project):
+    manager = holding(project, *(user(words(1000, f"part{number}")) for number in range(9)))
+    options = {"session_manager": manager, "window": 4096}
+    async with scripted_session(project, summary("Tried.", repeat=True), **options) as (
+        s,
+        model,
+        _,
+    ):
+        await s.branch(None, summarize=True)
+
+    assert re.findall(r"part(\d)", "".join(map(sent, model.requests))) == ["5", "6", "7", "8"]
 
 
 async def test_without_a_summary_the_label_goes_on_the_target_and_can_be_cleared(project):

@@ -1,5 +1,7 @@
 """When writes happen, and what becomes of them when the disk fails."""
 
+import os
+
 import pytest
 
 from pi_rpc import InvalidParamsError, StorageFailedError
@@ -81,6 +83,14 @@ async def test_a_change_of_model_is_not_overtaken_by_the_reply_in_flight(project
     assert on_disk(session).context.model == ("anthropic", "claude-opus-4-6")
 
 
+async def test_a_change_made_as_a_turn_starts_is_recorded_before_its_reply(project):
+    async with scripted_session(project, "Hi.") as (session, _, _):
+        hook(session, "turn_start", lambda event: session.set_model("anthropic/other"))
+        await session.prompt("Hi")
+
+    assert kinds(on_disk(session).get_entries())[2:] == ["user", "model_change", "assistant"]
+
+
 async def test_what_waited_is_stored_before_anyone_hears_that_an_aborted_run_settled(project):
     door, seen = Door(), []
     async with scripted_session(project) as (session, _, _):
@@ -131,6 +141,17 @@ async def test_a_full_disk_stops_the_run_before_its_tools_and_nothing_is_lost(pr
         stored = on_disk(session)
         assert stored.context.messages == [event.message for event in heard.of("message_end")]
         assert stored.diagnostics == []
+
+
+async def test_a_run_whose_entries_cannot_be_synced_settles_as_a_failure(project, monkeypatch):
+    def refuse(descriptor):
+        raise OSError("The disk is gone")
+
+    async with scripted_session(project, "Hi.") as (session, _, _):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", refuse)
+
+            assert (await session.prompt("Hi")).error.kind == "storage"
 
 
 async def test_a_write_that_the_disk_refuses_while_idle_changes_nothing(project):

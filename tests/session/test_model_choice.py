@@ -126,6 +126,13 @@ async def test_set_model_records_announces_clamps_and_saves_the_default(start, a
         assert later.model.id == HAIKU
 
 
+async def test_a_change_of_model_takes_the_level_that_the_settings_give_it(start):
+    async with start(settings={"modelThinkingLevels": {f"anthropic/{HAIKU}": "low"}}) as session:
+        await session.set_model(HAIKU)
+
+        assert session.thinking_level == "low"
+
+
 async def test_a_bad_choice_changes_nothing(start):
     async with start() as session:
         before = session.state()

@@ -115,7 +115,9 @@ async def test_the_threshold_is_checked_between_turns_and_old_usage_causes_no_lo
         assert (await session.prompt(words(10))).text == "Done."
 
     assert around_compaction(heard) == ("turn_end", "turn_start")
-    assert len(heard.of("compaction_start")) == 1
+    assert [end.result.estimated_tokens_after < 2000 for end in heard.of("compaction_end")] == [
+        True
+    ]
 
 
 async def test_the_threshold_is_checked_before_a_prompt_and_counts_an_aborted_reply(project):
@@ -130,6 +132,17 @@ async def test_the_threshold_is_checked_before_a_prompt_and_counts_an_aborted_re
 
     assert around_compaction(heard) == ("phase_changed", "agent_start")
     assert len(heard.of("compaction_start")) == 1
+
+
+async def test_input_queued_during_the_last_compaction_belongs_to_the_same_run(project):
+    script = [summary("Notes.", gate="held"), {"text": "Done.", **FULL}, "More."]
+    async with session_of(project, TWO_TURNS, *script) as (session, model, _):
+        run = await session.submit(words(10))
+        await model.reached("held")
+        await session.follow_up("And?")
+        model.open("held")
+
+        assert (await run.wait()).text == "More."
 
 
 async def test_with_automatic_compaction_off_a_full_context_is_left_alone(project):
@@ -231,13 +244,21 @@ async def test_a_compaction_after_a_branch_sees_only_the_active_path(project):
     assert said(session) == [words(10, "other")]
 
 
-async def test_a_history_larger_than_the_window_is_summarised_in_pieces_that_miss_nothing(project):
+@pytest.mark.parametrize("believed", [4096, 128_000])
+async def test_a_history_beyond_the_window_is_summarised_in_pieces_that_miss_nothing(
+    project, believed
+):
     messages = [user(words(700, f"part{number}")) for number in range(20)]
-    model = ScriptedModel(context_window=4096, fallback=lambda _: f"After {len(model.requests)}.")
-    async with session_of(project, messages, model=model, window=4096) as (session, _, _):
+    requests = []
+
+    def answer(body):
+        requests.append(str(body["messages"]))
+        return f"After {len(requests)}."
+
+    model = ScriptedModel(context_window=4096, fallback=answer)
+    async with session_of(project, messages, model=model, window=believed) as (session, _, _):
         compacted = await session.compact()
 
-    requests = [sent(request) for request in model.requests]
     assert re.findall(r"part(\d+)", "".join(requests)) == [str(number) for number in range(19)]
     assert all(f"After {number}." in text for number, text in enumerate(requests[1:], 1))
     assert compacted.summary == f"After {len(requests)}."
