@@ -1,0 +1,77 @@
+"""The examples on the page run as they stand, and pass a user's strict type check."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pi_rpc
+import pi_rpc.client
+from pi_rpc.testing import ScriptedModel
+from tests.support.sessions import call, calls
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "python-api.md").read_text(encoding="utf-8")
+EXAMPLES = re.findall(r"^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+
+
+def answer(text, **expect):
+    return {"text": text, "expect": expect}
+
+
+# For each example in turn: the model's replies, and what it then prints.
+RUNS = [
+    (
+        [calls(call("read", path="README.md")), answer("Greetings.", lastMessageContains="Hi!")],
+        "> Read README.md\nGreetings.\n",
+    ),
+    (
+        [
+            calls(call("stock", part="bolts"), expect={"tools": ["stock"]}),
+            calls(call("stock", part="bolt"), expect={"lastMessageContains": "are: bolt."}),
+            answer("Forty.", lastMessageContains="40"),
+        ],
+        "Forty.\n",
+    ),
+    (["I will.", answer("42", contains="Remember the number 42.")], "42\n"),
+    ([answer("Red.", tools=["read"]), answer("Blue.", contains="Red.")], "2 messages\n"),
+    ([answer("Hello.", tools=[])], "Hello.\n"),
+    (["Hello."], "Hello. (completed)\n"),
+]
+
+
+@pytest.mark.parametrize("number", range(max(len(EXAMPLES), len(RUNS))))
+def test_the_example_runs(number, project, monkeypatch, capsys):
+    replies, printed = RUNS[number]
+    (project / "README.md").write_text("Hi!")
+    monkeypatch.chdir(project)
+    with ScriptedModel(replies) as model:
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
+        exec(EXAMPLES[number], {"__name__": "__main__"})
+    assert (capsys.readouterr().out, model.unused) == (printed, 0)
+
+
+def test_every_exported_name_is_documented():
+    words = set(re.findall(r"\w+", PAGE + (DOCS / "extensions.md").read_text(encoding="utf-8")))
+    assert [name for name in [*pi_rpc.__all__, *pi_rpc.client.__all__] if name not in words] == []
+
+
+def test_a_users_strict_mypy_sees_the_types(project):
+    for number, example in enumerate(EXAMPLES):
+        (project / f"example_{number}.py").write_text(example)
+    (project / "mistakes.py").write_text(
+        f"from pi_rpc import {', '.join(pi_rpc.__all__)}\n"
+        "from pi_rpc import no_such_name\n"
+        "create_agent_session(thinking_level='banana')\n"
+    )
+    # None of these is in the API, and reading them would take mypy most of its time.
+    skipped = "anthropic filelock h11 httpx jsonschema lsprotocol markdown_it PIL pygls rich"
+    sections = ",".join(f"{name}.*" for name in skipped.split())
+    (project / "mypy.ini").write_text(f"[mypy]\n[mypy-{sections}]\nfollow_imports = skip\n")
+    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir=/dev/null", "."]
+    checked = subprocess.run(command, cwd=project, capture_output=True, text=True)
+    errors = re.findall(r"^(\S+): error: .*\[(.*)\]$", checked.stdout, re.MULTILINE)
+    assert errors == [("mistakes.py:2", "attr-defined"), ("mistakes.py:3", "arg-type")], checked
