@@ -22,7 +22,7 @@ from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.errors import InvalidSessionError, NotFoundError, StorageFailedError, StrPath
 from pi_rpc.types.jsonio import encode_json
-from pi_rpc.workspace.atomic import replace_file
+from pi_rpc.workspace.atomic import replace_file, sync_path
 from pi_rpc.workspace.locations import absolute, make_private_dirs
 
 _UNKNOWN: Stamp = ()  # Equal to no file's stamp, so the next write looks at the file again.
@@ -45,6 +45,7 @@ class Journal:
         self._lock: SessionLock | None = None
         self._stamp: Stamp | None = None  # How we left the file; `None` if there was none.
         self._unsynced = False
+        self._sync_failed = False
         self._folder_synced = False
 
     @classmethod
@@ -89,6 +90,8 @@ class Journal:
             self.begun = True
 
     def is_as_left(self) -> bool:
+        if self._sync_failed:
+            return False
         try:
             return stamp_of(self.path.stat()) == self._stamp
         except OSError:
@@ -97,6 +100,10 @@ class Journal:
     def recover(self, written: list[Entry], waiting: list[Entry]) -> list[Entry]:
         """Make the file hold all of `written` again, and give every entry that it then holds."""
         with self._writing():
+            if self._sync_failed and self.path.is_file():
+                # Linux counts what it failed to write as written, so a second sync would lie.
+                replace_file(self.path, self.path.read_bytes())
+            self._sync_failed = False
             try:
                 found = read_session(self.path)
             except NotFoundError:
@@ -117,13 +124,13 @@ class Journal:
             return
         self._unsynced = False  # First, so that an append made meanwhile is not taken for synced.
         try:
-            _fsync(self.path)
+            sync_path(self.path)
         except OSError as error:
-            self._unsynced = True
+            self._sync_failed = True
             raise StorageFailedError(self.path, error) from error
         if not self._folder_synced:
-            with suppress(OSError):  # Not every disk can do this.
-                _fsync(self.path.parent)
+            with suppress(OSError):  # A folder can be closed to reading.
+                sync_path(self.path.parent)
             self._folder_synced = True
 
     def close(self) -> None:
@@ -235,11 +242,3 @@ def _first_change(found: SessionFile, written: list[Entry]) -> int:
             break
         line = number
     return line + 1
-
-
-def _fsync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -16,6 +16,7 @@ from pi_rpc.types.usage import Usage
 
 _Mender: TypeAlias = Callable[[Any], Any]
 _LARGEST = 2**53  # No true figure is larger, and sums of smaller ones stay finite.
+_DEEPEST_ARGUMENTS = 100  # A provider's parser gives up at some depth, and then on every request.
 
 
 class _Shape(NamedTuple):
@@ -47,6 +48,26 @@ def role_of(entry: Entry) -> str | None:
     message = entry.get("message") if entry["type"] == "message" else None
     role = message.get("role") if isinstance(message, dict) else None
     return role if type(role) is str and (role in _MESSAGES or role == "system") else None
+
+
+def loses_content(entry: Entry) -> bool:
+    """Whether `message_of` leaves out some of what was said, since it cannot read it."""
+    fields = cast(JsonObject, entry)
+    if (role := role_of(entry)) in _MESSAGES:
+        fields = fields["message"]
+    elif entry["type"] in _DERIVED:
+        role = _DERIVED[entry["type"]][0]
+    else:
+        return False
+    mend = _MESSAGES[role].required.get("content")
+    if not mend:
+        texts = (fields.get(name) for name in ("summary", "command", "output"))
+        return not all(isinstance(text, str | None) for text in texts)
+    content = fields.get("content")
+    if (mended := mend(content)) is content:
+        return False
+    given = _as_list(content)
+    return len(mended) < len(given) or any(map(_was_emptied, given, mended))
 
 
 def time_of(entry: Entry) -> int:
@@ -94,6 +115,20 @@ def _object(value: object) -> JsonObject:
     return value if isinstance(value, dict) else {}
 
 
+def _arguments(value: object) -> JsonObject:
+    level: list[Any] = [arguments := _object(value)]
+    for _ in range(_DEEPEST_ARGUMENTS):
+        level = [
+            child
+            for each in level
+            for child in (each.values() if type(each) is dict else each)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return arguments
+    return {}
+
+
 def _amount(value: object) -> float:
     if type(value) is int or type(value) is float:
         return value if 0 <= value < _LARGEST else 0
@@ -117,8 +152,17 @@ def _optional_usage(value: object) -> Usage | None:
     return usage_of(value) if isinstance(value, dict) else None
 
 
+def _as_list(content: object) -> list[Any]:
+    return content if isinstance(content, list) else [content] if content else []
+
+
+def _was_emptied(block: object, mended: JsonObject) -> bool:
+    fields = _object(block)
+    return any(fields.get(name) and not mended.get(name) for name in ("thinking", "arguments"))
+
+
 def _blocks(content: object, kinds: tuple[str, ...]) -> list[Any]:
-    given = content if isinstance(content, list) else [content] if content else []
+    given = _as_list(content)
     blocks = []
     sound = given is content
     for item in given:
@@ -174,7 +218,7 @@ _BLOCKS = {
         (),
         _Shape({"thinking": _text}, {"thinkingSignature": _only(str), "redacted": _only(bool)}),
     ),
-    "toolCall": (("id", "name"), _Shape({"arguments": _object}, {"argumentsError": _only(str)})),
+    "toolCall": (("id", "name"), _Shape({"arguments": _arguments}, {"argumentsError": _only(str)})),
 }
 _MESSAGES = {
     "user": _Shape({"content": _user_content}, {}),

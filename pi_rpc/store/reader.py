@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeAlias, TypeGuard, cast
 
 from pi_rpc.store.layout import VERSION
 from pi_rpc.store.migration import migrate
-from pi_rpc.store.normalize import role_of
+from pi_rpc.store.normalize import loses_content, role_of
 from pi_rpc.store.repair import Report, with_sound_links, with_unique_ids
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.entries import Entry, SessionHeader
@@ -73,6 +73,8 @@ def read_session(path: Path) -> SessionFile:
                 unrepaired[entry["id"]] = original
             if (entry["type"] == "message" or "message" in entry) and not role_of(entry):
                 report(line, "holds no message of a known kind, so the model will not see it")
+            elif loses_content(entry):
+                report(line, "has malformed or unknown content, which the model will not see")
     diagnostics = _diagnostics(path, problems)
     return SessionFile(stamp, header, version, entries, lines, unrepaired, diagnostics)
 

@@ -77,6 +77,8 @@ def with_sound_links(entries: list[Entry], lines: list[int], report: Report) -> 
     if _has_cycle(sound, positions, forward):
         for index in forward:
             bridge(index, "has a parent that does not precede it, in a file with a cycle")
+    if (stray := _compaction_off_its_path(sound, positions)) is not None:
+        report(lines[stray], "keeps from an entry on another branch, so only its summary is seen")
     return sound
 
 
@@ -95,6 +97,20 @@ def _derived_id(encoded: bytes, taken: set[str]) -> str:
         number += 1
     taken.add(entry_id)
     return entry_id
+
+
+def _compaction_off_its_path(entries: list[Entry], positions: dict[str, int]) -> int | None:
+    """The compaction in force at the last entry, if its boundary is none of its ancestors."""
+    compaction = boundary = None
+    entry_id = entries[-1]["id"] if entries else None
+    while entry_id is not None:
+        entry = entries[positions[entry_id]]
+        if compaction is None and entry["type"] == "compaction":
+            compaction, boundary = positions[entry_id], boundary_of(entry)
+        if entry_id == boundary:
+            return None
+        entry_id = entry["parentId"]
+    return compaction
 
 
 def _has_cycle(entries: list[Entry], positions: dict[str, int], starts: list[int]) -> bool:

@@ -51,6 +51,9 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
     async with turn_at(locate(workspace, name)):
         plan = await plan_edit(workspace, call.arguments)
         with failing_as(f"edit {name}"):
+            # Turns bind only our own tools, and matching in a large file can take seconds.
+            if await workspace.files.read(plan.path, len(plan.before) + 1) != plan.before:
+                raise ToolError(f"Not edited: something else just changed {name}. Read it again.")
             await workspace.files.write(plan.path, plan.after)
     diff = plan.diff
     text = f"Edited {name}; the first change is at line {diff.first_changed_line}."

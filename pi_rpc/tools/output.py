@@ -11,6 +11,7 @@ from pi_rpc.tools.truncation import MAX_BYTES, MAX_LINES, Truncation, keep_tail
 from pi_rpc.workspace.locations import make_private_dirs
 
 MAX_SPILL_BYTES = 64 * 1024 * 1024
+_KEPT_SPILL_BYTES = 1024 * 1024 * 1024  # They share a disk with the sessions.
 _SPILL_SECONDS = 7 * 24 * 60 * 60
 _TAIL_BYTES = 2 * MAX_BYTES  # More than is shown, so that what is shown starts on a whole line.
 
@@ -70,9 +71,20 @@ class CommandOutput:
 
     def _open_spill(self) -> BinaryIO:
         make_private_dirs(self._spill_dir)
-        for old in self._spill_dir.glob("pi-bash-*.log"):
-            with suppress(OSError):
-                if old.stat().st_mtime < time.time() - _SPILL_SECONDS:
-                    old.unlink()
+        _remove_old_spills(self._spill_dir)
         descriptor, self.spill_path = tempfile.mkstemp(".log", "pi-bash-", self._spill_dir)
         return os.fdopen(descriptor, "wb")
+
+
+def _remove_old_spills(folder: Path) -> None:
+    spills = []
+    for path in folder.glob("pi-bash-*.log"):
+        with suppress(OSError):  # Another server may be removing them too.
+            status = path.stat()
+            spills.append((status.st_mtime, status.st_size, path))
+    total = 0
+    for modified, size, path in sorted(spills, reverse=True):
+        total += size
+        if total > _KEPT_SPILL_BYTES or modified < time.time() - _SPILL_SECONDS:
+            with suppress(OSError):
+                path.unlink()

@@ -26,14 +26,15 @@ def replace_file(path: Path, data: bytes, *, mode: int | None = None) -> None:
             with suppress(PermissionError):  # FAT and some network disks have no modes.
                 shutil.copystat(target, temporary)
             os.utime(descriptor)
-        os.fsync(descriptor)
+        _sync(descriptor)
         temporary.replace(target)
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
     finally:
         os.close(descriptor)
-    _sync_directory(target.parent)
+    with suppress(OSError):  # The file is already in place.
+        sync_path(target.parent)
 
 
 def rewrite_file(path: Path, data: bytes) -> None:
@@ -51,6 +52,15 @@ def rewrite_file(path: Path, data: bytes) -> None:
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY):
                 raise
             _overwrite(path, data)
+
+
+def sync_path(path: Path) -> None:
+    """Wait until a file, or the names in a folder, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        _sync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def require_ordinary_file(path: Path, status: os.stat_result) -> None:
@@ -79,10 +89,10 @@ def _overwrite(path: Path, data: bytes) -> None:
         try:
             # Growing comes first, so that a full disk shows before any old byte is gone.
             _write_at(descriptor, data[old_size:], old_size)
-            os.fsync(descriptor)
+            _sync(descriptor)
             try:
                 _write_at(descriptor, data[:old_size], 0)
-                os.fsync(descriptor)
+                _sync(descriptor)
             except OSError:
                 _write_at(descriptor, old, 0)
                 raise
@@ -98,10 +108,10 @@ def _write_at(descriptor: int, data: bytes, offset: int) -> None:
         written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)
 
 
-def _sync_directory(directory: Path) -> None:
-    with suppress(OSError):  # The file is already in place, and not every disk can do this.
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some shared folders and network disks have no such call, and must still be usable.
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+            raise

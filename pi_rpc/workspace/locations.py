@@ -1,6 +1,7 @@
 """Where pi keeps its files, and so where we keep ours."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from pi_rpc.types.errors import StrPath
@@ -8,8 +9,10 @@ from pi_rpc.types.errors import StrPath
 
 def absolute(path: StrPath, base: Path | None = None) -> Path:
     """The path with `~` expanded and `..` folded, relative to `base` or the process's cwd."""
+    with suppress(ValueError):  # No user has such a name.
+        path = os.path.expanduser(path)  # noqa: PTH111
     # Not `resolve()`: a symlinked directory keeps the name by which the user knows it.
-    return Path(os.path.abspath(Path(base or "", os.path.expanduser(path))))  # noqa: PTH100, PTH111
+    return Path(os.path.abspath(Path(base or "", path)))  # noqa: PTH100
 
 
 def default_agent_dir() -> Path:

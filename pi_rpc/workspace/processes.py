@@ -4,8 +4,10 @@ Each command leads a POSIX session of its own, so it has no terminal and can be 
 """
 
 import asyncio
+import atexit
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -39,7 +41,13 @@ class _Registry:
     def spawn(
         self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], output: int
     ) -> subprocess.Popen[bytes]:
+        environment = dict(environment)
+        if start_up := environment.pop("BASH_ENV", None):  # Or the signing in would run it too.
+            argv = ["/usr/bin/env", f"BASH_ENV={start_up}", *argv]
         with self._lock:
+            if self._watchdog is None:
+                atexit.register(self._dismiss_watchdog)
+                os.register_at_fork(after_in_child=self._disown)
             if self._watchdog is None or self._watchdog.poll() is not None:
                 self._start_watchdog()
             child = subprocess.Popen(
@@ -78,8 +86,20 @@ class _Registry:
         for leader in self.leaders:
             self._tell(leader)
 
+    def _dismiss_watchdog(self) -> None:
+        self._disown()
+        if self._watchdog:
+            with suppress(subprocess.TimeoutExpired):
+                self._watchdog.wait(_REAP_SECONDS)
+
+    def _disown(self) -> None:
+        """A forked worker that kept the pipe would hide the server's death from the watchdog."""
+        with suppress(OSError):
+            os.close(self._pipe)
+        self._pipe, self.leaders, self._lock = -1, set(), threading.Lock()
+
     def _tell(self, signed_pid: int) -> None:
-        with suppress(BrokenPipeError):  # The next command starts another watchdog.
+        with suppress(OSError):  # The next command starts another watchdog.
             os.write(self._pipe, b"%+d\n" % signed_pid)
 
 
@@ -133,7 +153,7 @@ class Process:
     async def wait(self) -> int:
         """The exit code; as in a shell, 128 + N for signal N."""
         await self._exited.wait()
-        code: int = self._child.returncode
+        code: int = -signal.SIGKILL if self._child.returncode is None else self._child.returncode
         return code if code >= 0 else 128 - code
 
     def kill(self) -> None:
@@ -185,6 +205,8 @@ class Process:
             self._loop.call_soon_threadsafe(self._note_exit)
 
     def _note_exit(self) -> None:
+        if self._exited.is_set():
+            return
         if self._timer:
             self._timer.cancel()
         self._reading.deadline = self._read_until = self._loop.time() + _LATE_OUTPUT_SECONDS
@@ -193,6 +215,8 @@ class Process:
     def _time_out(self) -> None:
         self.timed_out = True
         self.kill()
+        # Under sudo, or stuck on a dead disk, it outlives the signal. The call must still return.
+        self._timer = self._loop.call_later(_REAP_SECONDS, self._note_exit)
 
 
 class Processes:

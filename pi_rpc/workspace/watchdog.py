@@ -9,12 +9,20 @@ import signal
 import sys
 from contextlib import suppress
 
+_MAX_ROUNDS = 20  # Another user's process cannot be killed, and may start groups for ever.
+
 
 def kill_command(leader: int) -> None:
     """Kill a command's process group, and the groups that split from it."""
-    for group in (leader, *_groups_in_session(leader)):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, signal.SIGKILL)
+    groups, killed = {leader}, set()
+    for _ in range(_MAX_ROUNDS):
+        for group in groups:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
+        killed |= groups
+        # A group that was still alive may have started others while we looked.
+        if not (groups := _groups_in_session(leader) - killed):
+            return
 
 
 def has_processes(leader: int) -> bool:

@@ -98,4 +98,8 @@ def test_the_live_context_is_what_a_fresh_open_or_a_fork_gives(project, reopen, 
     assert fork.context.messages == context.messages
     reopened = reopen(manager)
     assert (reopened.context, reopened.labels) == (context, manager.labels)
-    assert reopened.diagnostics == []
+    path = [entry["id"] for entry in reopened.get_branch()]
+    boundary = context.compaction and context.compaction["firstKeptEntryId"]
+    on_path = not boundary or boundary in path
+    strays = ["on another branch" in each.message for each in reopened.diagnostics]
+    assert strays == ([] if on_path else [True])

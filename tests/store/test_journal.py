@@ -114,6 +114,35 @@ def test_an_append_goes_on_while_sync_waits_for_the_disk(manager, monkeypatch):
     assert (synced, len(records_in(path))) == ([path.stat().st_ino, path.parent.stat().st_ino], 4)
 
 
+def test_after_a_failed_sync_the_bytes_are_written_anew(manager, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    talk(manager, "q", "a")
+    path = manager.session_file
+    before, inode = path.read_bytes(), path.stat().st_ino
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        for _ in range(2):
+            with pytest.raises(StorageFailedError, match="Input/output"):
+                manager.sync()
+    manager.sync()
+    assert (path.read_bytes(), manager.diagnostics) == (before, [])
+    assert path.stat().st_ino != inode
+
+
+def test_two_holders_that_cannot_see_each_others_lock_lose_nothing(manager, tmp_path, reopen):
+    talk(manager, "q", "a")
+    with SessionManager.open(manager.session_file, agent_dir=tmp_path / "elsewhere") as other:
+        for turn in "123":
+            (theirs,) = talk(other, f"theirs {turn}")
+            talk(manager, f"ours {turn}")
+    reopened = reopen(manager)
+    assert transcript(reopened) == ["q", "a", "ours 1", "ours 2", "ours 3"]
+    reopened.branch(theirs)
+    assert transcript(reopened) == ["q", "a", "theirs 1", "theirs 2", "theirs 3"]
+
+
 def test_what_pi_appends_joins_the_tree_as_a_branch(manager, reopen):
     _, answer = talk(manager, "q", "a")
     append_to(manager.session_file, jsonl(said("pi", answer)) + b'{"type":"mess')

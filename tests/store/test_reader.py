@@ -2,26 +2,32 @@
 
 import codecs
 import copy
+import json
 import os
 
 import pytest
 
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.errors import InvalidSessionError, NotFoundError
+from tests.support.histories import accepted
 from tests.support.session_files import (
     chain,
     compaction,
     entry,
     header,
     jsonl,
+    reply,
     said,
     talk,
     transcript,
+    user,
     warnings_of,
 )
 
 A, B, C = chain("abc")
 CLEAN = jsonl(header(), A, B, C)
+CALL = {"type": "toolCall", "id": "c", "name": "read", "arguments": {}}
+MALFORMED = "line 3 has malformed or unknown content"
 
 
 @pytest.fixture
@@ -59,6 +65,8 @@ def refusal(path):
         codecs.BOM_UTF8 + CLEAN,
         b"\n \n" + CLEAN.replace(b"\n", b"\n\t\r\n\n"),
         jsonl(header(), B, A, C),
+        jsonl(header(cwd="~\0"), A, B, C),
+        jsonl(header(), A, B | {"message": user("b", content=["b"])}, C),
     ],
 )
 def test_harmless_forms_open_without_a_word(check, data):
@@ -127,6 +135,20 @@ def test_a_damaged_line_costs_only_its_own_entry(check, damage, index):
         ([A, b"\0" * 99 + jsonl(B).strip(), C], "abc", "line 3 is damaged"),
         ([jsonl(A).replace(b'xt":"a', b'xt":"\xe9'), B], "\ufffdb", "line 2 is damaged"),
         ([A, *[b"junk"] * 30], "a", "10 more problems follow, from line 23"),
+        ([A, B | {"message": user("b", content=[{"type": "text"}])}], ["a", ""], MALFORMED),
+        ([A, B | {"message": user("b", content=["b", {"type": "audio"}])}], "ab", MALFORMED),
+        ([A, B | {"message": user("b", content=7)}], ["a", ""], MALFORMED),
+        ([A, B | {"message": reply("b", content=["b", CALL | {"arguments": 7}])}], "ab", MALFORMED),
+        (
+            [A, entry("compaction", "k", "a") | compaction("a") | {"summary": [7]}],
+            ["", "a"],
+            MALFORMED,
+        ),
+        (
+            [A, B, said("c", "a"), entry("compaction", "k", "c") | compaction("b")],
+            ["sum"],
+            "line 5 keeps from an entry on another branch",
+        ),
     ],
 )
 def test_damage_is_worked_around_and_named(check, records, expected, warning):
@@ -139,6 +161,16 @@ def test_losing_the_boundary_of_a_compaction_does_not_lose_what_it_kept(check, l
     data = jsonl(header(), *records, entry("compaction", "k", "e") | compaction("b"))
     warnings = check(data, ["sum", *"bcde"[len(lost) :]])
     assert "line 7 has lost the first entry that it kept" in warnings
+
+
+@pytest.mark.parametrize(("depth", "kept"), [(100, True), (101, False), (600, False)])
+def test_arguments_too_deep_for_a_provider_do_not_fail_every_request(write, depth, kept):
+    arguments = json.loads('{"a":' * depth + "0" + "}" * depth)
+    message = reply("b", content=[CALL | {"arguments": arguments}])
+    with SessionManager.open(write(header(), A, B | {"message": message})) as manager:
+        (sent,) = accepted(manager.context.messages)["messages"][1]["content"]
+        assert sent["input"] == (arguments if kept else {})
+        assert (MALFORMED in warnings_of(manager)) != kept
 
 
 def test_a_branch_from_an_entry_whose_id_was_reused_is_found_again(write, reopen):

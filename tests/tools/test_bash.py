@@ -13,7 +13,7 @@ from pi_rpc.tools import output
 from pi_rpc.tools.user_command import BashResult, run_user_command
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.messages import text_of
-from pi_rpc.workspace import processes
+from pi_rpc.workspace import processes, watchdog
 from tests.support.disks import files_limited_to
 
 KEY = "sk-test-0123456789abcdef"
@@ -109,6 +109,22 @@ async def test_a_timeout_ends_children_that_ignore_term(bench, lifeline):
     assert result.is_error
     assert text_of(result.content) == "[Timed out after 0.1 s, and was killed.]"
     await lifeline.released()
+
+
+async def test_a_timeout_returns_even_if_the_command_cannot_be_killed(bench, lifeline, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(watchdog, "kill_command", lambda _: None)
+        text = await bench.text("bash", command=f"{lifeline.hold} sleep 999", timeout=0.01)
+    assert "Timed out" in text
+    await lifeline.held()
+    await bench.workspace.aclose()
+    await lifeline.released()
+
+
+async def test_the_users_start_up_file_runs_once(bench, project):
+    (project / "start-up").write_text("echo started")
+    bench.configure(environment={"BASH_ENV": str(project / "start-up")})
+    assert (await bench.text("bash", command="echo run")).split() == ["started", "run"]
 
 
 async def test_a_stalled_front_end_stalls_the_command_and_an_abort_still_acts(bench, project):
@@ -214,6 +230,15 @@ async def test_spill_files_are_removed_after_a_week(bench):
     os.utime(old["fullOutputPath"], (0, 0))
     await bench.run("bash", command="seq 3000")
     assert [Path(each["fullOutputPath"]).exists() for each in (old, recent)] == [False, True]
+
+
+async def test_the_oldest_spill_files_go_before_they_fill_the_disk(bench, monkeypatch):
+    monkeypatch.setattr(output, "_KEPT_SPILL_BYTES", 20_000)  # Room for one.
+    paths = []
+    for age in (20, 10, 0):
+        paths.append(Path((await bench.run("bash", command="seq 3000")).details["fullOutputPath"]))
+        os.utime(paths[-1], (0, paths[-1].stat().st_mtime - age))
+    assert [path.exists() for path in paths] == [False, True, True]
 
 
 async def test_a_key_is_hidden_in_the_spill_file_too(bench):

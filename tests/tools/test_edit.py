@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from pi_rpc.tools.edit import plan_edit
+from pi_rpc.tools.matching import match_edits
 from pi_rpc.workspace import files
 from tests.support.disks import files_limited_to
 
@@ -239,3 +240,17 @@ async def test_calls_on_one_real_file_take_turns_in_order(bench, other_bench, pr
             tasks.start_soon(partial(session.run, "edit", path=path, edits=change))
             tasks.start_soon(look, step)
     assert seen == {step: f"<{step + 1}>" for step in range(10)}
+
+
+@pytest.mark.parametrize("saved", ["old and more", "OLD", "ol"])
+async def test_an_edit_does_not_undo_what_was_saved_while_it_matched(
+    bench, project, monkeypatch, saved
+):
+    def match_while_an_editor_saves(*arguments):
+        (project / "f").write_text(saved)
+        return match_edits(*arguments)
+
+    (project / "f").write_text("old")
+    monkeypatch.setattr("pi_rpc.tools.edit.match_edits", match_while_an_editor_saves)
+    assert "just changed f" in await bench.error("edit", path="f", edits=edits(("old", "new")))
+    assert (project / "f").read_text() == saved

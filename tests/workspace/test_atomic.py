@@ -63,3 +63,12 @@ def test_a_rewrite_in_place_that_fails_half_way_is_undone(tmp_path, size):
     with files_limited_to(1_000_000), pytest.raises(OSError, match="File too large"):
         rewrite_file(tmp_path / "f", b"n" * size)
     assert (tmp_path / "link").read_bytes() == b"o" * 2_000_000
+
+
+def test_a_disk_that_cannot_sync_is_still_written(tmp_path, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", refuse)
+    replace_file(tmp_path / "file", b"new")
+    assert (tmp_path / "file").read_bytes() == b"new"

@@ -1,12 +1,13 @@
 import os
 import signal
+import subprocess
 import sys
 from contextlib import closing
 
 import anyio
 import pytest
 
-from pi_rpc.workspace import processes
+from pi_rpc.workspace import processes, watchdog
 from pi_rpc.workspace.processes import Processes, kill_process_groups
 from tests.support.commands import Lifeline
 
@@ -38,9 +39,22 @@ async def main(command, moment):
             processes._registry._watchdog.wait()
             async with start("true"):
                 pass
+        if moment == "with a forked worker" and os.fork() == 0:
+            os.read(0, 1)
+            os._exit(0)
         os.kill(os.getpid(), 9)
 
 anyio.run(main, *sys.argv[1:])
+"""
+EMBEDDER = """
+import os, sys, anyio
+from pi_rpc.workspace.processes import Processes
+
+async def main():
+    async with Processes().start(["bash", "-c", sys.argv[1]], cwd="/", environment=os.environ):
+        pass
+
+anyio.run(main)
 """
 
 
@@ -54,7 +68,9 @@ def start(owner, command):
     return owner.start(["bash", "-c", command], cwd="/", environment=os.environ)
 
 
-@pytest.mark.parametrize("moment", ["running", "spawning", "after the watchdog was killed"])
+@pytest.mark.parametrize(
+    "moment", ["running", "spawning", "after the watchdog was killed", "with a forked worker"]
+)
 async def test_commands_end_when_the_server_is_killed(lifeline, moment):
     argv = [
         sys.executable,
@@ -63,11 +79,28 @@ async def test_commands_end_when_the_server_is_killed(lifeline, moment):
         lifeline.hold + STUBBORN.replace("TERM", "TERM PIPE"),
         moment,
     ]
-    async with await anyio.open_process(argv) as server:
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, bufsize=0) as server:
         await lifeline.held()
-        await server.stdin.aclose()
-        assert await server.wait() == -signal.SIGKILL
+        if moment == "spawning":
+            server.stdin.close()
+        assert server.wait() == -signal.SIGKILL
+        await lifeline.released()
+
+
+async def test_a_program_that_just_ends_takes_its_jobs_along_without_a_warning(lifeline):
+    argv = [sys.executable, "-X", "dev", "-c", EMBEDDER, f"{lifeline.hold} sleep 999 &"]
+    assert (await anyio.run_process(argv)).stderr == b""
+    await lifeline.held()
     await lifeline.released()
+
+
+def test_groups_that_start_during_the_kill_end_too(monkeypatch):
+    # Group 3 appears only once group 2, which started it, has been seen.
+    scans, killed = iter([{1, 2}, {2, 3}, {3}]), []
+    monkeypatch.setattr(watchdog, "_groups_in_session", lambda _: next(scans))
+    monkeypatch.setattr(os, "killpg", lambda group, _: killed.append(group))
+    watchdog.kill_command(1)
+    assert killed == [1, 2, 3]
 
 
 async def test_kill_process_groups_ends_every_command(lifeline):
