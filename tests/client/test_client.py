@@ -114,7 +114,8 @@ async def test_every_method_of_the_protocol_has_a_typed_one_that_works(
             await read_and_move(client)
             await choose(client)
             await switch(client, project)
-    assert used == set(METHODS) - {"shutdown"}  # Leaving the block does that.
+    # Leaving the block shuts down, and a schema is of no use to a client that has the types.
+    assert used == set(METHODS) - {"shutdown", "rpc.discover"}
     assert [each.seq for each in heard[:3]] == [1, 2, 3]
     assert not {"unknown", "turn_start"} & {each.event.type for each in heard}
     assert all(each.event.to_json() == each.raw["event"] for each in heard)
