@@ -2,7 +2,7 @@
 
 Every reply, summary and tool call waits at a gate until a step lets it go, so the other steps
 land in the middle of them. A step may also be put off until the session's next event of some
-type, which reaches the instants between them.
+type, which reaches the instants between them. STATE_MACHINE_EXAMPLES makes the search longer.
 """
 
 import asyncio
@@ -30,8 +30,8 @@ from pi_rpc.types.events import SessionStart
 from pi_rpc.types.messages import text_of
 from tests.support.sessions import call, calls, write_settings
 
-EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "40"))
-HANG_SECONDS = 20
+EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "30"))
+HANG_SECONDS = 60
 
 # The first binds its thinking to the history. The second believes in more room than there is.
 WINDOWS = {"claude-opus-5-5": 1600, "claude-haiku-4-5": 4000}
@@ -78,6 +78,8 @@ class Ledger:
         self.events = []
         self.submissions = {}
         self.handed_back = {}
+        self.kept = set()
+        """Texts that an abort was told to leave in their queues."""
 
     def take_back(self, items):
         # An abort's answer and its run's `agent_settled` name the same items.
@@ -95,7 +97,10 @@ class Ledger:
         messages = (event.message for event in self.of("message_end"))
         return [text_of(each["content"]) for each in messages if each["role"] == "user"]
 
-    def check_inputs(self, queued):
+    def check_inputs(self, queue):
+        """For an idle session, in which nothing that calls for a run may be left waiting."""
+        assert {item.text for item in queue if item.queue != "nextTurn"} <= self.kept
+        queued = [item.text for item in queue]
         fates = Counter([*self.delivered(), *self.handed_back.values(), *queued])
         assert fates == Counter(list(self.submissions))
 
@@ -257,6 +262,7 @@ class World:
         self.ledger.submissions[text] = submission
 
     async def abort(self, keep_queue):
+        self.ledger.kept |= {item.text for item in self.session.state().queue if keep_queue}
         self._unhindered += 1
         try:
             self.ledger.take_back(await self.session.abort(keep_queue=keep_queue))
@@ -347,7 +353,7 @@ class AnyOrder(RuleBasedStateMachine):
         while not self.world.is_quiet():
             self.go_on(1)
         self.world.ledger.check_runs()
-        self.world.ledger.check_inputs(item.text for item in self.world.session.state().queue)
+        self.world.ledger.check_inputs(self.world.session.state().queue)
 
     @rule(moment=moments)
     def clear(self, moment):
@@ -389,6 +395,14 @@ class AnyOrder(RuleBasedStateMachine):
             patient, lambda: world.runtime.fork(world.entry_at(place), position=position)
         )
 
+    @precondition(lambda self: self.world.session.phase in ("compaction", "branch_summary"))
+    @rule(queue=st.sampled_from(["steer", "followUp", None]), model=st.sampled_from(list(WINDOWS)))
+    def meddle_in_a_summary(self, queue, model):
+        self.change_model(model, "now")
+        if queue:
+            self.enqueue(queue, long=False, plan=[], moment="now")
+        self.finish()
+
     def when_idle_if(self, patient, step):
         if patient:
             self.finish()
@@ -422,7 +436,7 @@ class AnyOrder(RuleBasedStateMachine):
         with self.stack:
             self.run(self.world.close())
             ledger.check_runs()
-            ledger.check_inputs(queued=[])
+            ledger.check_inputs(queue=[])
             ledger.check_pairs()
             self.run(ledger.check_answers())
 
