@@ -57,7 +57,10 @@ class ToolHost(Protocol):
     async def before_tool(
         self, call: ToolCallBlock, tool: Tool, arguments: JsonObject
     ) -> JsonObject | ToolResult:
-        """The arguments to run the tool with, or the result to give instead of running it."""
+        """The arguments to run the tool with, or the result to give instead of running it.
+
+        A `ToolError` stands for an error result.
+        """
 
     async def after_tool(
         self, call: ToolCallBlock, arguments: JsonObject, result: ToolResult

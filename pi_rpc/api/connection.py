@@ -12,15 +12,15 @@ from anyio.abc import TaskGroup
 from pydantic import ValidationError
 
 from pi_rpc.api.admission import Admission
+from pi_rpc.api.client_extension import ClientExtension
 from pi_rpc.api.event_stream import EventStream, StreamOptions
-from pi_rpc.api.link import ClientLink
+from pi_rpc.api.link import ClientFailedError, ClientLink
 from pi_rpc.api.method import Call, Method
 from pi_rpc.api.params import Params, SessionParams
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.dialogs import Dialog
 from pi_rpc.types.errors import (
     InternalError,
     InvalidRequestError,
@@ -28,6 +28,7 @@ from pi_rpc.types.errors import (
     PiRpcError,
     describe_exception,
 )
+from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.records import Record
 from pi_rpc.types.validation import invalid_params
 
@@ -53,6 +54,7 @@ class Connection:
         self.methods = methods
         self.sessions = OpenSessions(factory, startup, tasks, self._attach)
         self.stream_options = StreamOptions()
+        self.client = ClientExtension(self.ask)
         self.streams: WeakValueDictionary[str, EventStream] = WeakValueDictionary()
         """By session id. Each lives as long as its session's subscription."""
         self._closing = AbortSignal()
@@ -103,17 +105,21 @@ class Connection:
         if stream := self.streams.get(session_id):
             stream.flush()
 
-    async def ask_user(self, dialog: Dialog) -> object:
-        asker, answer = _current_call.get(None), None
-        self.flush_events(dialog.session_id)
-        with ExitStack() as waiting:
+    async def ask(
+        self, session_id: str, method: str, params: JsonObject, timeout: float | None = None
+    ) -> object:
+        """The client's answer, or `ClientFailedError`. Only a person may go without a timeout."""
+        asker = _current_call.get(None)
+        self.flush_events(session_id)
+        with anyio.move_on_after(timeout) as deadline, ExitStack() as waiting:
             if asker and asker.place is self._admission.holder:
                 # All else waits behind it, so the question must not outlast the need for it.
                 waiting.enter_context(self._admission.asking_the_client())
                 waiting.enter_context(self._closing.scope())
                 waiting.enter_context(asker.signal.scope())
-            answer = await self._link.request("client/dialog", dialog.to_json())
-        return answer.get("value") if isinstance(answer, dict) else None
+            return await self._link.request(method, {"sessionId": session_id, **params})
+        when = f"within {timeout:g} s" if deadline.cancelled_caught else "before it was withdrawn"
+        raise ClientFailedError(f"The client did not answer {method} {when}.")
 
     async def shut_down(self, asking: Call | None = None) -> None:
         """Answer what was received, abort what runs, and close every session."""
@@ -172,3 +178,4 @@ class Connection:
         stream = EventStream(session, self._link, self.stream_options, self._tasks)
         self.streams[session.session_id] = stream
         _current_call.get().opened.append(stream)
+        self.client.join(session)

@@ -5,12 +5,16 @@ from typing import Protocol
 from pi_rpc.types.jsonio import JsonObject
 
 
+class ClientFailedError(Exception):
+    """The client answered a request with an error, or not at all."""
+
+
 class ClientLink(Protocol):
     def notify(self, method: str, params: JsonObject) -> None:
         """Never blocks and never drops."""
 
     async def request(self, method: str, params: JsonObject) -> object:
-        """The client's answer; `None` for an error. Cancelling the call withdraws the request."""
+        """The answer, or `ClientFailedError`. Cancelling the call withdraws the request."""
 
     async def drain(self) -> None:
         """Wait while the client is far behind."""

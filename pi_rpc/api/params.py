@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from pi_rpc.session.export.files import ExportFormat
+from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.records import Record
@@ -55,41 +56,6 @@ class PageParams(SessionParams):
     """The most items to give. Default: all."""
 
 
-class InitializationOptions(Params):
-    """What this client wants and can do."""
-
-    dialogs: bool = False
-    """The client answers `client/dialog`."""
-    mute: list[str] = Field(default_factory=list)
-    """Types of event not to send."""
-    coalesce_ms: Annotated[float, Field(ge=0, le=60_000)] = 16
-    """The least time between two deltas of one block. With 0, none are merged."""
-
-
-class WorkspaceFolder(Params):
-    """LSP's."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    uri: str
-    """A `file:` URI."""
-
-
-class InitializeParams(Params):
-    """LSP's. Fields that are not named here are accepted and not used."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    workspace_folders: list[WorkspaceFolder] = Field(default_factory=list)
-    """The first is the working directory, unless `--cwd` was given."""
-    root_uri: str | None = None
-    """The working directory, if there is no workspace folder."""
-    root_path: PathText | None = None
-    """The working directory, if there is no `rootUri`."""
-    initialization_options: InitializationOptions = Field(default_factory=InitializationOptions)
-    """What this client wants and can do."""
-
-
 class Image(Params):
     """PNG, JPEG, GIF, WebP or BMP. A large one is shrunk."""
 
@@ -103,6 +69,36 @@ class Image(Params):
         return {"type": "image", "data": self.data, "mimeType": self.mime_type}
 
 
+class PositionParams(Params):
+    """LSP's."""
+
+    line: Annotated[int, Field(ge=0)]
+    """From 0."""
+    character: Annotated[int, Field(ge=0)]
+    """From 0, in the position encoding that `initialize` settled on."""
+
+
+class RangeParams(Params):
+    """LSP's."""
+
+    start: PositionParams
+    """The first position in it."""
+    end: PositionParams
+    """The first position after it."""
+
+
+class AttachmentParams(Params):
+    """A file, or part of one, to show to the model."""
+
+    uri: str
+    """A `file:` URI, or that of any open document."""
+    range: RangeParams | None = None
+    """Default: all of it."""
+
+    def to_attachment(self) -> Attachment:
+        return Attachment.model_validate(self.to_json())
+
+
 class RetryParams(SessionParams):
     """The parameters of a method that can start a run."""
 
@@ -114,9 +110,11 @@ class PromptParams(RetryParams):
     """Input for the model."""
 
     text: str = ""
-    """May be blank only if there are images."""
+    """May be blank only if there are images or attachments."""
     images: list[Image] = Field(default_factory=list)
     """Shown to the model after the text."""
+    attachments: list[AttachmentParams] = Field(default_factory=list)
+    """Read when the input is accepted, from the editor's text if the document is open."""
     streaming_behavior: StreamingBehavior | None = None
     """The queue to wait in if the session is busy. Without it, a busy session refuses."""
 

@@ -1,10 +1,13 @@
 """The results that exist only on the wire. The rest are the session's own records."""
 
-from typing import Any
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import Field
 
 from pi_rpc.session.extension_commands import CommandInfo
 from pi_rpc.store.listing import SessionSummary
 from pi_rpc.store.outline import TreeNode
+from pi_rpc.types.approvals import ApprovalRequest
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.events import ToolExecutionStart
 from pi_rpc.types.jsonio import JsonObject
@@ -13,6 +16,18 @@ from pi_rpc.types.models import ModelInfo
 from pi_rpc.types.records import Record, Verbatim
 from pi_rpc.types.state import QueueItem, SessionState
 from pi_rpc.types.tools import ToolKind
+
+PROTOCOL_VERSION = 1
+
+ContextMessage: TypeAlias = Annotated[
+    Message,
+    Field(
+        json_schema_extra={
+            "properties": {"entryId": {"type": "string", "description": "The entry behind it."}},
+            "required": ["entryId"],
+        }
+    ),
+]
 
 
 class Done(Record):
@@ -36,6 +51,27 @@ class InitializeResult(Record):
     methods: list[str]
     """Every method that the server answers."""
     session: SessionState
+
+
+class OpenRpcDocument(Record):
+    """The protocol, for programs."""
+
+    openrpc: str
+    """The version of OpenRPC."""
+    info: Verbatim[JsonObject]
+    """Its `version` is the protocol's."""
+    methods: Verbatim[list[JsonObject]]
+    """What the client may send."""
+    client_methods: Verbatim[list[JsonObject]] = Field(
+        serialization_alias="x-client-methods", validation_alias="x-client-methods"
+    )
+    """What the server may send."""
+    error_data: Verbatim[JsonObject] = Field(
+        serialization_alias="x-error-data", validation_alias="x-error-data"
+    )
+    """The schema of each error's `data`, by the error's name."""
+    components: Verbatim[JsonObject]
+    """The schemas and errors that the methods refer to."""
 
 
 class Queued(Record):
@@ -76,8 +112,8 @@ class Page(Record):
 class Messages(Page):
     """The current context."""
 
-    messages: Verbatim[list[Message]]
-    """Each with one more field, `entryId`."""
+    messages: Verbatim[list[ContextMessage]]
+    """The oldest first."""
 
 
 class Entries(Page):
@@ -150,10 +186,10 @@ class Snapshot(Record):
 
     seq: int
     state: SessionState
-    messages: Verbatim[list[Message]]
-    """The latest of the context, each with one more field, `entryId`."""
+    messages: Verbatim[list[ContextMessage]]
+    """The latest of the context."""
     streaming_message: Verbatim[AssistantMessage] | None = None
     """The reply so far. An unfinished tool call has its text so far in `partialJson`."""
     running_tools: list[RunningTool]
-    pending_approvals: list[JsonObject]
+    pending_approvals: list[ApprovalRequest]
     """The params of the approval requests that wait for an answer."""

@@ -30,7 +30,7 @@ class Arguments(argparse.Namespace):
     extensions: list[str] | None = None
     approve: bool = False
     no_approve: bool = False
-    permissions: str = "auto"
+    permissions: str | None = None
     scripted_model: str | None = None
     log_file: str | None = None
     text: Sequence[str] = ()

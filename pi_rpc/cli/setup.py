@@ -54,7 +54,7 @@ def factory_for(arguments: Arguments) -> Iterator[SessionFactory]:
         tools=arguments.tools,
         exclude_tools=arguments.exclude_tools,
         no_tools=arguments.no_tools,
-        permissions=cast("Permissions", arguments.permissions),
+        permissions=cast("Permissions | None", arguments.permissions),
         trust_project=arguments.approve if arguments.approve or arguments.no_approve else None,
         resource_loader=ResourceLoader(
             system_prompt=arguments.system_prompt,

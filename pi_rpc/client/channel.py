@@ -75,6 +75,9 @@ class Channel:
             raise _error_from(pending.response["error"])
         return pending.response["result"]
 
+    def notify(self, method: str, params: JsonObject) -> None:
+        self._send({"jsonrpc": "2.0", "method": method, "params": params})
+
     async def run(self) -> None:
         """Carry messages both ways until the server has exited."""
         try:

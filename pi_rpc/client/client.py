@@ -4,9 +4,10 @@ import logging
 import math
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from copy import copy
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import anyio
@@ -22,6 +23,8 @@ from pi_rpc.session.export.files import ExportFormat
 from pi_rpc.session.extension_commands import CommandInfo
 from pi_rpc.session.stats import SessionStats
 from pi_rpc.tools.user_command import BashResult
+from pi_rpc.types.approvals import Approval, ApprovalRequest, Approve
+from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.dialogs import AskUser, Dialog
 from pi_rpc.types.errors import StrPath
 from pi_rpc.types.jsonio import JsonObject
@@ -116,33 +119,51 @@ class Client:
         """Any method, untyped. Cancelling the call cancels the request."""
         return await self._channel.request(method, params or {})
 
+    def notify(self, method: str, params: JsonObject | None = None) -> None:
+        """Any notification, such as those of document sync."""
+        self._channel.notify(method, params or {})
+
+    def on_request(self, method: str, handler: Callable[[JsonObject], Awaitable[Any]]) -> None:
+        """Answer the server's requests of one method. One that is withdrawn is cancelled."""
+        self._channel.handlers[method] = handler
+
     async def initialize(
         self,
         *,
         mute: Sequence[str] = (),
         coalesce_ms: float | None = None,
+        approve: Approve | None = None,
         ask_user: AskUser | None = None,
+        options: JsonObject | None = None,
     ) -> results.InitializeResult:
-        """`ask_user` answers the questions of extensions."""
+        """`approve` decides on tool calls, and `ask_user` answers the questions of extensions.
+
+        `options` are further `initializationOptions`, for what `on_request` answers.
+        """
+        if approve:
+            self.on_request("client/approve", partial(_answer_approval, approve))
         if ask_user:
+            self.on_request("client/dialog", partial(_answer_dialog, ask_user))
+        declared = _params(
+            mute=mute, coalesce_ms=coalesce_ms, approvals=bool(approve), dialogs=bool(ask_user)
+        )
+        params = {"initializationOptions": declared | (options or {})}
+        return results.InitializeResult.model_validate(await self.request("initialize", params))
 
-            async def answer(params: JsonObject) -> JsonObject:
-                return {"value": await ask_user(Dialog.model_validate(params))}
-
-            self._channel.handlers["client/dialog"] = answer
-        options = _params(mute=mute, coalesce_ms=coalesce_ms, dialogs=bool(ask_user))
-        result = await self.request("initialize", {"initializationOptions": options})
-        return results.InitializeResult.model_validate(result)
+    async def discover(self) -> JsonObject:
+        """The server's OpenRPC document."""
+        return dict(await self.request("rpc.discover"))
 
     async def prompt(
         self,
         text: str,
         *,
         images: Sequence[ImageBlock] = (),
+        attachments: Sequence[Attachment] = (),
         streaming_behavior: StreamingBehavior | None = None,
         wait: bool = False,
     ) -> PromptResult:
-        given = _params(text=text, images=images, streaming_behavior=streaming_behavior, wait=wait)
+        given = _input(text, images, attachments, streaming_behavior=streaming_behavior, wait=wait)
         return await self._call("session/prompt", PromptResult, given)
 
     async def steer(
@@ -150,10 +171,11 @@ class Client:
         text: str,
         *,
         images: Sequence[ImageBlock] = (),
+        attachments: Sequence[Attachment] = (),
         run_id: str | None = None,
         wait: bool = False,
     ) -> PromptResult:
-        given = _params(text=text, images=images, run_id=run_id, wait=wait)
+        given = _input(text, images, attachments, run_id=run_id, wait=wait)
         return await self._call("session/steer", PromptResult, given)
 
     async def follow_up(
@@ -161,10 +183,11 @@ class Client:
         text: str,
         *,
         images: Sequence[ImageBlock] = (),
+        attachments: Sequence[Attachment] = (),
         run_id: str | None = None,
         wait: bool = False,
     ) -> PromptResult:
-        given = _params(text=text, images=images, run_id=run_id, wait=wait)
+        given = _input(text, images, attachments, run_id=run_id, wait=wait)
         return await self._call("session/followUp", PromptResult, given)
 
     async def next_turn(self, text: str) -> results.Queued:
@@ -365,6 +388,21 @@ class Client:
     def _on_end(self) -> None:
         for on_end in list(self._listeners.values()):
             on_end()
+
+
+def _input(
+    text: str, images: Sequence[ImageBlock], attachments: Sequence[Attachment], **more: object
+) -> JsonObject:
+    return _params(text=text, images=images, attachments=[a.to_json() for a in attachments], **more)
+
+
+async def _answer_approval(approve: Approve, params: JsonObject) -> object:
+    answer = await approve(ApprovalRequest.model_validate(params))
+    return answer.to_json() if isinstance(answer, Approval) else answer
+
+
+async def _answer_dialog(ask_user: AskUser, params: JsonObject) -> JsonObject:
+    return {"value": await ask_user(Dialog.model_validate(params))}
 
 
 def _params(**fields: object) -> JsonObject:

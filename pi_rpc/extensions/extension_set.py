@@ -38,6 +38,8 @@ class ExtensionSet:
         self.hooks = Hooks()
         self.hooks.on_failure = self._report
         self.diagnostics: list[Diagnostic] = []
+        self.client_tools: dict[str, Tool] = {}
+        """They outlast a reload, as do the client's handlers in `hooks`."""
         self._shared = Surroundings(cwd, self.hooks, bus, model_runtime)
         self._loaded: list[Extension] = []
         self._host: SessionHost | None = None
@@ -48,7 +50,7 @@ class ExtensionSet:
 
     @property
     def tools(self) -> dict[str, Tool]:
-        return _first_of_each([extension.tools for extension in self._loaded])
+        return _first_of_each([self.client_tools, *(extension.tools for extension in self._loaded)])
 
     @property
     def commands(self) -> dict[str, Command]:

@@ -51,6 +51,8 @@ class Handler:
     source: str
     """Whom to name when it fails."""
     call: Callable[[Any, AbortSignal], Awaitable[object]]
+    failure_vetoes: bool = False
+    """Whether a failure in a `session_before_*` hook counts as a veto."""
 
 
 class HandlerFailedError(Exception):

@@ -90,6 +90,8 @@ class ToolCallResult(Answer):
     block: bool = False
     reason: str | None = None
     terminate: bool | None = None
+    input: JsonObject | None = None
+    """In place of the arguments."""
 
 
 class ToolResultEvent(Record):

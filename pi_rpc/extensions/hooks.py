@@ -85,6 +85,9 @@ class Hooks(HookRunner):
                 return ToolCallResult(block=True, reason=f"Not run: {failure}")
             if answer and answer.block:
                 return answer
+            if answer and answer.input is not None:
+                event.input.clear()
+                event.input.update(answer.input)
         return None
 
     async def tool_result(self, event: ToolResultEvent, signal: AbortSignal) -> ToolResultEvent:
@@ -128,7 +131,12 @@ class Hooks(HookRunner):
         """For the `session_before_*` hooks: the first veto, else the last answer."""
         verdict = answer_type()
         for handler in self.handlers(event.type):
-            verdict = await self.ask(handler, event, signal, parser_of(answer_type)) or verdict
+            try:
+                verdict = (
+                    await self.require(handler, event, signal, parser_of(answer_type)) or verdict
+                )
+            except HandlerFailedError:
+                verdict = answer_type(cancel=True) if handler.failure_vetoes else verdict
             if signal.aborted:
                 raise AbortedError("Aborted while an extension was deciding. Nothing changed.")
             if verdict.cancel:

@@ -18,6 +18,7 @@ from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.tool import Tool
+from pi_rpc.types.approvals import Approve
 from pi_rpc.types.dialogs import AskUser
 from pi_rpc.types.errors import MissingSessionCwdError, StrPath
 from pi_rpc.types.models import ThinkingLevel
@@ -37,7 +38,8 @@ def create_agent_session(
     exclude_tools: Sequence[str] = (),
     no_tools: bool = False,
     custom_tools: Sequence[Tool] = (),
-    permissions: Permissions = "auto",
+    permissions: Permissions | None = None,
+    approve: Approve | None = None,
     ask_user: AskUser | None = None,
     trust_project: bool | None = None,
     model_runtime: ModelRuntime | None = None,
@@ -60,6 +62,7 @@ def create_agent_session(
         no_tools=no_tools,
         custom_tools=custom_tools,
         permissions=permissions,
+        approve=approve,
         ask_user=ask_user,
         trust_project=trust_project,
         model_runtime=model_runtime,

@@ -20,6 +20,8 @@ from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.function import tool
 from pi_rpc.tools.tool import Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.approvals import Approval, ApprovalRequest
+from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.conversion import convert_to_llm
 from pi_rpc.types.dialogs import Dialog
 from pi_rpc.types.entries import Entry
@@ -53,6 +55,9 @@ __all__ = [
     "AgentSession",
     "AgentSessionRuntime",
     "AgentSessionServices",
+    "Approval",
+    "ApprovalRequest",
+    "Attachment",
     "AuthRequiredError",
     "BusyError",
     "ConflictError",

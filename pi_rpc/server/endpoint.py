@@ -18,6 +18,7 @@ from lsprotocol.types import CANCEL_REQUEST, EXIT
 from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestMessage
 
 from pi_rpc.api.connection import Connection
+from pi_rpc.api.link import ClientFailedError
 from pi_rpc.server.messages import Refusal, id_in, parse_frame, response_to
 from pi_rpc.server.outbox import Outbox
 from pi_rpc.types.errors import MethodNotFoundError, PiRpcError
@@ -102,9 +103,15 @@ class Endpoint(JsonRPCProtocol):
             )
 
     def _take_response(self, message: JsonObject) -> None:
-        id, failed = message.get("id"), message.get("error") is not None
-        if isinstance(id, str) and id in self._request_futures:
-            self._handle_response(id, None if failed else message.get("result"))
+        id, error = message.get("id"), message.get("error")
+        if not (isinstance(id, str) and id in self._request_futures):
+            return
+        if error is None and "result" in message:
+            self._handle_response(id, message["result"])
+        else:
+            said = error.get("message") if isinstance(error, dict) else error
+            failure = ClientFailedError(f"The client answered with an error: {said}.")
+            self._request_futures[id].set_exception(failure)
 
     def _handle_request(self, msg_id: str | int, method_name: str, params: Any) -> None:
         send = _answer_to.get()

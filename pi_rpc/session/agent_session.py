@@ -32,6 +32,8 @@ from pi_rpc.store.snapshot import SessionSnapshot
 from pi_rpc.tools.tool import Tool
 from pi_rpc.tools.user_command import BashResult
 from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.approvals import ApprovalRequest
+from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.errors import StrPath
 from pi_rpc.types.messages import ImageBlock, Message, user_message
 from pi_rpc.types.models import ThinkingLevel
@@ -73,6 +75,7 @@ class AgentSession:
         self.lifecycle = Lifecycle(parts, self._runs, self._host)
         self.services = services
         self.session_manager = manager
+        self.workspace = parts.workspace
         self.session_id = manager.session_id
         self.cwd = services.cwd
 
@@ -124,6 +127,10 @@ class AgentSession:
         """What a prompt can start with a slash."""
         return list_commands(self.services)
 
+    @property
+    def pending_approvals(self) -> list[ApprovalRequest]:
+        return list(self._parts.approvals.pending)
+
     def state(self) -> SessionState:
         return report.state_of(self._parts, self.run_id)
 
@@ -150,10 +157,13 @@ class AgentSession:
         text: str,
         *,
         images: Sequence[ImageBlock] = (),
+        attachments: Sequence[Attachment] = (),
         streaming_behavior: StreamingBehavior | None = None,
     ) -> PromptResult:
         """`submit`, then wait for the run to settle. Cancelling this call aborts the run."""
-        submission = await self.submit(text, images=images, streaming_behavior=streaming_behavior)
+        submission = await self.submit(
+            text, images=images, attachments=attachments, streaming_behavior=streaming_behavior
+        )
         try:
             return await submission.wait()
         finally:
@@ -164,6 +174,7 @@ class AgentSession:
         text: str,
         *,
         images: Sequence[ImageBlock] = (),
+        attachments: Sequence[Attachment] = (),
         streaming_behavior: StreamingBehavior | None = None,
         run_id: str | None = None,
         signal: AbortSignal | None = None,
@@ -175,7 +186,9 @@ class AgentSession:
         self._runs.require_running(run_id)
         if await run_command(self._parts, text, signal):
             return Submission("handled")
-        given = await preflight.prepare_input(self._parts, text, images, streaming_behavior, signal)
+        given = await preflight.prepare_input(
+            self._parts, text, images, attachments, streaming_behavior, signal
+        )
         if given is None:
             return Submission("handled")
         self._runs.require_running(run_id)

@@ -7,6 +7,7 @@ from typing import get_args
 from pi_rpc.providers.model import Model
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.tools.tool import Tool
+from pi_rpc.types.approvals import Approve
 from pi_rpc.types.dialogs import AskUser
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.models import THINKING_LEVELS, ThinkingLevel
@@ -26,14 +27,17 @@ class SessionOptions:
     exclude_tools: Sequence[str] = ()
     no_tools: bool = False
     custom_tools: Sequence[Tool] = ()
-    permissions: Permissions = "auto"
+    permissions: Permissions | None = None
+    """By default `ask` if there is an `approve`, else `auto`."""
+    approve: Approve | None = None
+    """Asks the user about a tool call. Without it, a call that needs approval is denied."""
     ask_user: AskUser | None = None
     """Answers the questions of extensions. Without it, every answer is no."""
 
     def __post_init__(self) -> None:
         if self.thinking_level not in (None, *THINKING_LEVELS):
             raise InvalidParamsError("thinking_level", f"must be one of {THINKING_LEVELS}")
-        if self.permissions not in get_args(Permissions):
+        if self.permissions not in (None, *get_args(Permissions)):
             raise InvalidParamsError("permissions", f"must be one of {get_args(Permissions)}")
         for name in ("scoped_models", "tools", "exclude_tools"):
             if isinstance(getattr(self, name), str):

@@ -55,7 +55,7 @@ class SessionParts:
             options=self._workspace_options,
         )
         self.tools = Toolbox(services, options, self.workspace)
-        self.approvals = Approvals(services.cwd, options.permissions)
+        self.approvals = Approvals(manager.session_id, services.cwd, options, self.hooks)
         self.meter = ContextMeter(manager, self._preamble_tokens)
         self._model_awaits_record = False
         self.phase.before_release = self.write_all_deferred

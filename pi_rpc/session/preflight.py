@@ -10,6 +10,7 @@ from pi_rpc.extensions.hook_types import InputEvent
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.queues import Input
 from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.errors import AbortedError, InvalidParamsError
 from pi_rpc.types.messages import ImageBlock, user_message
 from pi_rpc.types.state import StreamingBehavior
@@ -20,6 +21,7 @@ async def prepare_input(
     parts: SessionParts,
     text: str,
     images: Sequence[ImageBlock],
+    attachments: Sequence[Attachment],
     behavior: StreamingBehavior | None,
     caller: AbortSignal | None,
 ) -> Input | None:

@@ -34,6 +34,15 @@ class CallSummary:
     locations: Sequence[Location] = ()
 
 
+@dataclass(frozen=True)
+class Preview:
+    """What a call would change."""
+
+    patch: str
+    basis: object
+    """Equal in two previews only if the file was the same."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tool:
     """Something that the model can call. An abort cancels `execute`."""
@@ -47,6 +56,8 @@ class Tool:
     """Returns the arguments in their proper form or raises `ToolError`; else the schema does."""
     summarize: Callable[[JsonObject], CallSummary] | None = None
     """Is given checked arguments."""
+    preview: Callable[[JsonObject], Awaitable[Preview]] | None = None
+    """Is given checked arguments, and changes nothing. It may raise `ToolError`."""
     kind: ToolKind = "other"
     read_only: bool = False
     sequential: bool = False

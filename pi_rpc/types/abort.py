@@ -48,7 +48,7 @@ class AbortSignal:
         """A cancel scope that ends `grace` seconds after an abort."""
 
         def expire() -> None:
-            scope.deadline = anyio.current_time() + grace
+            scope.deadline = asyncio.get_running_loop().time() + grace  # Also outside a task.
 
         with anyio.CancelScope() as scope, self.calling(expire):
             yield scope

@@ -17,6 +17,7 @@ FailureKind: TypeAlias = Literal[
     "storage",
     "internal",
 ]
+MissingKind: TypeAlias = Literal["session", "entry", "model", "tool", "queueItem", "file"]
 StrPath: TypeAlias = str | PathLike[str]
 
 
@@ -111,7 +112,7 @@ class NotFoundError(PiRpcError):
 
     def __init__(
         self,
-        kind: Literal["session", "entry", "model", "tool", "queueItem", "file"],
+        kind: MissingKind,
         id: StrPath,
         advice: str = "",
     ) -> None:

@@ -23,7 +23,8 @@ class _Unchecked:
     ) -> JsonObject:
         from pydantic import TypeAdapter
 
-        return handler(TypeAdapter(schema["metadata"]["declared_type"]).core_schema)
+        declared = TypeAdapter(schema["metadata"]["declared_type"]).core_schema
+        return handler(core_schema.union_schema([declared]))  # Bare, it would be inlined.
 
 
 Verbatim: TypeAlias = Annotated[T, _Unchecked()]

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
+from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.errors import FailureKind
 from pi_rpc.types.messages import ImageBlock
@@ -31,6 +32,8 @@ class QueueItem(Record):
     text: str
     """As it was typed, before hooks and templates."""
     images: Verbatim[list[ImageBlock]] | None = None
+    attachments: list[Attachment] | None = None
+    """As they were sent."""
 
 
 class ContextUsage(Record):

@@ -40,6 +40,8 @@ class Workspace:
         self.spill_dir = spill_dir
         self.options = options
         self.files: Files = DiskFiles()
+        self.unsaved_paths: Callable[[], Collection[Path]] = tuple
+        """Gives the real paths of the editor's documents that differ from the disk."""
         self.processes = Processes()
 
     def resolve(self, path: str) -> Path:

@@ -62,7 +62,7 @@ async def snapshot(call: Call, params: SnapshotParams) -> Snapshot:
         messages=[_with_entry_id(context, index) for index in latest],
         streaming_message=stream.live.streaming_message(),
         running_tools=stream.live.running_tools(),
-        pending_approvals=[],
+        pending_approvals=session.pending_approvals,
     )
 
 

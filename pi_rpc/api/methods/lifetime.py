@@ -1,17 +1,15 @@
 """The start and the end of a connection."""
 
-from dataclasses import replace
-
+import anyio
 from pygls.uris import to_fs_path
 
 from pi_rpc import __version__
 from pi_rpc.api.event_stream import StreamOptions
+from pi_rpc.api.initialize_params import InitializeParams
 from pi_rpc.api.method import Call, method
-from pi_rpc.api.params import InitializeParams, Params
-from pi_rpc.api.results import InitializeResult, ServerInfo
+from pi_rpc.api.params import Params
+from pi_rpc.api.results import PROTOCOL_VERSION, InitializeResult, OpenRpcDocument, ServerInfo
 from pi_rpc.types.errors import InvalidRequestError
-
-PROTOCOL_VERSION = 1
 
 
 @method("initialize", errors=[InvalidRequestError])
@@ -21,8 +19,7 @@ async def initialize(call: Call, params: InitializeParams) -> InitializeResult:
         raise InvalidRequestError("initialize must come before the first use of a session.")
     options = params.initialization_options
     call.connection.stream_options = StreamOptions(frozenset(options.mute), options.coalesce_ms)
-    ask_user = call.connection.ask_user if options.dialogs else None
-    call.sessions.factory = replace(call.sessions.factory, ask_user=ask_user)
+    call.sessions.factory = call.connection.client.declare(options, call.sessions.factory)
     if root := _workspace_root(params):
         call.sessions.suggest_cwd(root)
     session = await call.session()
@@ -39,6 +36,14 @@ async def initialize(call: Call, params: InitializeParams) -> InitializeResult:
 async def shutdown(call: Call, params: Params) -> None:
     """Abort all work and close every session. After this, send only `exit`."""
     await call.connection.shut_down(call)
+
+
+@method("rpc.discover", "urgent")
+async def discover(call: Call, params: Params) -> OpenRpcDocument:
+    """The OpenRPC document of this server."""
+    from pi_rpc.api.schema.openrpc import openrpc_document  # Most connections never ask.
+
+    return await anyio.to_thread.run_sync(openrpc_document, call.connection.methods)
 
 
 def _workspace_root(params: InitializeParams) -> str | None:

@@ -110,6 +110,7 @@ async def _submit(
     submission = await session.submit(
         params.text,
         images=[image.to_block() for image in params.images],
+        attachments=[each.to_attachment() for each in params.attachments],
         streaming_behavior=behavior,
         run_id=run_id,
         signal=call.signal,

@@ -1,6 +1,7 @@
 """The session as the agent's loop sees it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pi_rpc.agent.host import Delivery, Stored, TurnSetup
 from pi_rpc.extensions.hook_types import ToolCallEvent, ToolResultEvent
@@ -51,7 +52,13 @@ class RunHost:
             model=parts.models.model,
             thinking_level=parts.models.thinking_level,
             system_prompt=parts.system_prompt() if override is None else override,
-            tools=parts.tools.active(),
+            # Each question must be about the files as the calls before it left them.
+            tools={
+                name: replace(tool, sequential=True)
+                if parts.approvals.may_ask_about(tool)
+                else tool
+                for name, tool in parts.tools.active().items()
+            },
             messages=parts.manager.context.messages,
         )
 
@@ -101,13 +108,12 @@ class RunHost:
                 arguments = check_arguments(tool, as_json(event.input))
             except (ToolError, ValueError) as error:
                 return ToolResult.error(f"Not run: an extension spoiled the arguments. {error}")
-        reason = self._parts.approvals.refusal(tool, arguments)
-        return ToolResult.error(reason) if reason else arguments
+        return await self._parts.approvals.clear(call["id"], tool, arguments, self._run.signal)
 
     async def after_tool(
         self, call: ToolCallBlock, arguments: JsonObject, result: ToolResult
     ) -> ToolResult:
-        hooks = self._parts.hooks
+        hooks, result = self._parts.hooks, self._parts.approvals.with_amendment(call["id"], result)
         if not hooks.handlers("tool_result"):
             return result
         replaceable = ("content", "details", "is_error", "usage")

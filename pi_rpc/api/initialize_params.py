@@ -1,0 +1,104 @@
+"""The parameters of `initialize`: what a client wants, and what it can do."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import ConfigDict, Field, field_validator
+
+from pi_rpc.api.params import Params, PathText
+from pi_rpc.types.jsonio import JsonObject
+
+ClientHookName: TypeAlias = Literal[
+    "input",
+    "before_agent_start",
+    "tool_call",
+    "tool_result",
+    "session_before_switch",
+    "session_before_fork",
+    "session_before_compact",
+    "session_before_tree",
+]
+_Milliseconds: TypeAlias = Annotated[int, Field(ge=1, le=86_400_000)]
+
+
+class ClientTool(Params):
+    """A tool that the client runs, through `client/tool`."""
+
+    name: Annotated[str, Field(pattern=r"^[a-zA-Z0-9_-]{1,64}$")]
+    """It may be that of a built-in tool, which it then replaces."""
+    description: str
+    """For the model."""
+    parameters: JsonObject
+    """A JSON Schema of an object."""
+    read_only: bool = False
+    """It changes nothing, so it needs no approval."""
+    timeout_ms: _Milliseconds = 60_000
+    """How long to wait for each answer."""
+
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _as_object_schema(cls, schema: object) -> object:
+        schema = _with_empty_objects({} if schema == [] else schema)
+        if isinstance(schema, dict) and schema.setdefault("type", "object") != "object":
+            raise ValueError('must have the type "object"')
+        return schema
+
+
+class InitializationOptions(Params):
+    """What this client wants and can do."""
+
+    approvals: bool = False
+    """The client answers `client/approve`. Permissions then default to `ask`."""
+    dialogs: bool = False
+    """The client answers `client/dialog`."""
+    tools: list[ClientTool] = Field(default_factory=list)
+    """Added to every session."""
+    hooks: list[ClientHookName] = Field(default_factory=list)
+    """The hooks for which the client answers `client/hook`."""
+    hook_timeout_ms: _Milliseconds = 10_000
+    """How long to wait for each of those answers."""
+    mute: list[str] = Field(default_factory=list)
+    """Types of event not to send."""
+    coalesce_ms: Annotated[float, Field(ge=0, le=60_000)] = 16
+    """The least time between two deltas of one block. With 0, none are merged."""
+
+    @field_validator("tools")
+    @classmethod
+    def _distinct(cls, tools: list[ClientTool]) -> list[ClientTool]:
+        if len({tool.name for tool in tools}) < len(tools):
+            raise ValueError("two have the same name")
+        return tools
+
+
+class WorkspaceFolder(Params):
+    """LSP's."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    uri: str
+    """A `file:` URI."""
+
+
+class InitializeParams(Params):
+    """LSP's. Fields that are not named here are accepted and not used."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    workspace_folders: list[WorkspaceFolder] = Field(default_factory=list)
+    """The first is the working directory, unless `--cwd` was given."""
+    root_uri: str | None = None
+    """The working directory, if there is no workspace folder."""
+    root_path: PathText | None = None
+    """The working directory, if there is no `rootUri`."""
+    initialization_options: InitializationOptions = Field(default_factory=InitializationOptions)
+    """What this client wants and can do."""
+
+
+def _with_empty_objects(schema: Any) -> Any:
+    """Lua writes a schema's empty `properties` as a list, and Emacs as null."""
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: {} if key == "properties" and not value else _with_empty_objects(value)
+        for key, value in schema.items()
+        if value is not None or key != "required"
+    }

@@ -1,0 +1,1 @@
+"""The protocol described for programs, generated from the types that implement it."""

@@ -1,0 +1,130 @@
+"""The OpenRPC document."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pi_rpc.api.client_extension import ClientToolAnswer, ClientToolCall
+from pi_rpc.api.method import Method
+from pi_rpc.api.params import Params, SessionParams
+from pi_rpc.api.results import PROTOCOL_VERSION, OpenRpcDocument
+from pi_rpc.api.schema.envelopes import (
+    ERRORS,
+    CancelParams,
+    DialogAnswer,
+    EventParams,
+    HookAnswer,
+    HookParams,
+)
+from pi_rpc.api.schema.files import STORED_TYPES
+from pi_rpc.api.schema.generator import define
+from pi_rpc.api.wire_events import EVENT_METHOD, WireEvent
+from pi_rpc.types.approvals import Approval, ApprovalRequest
+from pi_rpc.types.dialogs import Dialog
+from pi_rpc.types.errors import AbortedError, InvalidParamsError, NotFoundError, PiRpcError
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.records import Record
+from pi_rpc.types.replies import AssistantMessageEvent
+
+_SCHEMAS = "#/components/schemas/"
+_NOTIFICATION = "notification"
+_ABOUT = (
+    "A coding agent, driven over JSON-RPC 2.0 on standard input and output. `x-client-methods` "
+    "holds what the server sends to the client, and `x-error-data` the schema of each error's "
+    "`data`. A client must tolerate unknown fields, events and enum values."
+)
+
+
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    summary: str | None
+    params: type[Record]
+    result: type[Record] | str | None
+    """A record, the name of a union, `_NOTIFICATION`, or `None` for null."""
+    errors: Sequence[type[PiRpcError]] = ()
+
+
+_CANCEL = _Row("$/cancelRequest", CancelParams.__doc__, CancelParams, _NOTIFICATION)
+_EXIT = _Row("exit", "Leave: with status 0 after `shutdown`, else 1.", Params, _NOTIFICATION)
+_TO_CLIENT = (
+    _Row(EVENT_METHOD, EventParams.__doc__, EventParams, _NOTIFICATION),
+    _Row("client/dialog", "Ask the user, for an extension. Needs `dialogs`.", Dialog, DialogAnswer),
+    _Row("client/approve", "May this tool call run? Needs `approvals`.", ApprovalRequest, Approval),
+    _Row(
+        "client/tool",
+        "Run one of the `tools` that the client declared.",
+        ClientToolCall,
+        ClientToolAnswer,
+    ),
+    _Row("client/hook", "Handle one of the `hooks` that it declared.", HookParams, "HookAnswer"),
+    _Row(_CANCEL.name, "A request to the client is withdrawn.", CancelParams, _NOTIFICATION),
+)
+
+
+def openrpc_document(methods: Mapping[str, Method]) -> OpenRpcDocument:
+    to_server = [*map(_row, methods.values()), _CANCEL, _EXIT]
+    rows = [*to_server, *_TO_CLIENT]
+    shapes = [*(row.params for row in rows), *(row.result for row in rows), *ERRORS.values()]
+    named = {
+        "Event": WireEvent,
+        "HookAnswer": HookAnswer,
+        "AssistantMessageEvent": AssistantMessageEvent,
+        **STORED_TYPES,
+    }
+    schemas = define(
+        named | {each.__name__: each for each in shapes if isinstance(each, type)}, _SCHEMAS
+    )
+    return OpenRpcDocument(
+        openrpc="1.3.2",
+        info={"title": "pi-rpc", "version": str(PROTOCOL_VERSION), "description": _ABOUT},
+        methods=_described(to_server, schemas),
+        client_methods=_described(_TO_CLIENT, schemas),
+        error_data={each.name(): _reference(data) for each, data in ERRORS.items()},
+        components={
+            "schemas": schemas,
+            "errors": {
+                each.name(): {"code": each.code, "message": inspect.getdoc(each)} for each in ERRORS
+            },
+        },
+    )
+
+
+def _row(method: Method) -> _Row:
+    on_session = [NotFoundError, AbortedError] if issubclass(method.params, SessionParams) else []
+    errors = dict.fromkeys([*method.errors, *on_session, InvalidParamsError])
+    return _Row(
+        method.name, inspect.getdoc(method.handler), method.params, method.result, [*errors]
+    )
+
+
+def _described(rows: Iterable[_Row], schemas: Mapping[str, JsonObject]) -> list[JsonObject]:
+    described = []
+    for row in rows:
+        params = schemas[row.params.__name__]
+        fields = [
+            _content(key, field) | {"required": key in params.get("required", ())}
+            for key, field in params["properties"].items()
+        ]
+        method: JsonObject = {
+            "name": row.name,
+            "summary": " ".join((row.summary or "").split()),
+            "paramStructure": "by-name",
+            "params": sorted(fields, key=lambda field: not field["required"]),
+        }
+        if row.result != _NOTIFICATION:
+            schema = _reference(row.result) if row.result else {"type": "null"}
+            method["result"] = {"name": "result", "schema": schema}
+        if row.errors:
+            method["errors"] = [{"$ref": f"#/components/errors/{e.name()}"} for e in row.errors]
+        described.append(method)
+    return described
+
+
+def _content(name: str, field: JsonObject) -> JsonObject:
+    schema = {key: value for key, value in field.items() if key != "description"}
+    return {"name": name, "description": field.get("description", ""), "schema": schema}
+
+
+def _reference(shape: type[Record] | str) -> JsonObject:
+    return {"$ref": _SCHEMAS + (shape if isinstance(shape, str) else shape.__name__)}

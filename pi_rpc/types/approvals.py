@@ -1,0 +1,35 @@
+"""Asking the user whether a tool call may run."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeAlias
+
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.records import Record, Verbatim
+
+
+class ApprovalRequest(Record):
+    """A call that waits for the user's word."""
+
+    session_id: str
+    tool_call_id: str
+    tool_name: str
+    args: Verbatim[JsonObject]
+    """Exactly what will run, after every hook. Show a command from here: `title` is shortened."""
+    title: str
+    patch: str | None = None
+    """For `edit` and `write`: the change, as a unified diff."""
+
+
+class Approval(Record):
+    """The user's word."""
+
+    decision: Literal["allow", "allowAlways", "deny"]
+    """`allowAlways` covers the tool, or for bash that exact command, while the session is open."""
+    reason: str | None = None
+    """For a denial: what to tell the model."""
+    args: JsonObject | None = None
+    """To run in place of the model's. They are checked again, and the model is told."""
+
+
+Approve: TypeAlias = Callable[[ApprovalRequest], Awaitable[Approval | JsonObject | None]]
+"""An abort cancels it. `None`, or an exception, is a denial."""

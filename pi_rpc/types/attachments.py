@@ -1,0 +1,30 @@
+"""A file, or part of one, that the user sends along with a prompt."""
+
+from pi_rpc.types.records import Record
+
+
+class TextPosition(Record):
+    """LSP's."""
+
+    line: int
+    """From 0."""
+    character: int
+    """From 0, in the position encoding that `initialize` settled on."""
+
+
+class TextRange(Record):
+    """LSP's."""
+
+    start: TextPosition
+    """The first position in it."""
+    end: TextPosition
+    """The first position after it."""
+
+
+class Attachment(Record):
+    """A file, or part of one, to show to the model."""
+
+    uri: str
+    """A `file:` URI, or that of any open document."""
+    range: TextRange | None = None
+    """Default: all of it."""
