@@ -5,6 +5,7 @@ For an optional field, `None` means that the field goes.
 """
 
 from collections.abc import Callable, Mapping
+from math import inf
 from typing import Any, NamedTuple, TypeAlias, cast, get_args
 
 from pi_rpc.types.clock import from_iso
@@ -139,6 +140,10 @@ def _count(value: object) -> int:
     return value if type(value) is int and 0 <= value < _LARGEST else int(_amount(value))
 
 
+def _flag(value: object) -> bool:
+    return bool(value) and value not in (inf, -inf)  # 1e999 is written back as null.
+
+
 def _only(kind: type) -> _Mender:
     return lambda value: value if type(value) is kind else None
 
@@ -239,14 +244,14 @@ _MESSAGES = {
         },
     ),
     "toolResult": _Shape(
-        {"toolCallId": _text, "toolName": _text, "content": _user_blocks, "isError": bool},
+        {"toolCallId": _text, "toolName": _text, "content": _user_blocks, "isError": _flag},
         {"usage": _optional_usage, "durationMs": _count},
     ),
     "bashExecution": _Shape(
-        {"command": _text, "output": _text, "cancelled": bool, "truncated": bool},
-        {"exitCode": _only(int), "fullOutputPath": _only(str), "excludeFromContext": bool},
+        {"command": _text, "output": _text, "cancelled": _flag, "truncated": _flag},
+        {"exitCode": _only(int), "fullOutputPath": _only(str), "excludeFromContext": _flag},
     ),
-    "custom": _Shape({"customType": _text, "content": _user_content, "display": bool}, {}),
+    "custom": _Shape({"customType": _text, "content": _user_content, "display": _flag}, {}),
     "branchSummary": _Shape({"summary": _text, "fromId": _text}, {}),
     "compactionSummary": _Shape({"summary": _text, "tokensBefore": _count}, {}),
 }

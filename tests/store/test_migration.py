@@ -29,6 +29,12 @@ def test_an_old_file_is_replaced_and_its_original_kept(write, reopen, records, v
     assert (reopen(manager).context, reopen(manager).diagnostics) == (manager.context, [])
 
 
+def test_a_number_that_json_cannot_write_means_the_same_after_migration(write, reopen):
+    result = b'{"type":"message","message":{"role":"toolResult","isError":1e999}}'
+    manager = SessionManager.open(write(header(version=1), result))
+    assert reopen(manager).context == manager.context
+
+
 def test_an_earlier_original_is_not_overwritten(write, tmp_path):
     (tmp_path / "session.jsonl.v1.bak").write_text("precious")
     SessionManager.open(write(*VERSION_1)).close()

@@ -15,7 +15,8 @@ class Lifeline:
         """Put this at the start of the command."""
 
     async def held(self):
-        await anyio.wait_readable(self._reader)
+        with anyio.fail_after(30):
+            await anyio.wait_readable(self._reader)
         assert os.read(self._reader, 1) == b"."
 
     def is_held(self):

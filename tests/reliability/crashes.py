@@ -1,0 +1,148 @@
+"""Kill the server at seeded random points, and see that the next one finds all it announced.
+
+python -m tests.reliability.crashes --kills 1000 --seed 1
+"""
+
+import argparse
+import random
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from tests.reliability.servers import warm_servers
+from tests.reliability.workload import NOTES, workload
+from tests.support.commands import Lifeline
+
+KILLS_PER_SESSION = 10
+# For each activity, about how many messages the server sends from its start to its end.
+ACTIVITIES = {
+    "stream": 22,
+    "tools": 50,
+    "command": 22,
+    "queued input": 70,
+    "compaction": 4,
+    "automatic compaction": 22,
+    "branch": 4,
+}
+
+
+class Ledger:
+    """What the servers of one session have told their client."""
+
+    def __init__(self):
+        self.file = None
+        self.messages = {}
+        self.summaries = set()
+        self.on_path = None
+        """An entry that the next server's branch must hold."""
+
+    def note(self, server):
+        for event in server.events():
+            if event["type"] == "message_end":
+                self.messages[event["entryId"]] = event["message"]
+                self.on_path = event["entryId"]
+            elif event["type"] == "compaction_end" and "result" in event:
+                self.summaries.add(event["result"]["summary"])
+            elif event["type"] == "phase_changed" and event["phase"] == "branch_summary":
+                self.on_path = None  # Either side of the move is right until it is announced.
+            elif event["type"] == "session_tree":
+                self.on_path = event["newLeafId"]
+
+    async def audit(self, server):
+        entries = await server.entries()
+        stored = {entry["id"]: entry.get("message") for entry in entries}
+        lost = [id for id, message in self.messages.items() if stored.get(id) != message]
+        assert not lost, f"announced messages are lost: {lost}"
+        assert self.summaries <= {entry.get("summary") for entry in entries}, "a summary is lost"
+        branch = (await server.call("session/entries", branchOnly=True))["entries"]
+        assert self.on_path in (None, *(entry["id"] for entry in branch)), "the leaf has moved"
+
+
+async def begin(activity, server, ledger, rng):
+    """Start it, and give the id of the request that is answered when it is over."""
+    if activity in ("compaction", "branch"):
+        await server.prompt("<stream>")
+        if activity == "compaction":
+            return server.post("session/compact")
+        target = rng.choice([*ledger.messages, server.events("message_end")[0]["entryId"]])
+        return server.post("session/branch", entryId=target, summarize=rng.random() < 0.7)
+    word = {"stream": "<stream>", "command": "<sleep>", "automatic compaction": "<fill>"}
+    over = server.post("session/prompt", text=word.get(activity, "<tools>"), wait=True)
+    if activity == "queued input":
+        server.post("session/steer", text="Mind the tests.")
+        server.post("session/followUp", text="<stream>")
+    return over
+
+
+async def kill_during(activity, server, ledger, rng):
+    """Gives whether the activity was still under way."""
+    over = await begin(activity, server, ledger, rng)
+    for _ in range(rng.randrange(ACTIVITIES[activity])):
+        await server.next_message()
+        asleep = activity == "command" and server.events("tool_execution_update")
+        if asleep or server.is_answered(over):
+            break
+    await anyio.sleep(rng.choice([0, 0.002, 0.02]) * rng.random())  # To land between messages.
+    await server.kill()
+    assert server.exit_status == -9, "the server ended by itself"
+    return not server.is_answered(over)
+
+
+async def resume(server, ledger, model):
+    # A server that was killed before its first message left no file, and announced nothing.
+    if ledger.file and (ledger.messages or Path(ledger.file).exists()):
+        await server.call("session/resume", session=ledger.file)
+        await ledger.audit(server)
+        settled = await server.prompt("<check>")
+        assert not model.problems, f"the next request is invalid: {model.problems}"
+        assert (settled["outcome"], settled["text"]) == ("completed", "Here."), settled
+        model.requests.clear()
+    ledger.file = (await server.call("session/state"))["sessionFile"]
+
+
+async def crash(servers, scratch, *, kills, seed):
+    """Gives a count of the kills by activity, and of what was checked."""
+    tally = Counter()
+    with (
+        closing(Lifeline(scratch / "lifeline")) as lifeline,
+        workload(scratch, command_prefix=lifeline.hold, delay_ms=2) as load,
+    ):
+        start = partial(servers.start, load.project, load.environment, "--thinking", "low")
+        notes = load.project / "notes.txt"
+        for first in range(0, kills, KILLS_PER_SESSION):
+            ledger = Ledger()
+            for number in range(first, min(first + KILLS_PER_SESSION, kills)):
+                activity = list(ACTIVITIES)[number % len(ACTIVITIES)]
+                with start() as server:
+                    await resume(server, ledger, load.model)
+                    rng = random.Random(f"{seed} {number}")
+                    under_way = await kill_during(activity, server, ledger, rng)
+                ledger.note(server)
+                tally[f"kills in {activity}" if under_way else "kills just after"] += 1
+                await lifeline.released()
+                assert not notes.exists() or notes.read_text() in NOTES, "a file is half written"
+            with start() as server:
+                await resume(server, ledger, load.model)
+            tally["announced messages"] += len(ledger.messages)
+    return tally
+
+
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch, warm_servers() as servers:
+        tally = await crash(servers, Path(scratch).resolve(), **vars(parser.parse_args()))
+    for name, count in sorted(tally.items()):
+        print(f"{count:6} {name}")
+    print(f"Nothing was lost, in {time.monotonic() - started:.0f} s.")
+
+
+if __name__ == "__main__":
+    anyio.run(main)

@@ -1,0 +1,6 @@
+from tests.reliability.crashes import ACTIVITIES, crash
+
+
+async def test_a_kill_in_any_activity_loses_nothing_that_was_announced(servers, tmp_path):
+    tally = await crash(servers, tmp_path.resolve(), kills=len(ACTIVITIES), seed=1)
+    assert tally["announced messages"] > 0
