@@ -58,6 +58,8 @@ class Connection:
         self.streams: WeakValueDictionary[str, EventStream] = WeakValueDictionary()
         """By session id. Each lives as long as its session's subscription."""
         self._closing = AbortSignal()
+        self.on_session: Callable[[AgentSession], None] = lambda session: None
+        """For a dialect: called with each session before it starts."""
         self._link = link
         self._tasks = tasks
         self._admission = Admission()
@@ -179,3 +181,4 @@ class Connection:
         self.streams[session.session_id] = stream
         _current_call.get().opened.append(stream)
         self.client.join(session)
+        self.on_session(session)

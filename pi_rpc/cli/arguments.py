@@ -13,6 +13,7 @@ class Arguments(argparse.Namespace):
     """A flag that was not given keeps the value here."""
 
     command: str | None = None
+    mode: str = "native"
     cwd: str | None = None
     session: str | None = None
     continue_latest: bool = False
@@ -48,6 +49,12 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     )
     parser.add_argument("--version", action="version", version=f"pi-rpc {__version__}")
     parser.add_argument("--stdio", action="store_true", help="accepted, since editors pass it")
+    parser.add_argument(
+        "--mode",
+        choices=("native", "acp", "rpc"),
+        default="native",
+        help="speak our own protocol, the Agent Client Protocol, or pi's line protocol",
+    )
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     _add_server_flags(parser)
 

@@ -19,12 +19,14 @@ def main(arguments: Arguments) -> NoReturn:
         print(_HINT, file=sys.stderr)
     gc.disable()  # Imports make many objects and no garbage.
     from pi_rpc.cli.setup import factory_for, start_logging, startup_for
+    from pi_rpc.server.dialects import load_dialect
     from pi_rpc.server.serve import serve
 
+    load_dialect(arguments.mode)
     gc.freeze()
     gc.enable()
     mark("import the server")
     start_logging(arguments.log_file)
     startup = startup_for(arguments)
     with factory_for(arguments) as factory:
-        serve(factory, startup)
+        serve(factory, startup, arguments.mode)

@@ -27,13 +27,13 @@ _SHUTDOWN_DEADLINE = 1.5
 _PRELOAD_WHEN_QUIET_FOR = 0.25
 
 
-def serve(factory: SessionFactory, startup: Startup) -> NoReturn:
-    anyio.run(_serve, PrivateStdio(), factory, startup)
+def serve(factory: SessionFactory, startup: Startup, mode: str) -> NoReturn:
+    anyio.run(_serve, PrivateStdio(), factory, startup, mode)
     raise AssertionError("the server leaves by itself")
 
 
-async def _serve(stdio: PrivateStdio, factory: SessionFactory, startup: Startup) -> None:
-    server, loop, told_to_end = Server(stdio), asyncio.get_running_loop(), asyncio.Event()
+async def _serve(stdio: PrivateStdio, factory: SessionFactory, startup: Startup, mode: str) -> None:
+    server, loop, told_to_end = Server(stdio, mode), asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, told_to_end.set)
         # The loop is still woken by the signal. This handler runs even while the loop is stalled.
@@ -73,7 +73,6 @@ async def _preload(server: Server) -> None:
 
 
 async def _end_when(told: asyncio.Event, server: Server) -> None:
-    """Only a task can abort: anyio does not find its event loop from a bare callback."""
     await told.wait()
     server.ending.abort()
 

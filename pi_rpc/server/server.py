@@ -8,7 +8,7 @@ from pi_rpc.api.connection import Connection
 from pi_rpc.api.table import METHODS
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
-from pi_rpc.server.endpoint import Endpoint
+from pi_rpc.server.dialects import load_dialect
 from pi_rpc.server.framing import FrameDecoder
 from pi_rpc.server.outbox import Outbox
 from pi_rpc.types.abort import AbortSignal
@@ -27,13 +27,13 @@ class Transport(Protocol):
 
 
 class Server:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, mode: str = "native") -> None:
         self.ending = AbortSignal()
         """Abort this to end the server as the end of input does."""
         self.exit_status = 0
         self.heard_from_client = False
         self.outbox = Outbox(transport.write)
-        self.endpoint = Endpoint(self.outbox, self._on_exit)
+        self.endpoint = load_dialect(mode)(self.outbox, self._on_exit)
         self._transport = transport
         self._decoder = FrameDecoder()
 

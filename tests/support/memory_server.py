@@ -35,11 +35,11 @@ class Pipe:
 
 
 class MemoryPeer(Peer):
-    def __init__(self, model, framing):
+    def __init__(self, model, framing, mode="native"):
         self._input, self._output = Pipe(), Pipe()
         super().__init__(self._input.write, self._output.read, framing)
         self.model = model
-        self.server = Server(_Transport(self._input, self._write))
+        self.server = Server(_Transport(self._input, self._write), mode)
         self._reading = anyio.Event()
         self._reading.set()
         self._output_is_closed = False
