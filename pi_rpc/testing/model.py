@@ -12,6 +12,7 @@ from pi_rpc.testing.script import (
     DEFAULT_MODEL,
     Prompt,
     Reply,
+    Script,
     ScriptError,
     load_script,
     parse_reply,
@@ -37,12 +38,13 @@ class ScriptedModel:
         *,
         model: str = DEFAULT_MODEL,
         context_window: int | None = None,
+        any_signature: bool = False,
         fallback: Callable[[JsonObject], ReplyLike] | None = None,
     ) -> None:
         if isinstance(replies, str | Mapping):
             raise ScriptError("ScriptedModel takes a list of replies. Put this one in a list.")
-        values = {"model": model, "contextWindow": context_window, "replies": list(replies)}
-        script = parse_script(values, "ScriptedModel")
+        values = {"model": model, "contextWindow": context_window, "anySignature": any_signature}
+        script = parse_script({**values, "replies": list(replies)}, "ScriptedModel")
         self.model = script.model
         self.context_window = script.context_window
         self.requests: list[Request] = []
@@ -52,14 +54,22 @@ class ScriptedModel:
         self._replies = script.replies
         self._fallback = fallback
         self._gates = Gates()
-        self._endpoint = MessagesEndpoint(self._take_reply, self._gates, context_window)
+        self._endpoint = MessagesEndpoint(self._take_reply, self._gates, script)
         self._running = ExitStack()
         self._url: str | None = None
 
     @classmethod
     def from_file(cls, path: StrPath) -> Self:
-        script = load_script(Path(path))
-        return cls(script.replies, model=script.model, context_window=script.context_window)
+        return cls.from_script(load_script(Path(path)))
+
+    @classmethod
+    def from_script(cls, script: Script) -> Self:
+        return cls(
+            script.replies,
+            model=script.model,
+            context_window=script.context_window,
+            any_signature=script.any_signature,
+        )
 
     def __enter__(self) -> Self:
         if self._url:

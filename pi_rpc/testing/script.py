@@ -29,7 +29,9 @@ class ScriptError(Exception):
     """A script is not valid, or the requests that it got were not the right ones."""
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
+    """The base of what is read from a script or a transcript."""
+
     model_config = ConfigDict(
         alias_generator=to_camel,
         extra="forbid",
@@ -64,7 +66,7 @@ class Prompt:
         return phrase in self.system or any(phrase in message for message in self.messages)
 
 
-class Checks(_Part):
+class Checks(Part):
     """Conditions on a request. All that are given must hold."""
 
     last_message_contains: Phrases = []
@@ -99,7 +101,7 @@ class Checks(_Part):
             yield f"the model is {prompt.model!r}, not {self.model!r}"
 
 
-class ToolCall(_Part):
+class ToolCall(Part):
     """A call that the model makes."""
 
     name: str
@@ -110,7 +112,29 @@ class ToolCall(_Part):
     """The call's id. By default, one that the conversation has not used."""
 
 
-class TokenCounts(_Part):
+class Gate(Part):
+    """A point at which a stream waits."""
+
+    gate: str
+    """The name by which it is opened."""
+
+
+class Block(Part):
+    """One block of a reply, delta by delta."""
+
+    type: Literal["text", "thinking", "redactedThinking", "toolCall"]
+    """What kind of block it is."""
+    id: str | None = None
+    """A tool call's id. By default, one that the conversation has not used."""
+    name: str = ""
+    """The name of a tool call's tool."""
+    deltas: list[str | Gate] = []
+    """Its text, or a call's arguments as JSON, with gates where the stream is to wait."""
+    unfinished: bool = False
+    """The block's end is never sent. For the last block of a reply with a `fault`."""
+
+
+class TokenCounts(Part):
     """Usage to report. Once one of the three input counts is given, the others default to 0."""
 
     model_config = ConfigDict(alias_generator=None)
@@ -125,7 +149,7 @@ class TokenCounts(_Part):
     """Output, thinking included."""
 
 
-class HttpError(_Part):
+class HttpError(Part):
     """An error in place of a reply."""
 
     status: int = Field(ge=400, le=599)
@@ -140,7 +164,7 @@ class HttpError(_Part):
     """The whole body, in place of the API's error object. A string is sent as it is."""
 
 
-class Reply(_Part):
+class Reply(Part):
     """One answer of the model, and how it is delivered."""
 
     thinking: str | None = None
@@ -149,6 +173,8 @@ class Reply(_Part):
     """The text, or its exact deltas."""
     tool_calls: list[ToolCall] = []
     """Tool calls, which follow the text."""
+    blocks: list[Block | Gate] = []
+    """In place of the three above: any blocks in any order, with gates at any point."""
     stop_reason: str | None = None
     """As the API spells it. By default `tool_use` if there are calls, else `end_turn`."""
     usage: TokenCounts = Field(default_factory=TokenCounts)
@@ -173,9 +199,12 @@ class Reply(_Part):
     """The reply is never used up."""
 
     @model_validator(mode="after")
-    def _refuse_what_an_error_would_hide(self) -> Self:
-        hidden = self.thinking or self.text or self.tool_calls or self.gate_after_text or self.fault
-        if self.error and self.fault != "error_event" and hidden:
+    def _refuse_what_would_be_hidden(self) -> Self:
+        content = self.thinking or self.text or self.tool_calls or self.gate_after_text
+        if self.blocks and content:
+            others = "`thinking`, `text`, `toolCalls` and `gateAfterText`"
+            raise PydanticCustomError("blocks", f"`blocks` takes the place of {others}")
+        if self.error and self.fault != "error_event" and (content or self.blocks or self.fault):
             advice = 'For an error in mid-stream, set `fault` to "error_event"'
             raise PydanticCustomError("error", f"`error` takes the place of the stream. {advice}")
         return self
@@ -185,7 +214,7 @@ def _as_reply(value: object) -> object:
     return {"text": value} if isinstance(value, str) else value
 
 
-class Script(_Part):
+class Script(Part):
     """What a scripted model answers."""
 
     version: Literal[1] = 1
@@ -194,11 +223,13 @@ class Script(_Part):
     """The model id that clients are told to ask for."""
     context_window: PositiveInt | None = None
     """Refuse requests of more tokens than this as too long."""
+    any_signature: bool = False
+    """Take thinking back whoever signed it, as a session begun with a real model needs."""
     replies: list[Annotated[Reply, BeforeValidator(_as_reply, json_schema_input_type=str | Reply)]]
     """The replies in order. A string is a reply with only that text."""
 
 
-PartT = TypeVar("PartT", bound=_Part)
+PartT = TypeVar("PartT", bound=Part)
 
 
 def load_script(path: Path) -> Script:
@@ -216,16 +247,20 @@ def load_script(path: Path) -> Script:
         raise ScriptError(f"{path}: {error}.") from error
 
 
+def as_script(value: object) -> object:
+    return {"replies": value} if isinstance(value, list) else value
+
+
 def parse_script(value: object, source: str) -> Script:
     """Check a script, or a bare list of replies. Errors name `source`."""
-    return _parse(Script, {"replies": value} if isinstance(value, list) else value, source)
+    return parse_part(Script, as_script(value), source)
 
 
 def parse_reply(value: object, source: str) -> Reply:
-    return _parse(Reply, _as_reply(value), source)
+    return parse_part(Reply, _as_reply(value), source)
 
 
-def _parse(part: type[PartT], value: object, source: str) -> PartT:
+def parse_part(part: type[PartT], value: object, source: str) -> PartT:
     try:
         return part.model_validate(value)
     except ValidationError as error:

@@ -11,8 +11,8 @@ from pi_rpc.testing.messages_api.content import Conversation
 from pi_rpc.testing.messages_api.errors import RefusalError, error_body
 from pi_rpc.testing.messages_api.metering import PromptCache, count_tokens, reported_usage
 from pi_rpc.testing.messages_api.rules import check_request
-from pi_rpc.testing.messages_api.stream import Block, Cue, blocks_of, events_of
-from pi_rpc.testing.script import HttpError, Prompt, Reply, ScriptError
+from pi_rpc.testing.messages_api.stream import ApiBlock, Cue, blocks_of, events_of, text_in
+from pi_rpc.testing.script import Gate, HttpError, Prompt, Reply, Script, ScriptError
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
 _LABEL = {"x-scripted-model": "true"}
@@ -24,11 +24,11 @@ class MessagesEndpoint:
         self,
         take_reply: Callable[[Request, Prompt], Reply],
         gates: Gates,
-        context_window: int | None,
+        script: Script,
     ) -> None:
         self._take_reply = take_reply
         self._gates = gates
-        self._context_window = context_window
+        self._script = script
         self._cache = PromptCache()
         self._message_numbers = count(1)
         self._call_numbers = count(1)
@@ -47,22 +47,25 @@ class MessagesEndpoint:
     async def _answer(self, request: Request, connection: Connection) -> None:
         if (request.method, request.path) != ("POST", "/v1/messages"):
             raise RefusalError(f"Not found: {request.method} {request.path}", 404)
-        conversation = check_request(request.raw, request.headers)
+        conversation = check_request(
+            request.raw, request.headers, any_signature=self._script.any_signature
+        )
         reply = self._overflow(conversation) or self._take_reply(request, conversation.as_prompt())
         if reply.gate is not None:
             await self._gates.pass_through(reply.gate)
         if reply.error and reply.fault != "error_event":
             await _send_error(connection, reply.error)
             return
-        blocks = blocks_of(reply, conversation, self._fresh_call_ids(conversation))
+        stream = blocks_of(reply, conversation, self._fresh_call_ids(conversation))
+        blocks = [block for block in stream if isinstance(block, ApiBlock)]
         message = self._message(reply, conversation, blocks)
         if conversation.body.get("stream"):
-            await self._stream(connection, reply, events_of(reply, message, blocks))
+            await self._stream(connection, reply, events_of(reply, message, stream))
         else:
             await _send(connection, 200, message | {"content": _whole_content(reply, blocks)}, {})
 
     def _overflow(self, conversation: Conversation) -> Reply | None:
-        window = self._context_window
+        window = self._script.context_window
         if window is None or (tokens := count_tokens(conversation)) <= window:
             return None
         message = f"prompt is too long: {tokens} tokens > {window} maximum"
@@ -75,21 +78,24 @@ class MessagesEndpoint:
             if (call_id := f"toolu_scripted_{number}") not in taken:
                 yield call_id
 
-    def _message(self, reply: Reply, conversation: Conversation, blocks: list[Block]) -> JsonObject:
-        output = "".join(delta for block in blocks for delta in block.deltas)
+    def _message(
+        self, reply: Reply, conversation: Conversation, blocks: list[ApiBlock]
+    ) -> JsonObject:
+        output = "".join(text_in(block.source) for block in blocks)
+        has_calls = any(block.source.type == "toolCall" for block in blocks)
         return {
             "id": f"msg_scripted_{next(self._message_numbers)}",
             "type": "message",
             "role": "assistant",
             "model": conversation.model,
             "content": [],
-            "stop_reason": reply.stop_reason or ("tool_use" if reply.tool_calls else "end_turn"),
+            "stop_reason": reply.stop_reason or ("tool_use" if has_calls else "end_turn"),
             "stop_sequence": None,
             "usage": reported_usage(self._cache.charge(conversation), output, reply.usage),
         }
 
     async def _stream(
-        self, connection: Connection, reply: Reply, events: Iterator[bytes | Cue]
+        self, connection: Connection, reply: Reply, events: Iterator[bytes | Cue | Gate]
     ) -> None:
         await connection.start(200, {"content-type": "text/event-stream; charset=utf-8", **_LABEL})
         pending = bytearray()
@@ -102,11 +108,11 @@ class MessagesEndpoint:
         for event in events:
             if isinstance(event, bytes):
                 pending += event
-            elif event is Cue.AFTER_TEXT and reply.gate_after_text is not None:
+            elif isinstance(event, Gate):
                 await flush()
-                await self._gates.pass_through(reply.gate_after_text)
+                await self._gates.pass_through(event.gate)
                 due = anyio.current_time()
-            elif event is Cue.AFTER_DELTA and (reply.delay_ms or len(pending) >= _WRITE_BYTES):
+            elif reply.delay_ms or len(pending) >= _WRITE_BYTES:
                 await flush()
                 due += reply.delay_ms / 1000  # By the clock, so that late wake-ups do not add up.
                 await anyio.sleep_until(due)
@@ -117,9 +123,10 @@ class MessagesEndpoint:
             await connection.finish()
 
 
-def _whole_content(reply: Reply, blocks: list[Block]) -> list[JsonObject]:
-    if reply.fault or reply.gate_after_text is not None:
-        raise ScriptError("A reply with `fault` or `gateAfterText` needs a streaming request.")
+def _whole_content(reply: Reply, blocks: list[ApiBlock]) -> list[JsonObject]:
+    if reply.fault or reply.blocks or reply.gate_after_text is not None:
+        problem = "A reply with `blocks`, `fault` or `gateAfterText` needs a streaming request."
+        raise ScriptError(problem)
     try:
         return [block.whole() for block in blocks]
     except ValueError:

@@ -39,7 +39,9 @@ _NOT_IN_STRICT_TOOLS = {
 }
 
 
-def check_request(raw: bytes, headers: Mapping[str, str]) -> Conversation:
+def check_request(
+    raw: bytes, headers: Mapping[str, str], *, any_signature: bool = False
+) -> Conversation:
     """Read a request, or raise `RefusalError` for the first rule that it breaks."""
     _check_headers(headers)
     conversation = Conversation(checked_body(_parse(raw)))
@@ -51,7 +53,9 @@ def check_request(raw: bytes, headers: Mapping[str, str]) -> Conversation:
     _check_final_turn(conversation.turns[-1], traits)
     _check_tool_pairs(conversation)
     _check_tool_results(conversation)
-    _check_thinking_blocks(conversation, traits)
+    _check_thinking_blocks(conversation)
+    if not any_signature:
+        _check_signatures(conversation, traits)
     _check_cache_marks(conversation)
     check_images(conversation, traits.max_images)
     return conversation
@@ -197,7 +201,7 @@ def _check_tool_results(conversation: Conversation) -> None:
             require(not block.value.get("cache_control"), block.place, rule)
 
 
-def _check_thinking_blocks(conversation: Conversation, traits: Traits) -> None:
+def _check_thinking_blocks(conversation: Conversation) -> None:
     for turn in conversation.turns:
         thinks = [block.type in THINKING_TYPES for block in turn.blocks]
         if any(thinks):
@@ -209,6 +213,10 @@ def _check_thinking_blocks(conversation: Conversation, traits: Traits) -> None:
     if config.get("type") == "enabled" and (opening := _start_of_tool_loop(conversation.turns)):
         rule = "When `thinking` is enabled, the assistant's turn must start with a thinking block"
         require(opening.blocks[0].type in THINKING_TYPES, opening.place, rule)
+
+
+def _check_signatures(conversation: Conversation, traits: Traits) -> None:
+    config = conversation.body.get("thinking", {})
     drops = config.get("block_binding", {}).get("prefix_mismatch_behavior") == "drop_block"
     check_signatures(conversation, bound_to_prefix=traits.binds_signatures and not drops)
 

@@ -7,11 +7,12 @@ from enum import Enum, auto
 from pi_rpc.testing.messages_api.content import Conversation
 from pi_rpc.testing.messages_api.errors import error_body
 from pi_rpc.testing.messages_api.signatures import sign
-from pi_rpc.testing.script import HttpError, Reply
+from pi_rpc.testing.script import Block, Gate, HttpError, Reply
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
 
 _DELTA_OF_BLOCK = {
     "thinking": ("thinking_delta", "thinking"),
+    "redacted_thinking": ("thinking_delta", "thinking"),
     "text": ("text_delta", "text"),
     "tool_use": ("input_json_delta", "partial_json"),
 }
@@ -21,46 +22,40 @@ class Cue(Enum):
     """A point in a stream at which its sender may have to wait."""
 
     AFTER_DELTA = auto()
-    AFTER_TEXT = auto()
 
 
 @dataclass(frozen=True)
-class Block:
+class ApiBlock:
     start: JsonObject
     """The block as it is announced, still empty."""
-    deltas: list[str]
+    source: Block
     signature: str | None = None
 
     def whole(self) -> JsonObject:
         """Raises `ValueError` for a tool call whose arguments are no JSON."""
-        kind, content = self.start["type"], "".join(self.deltas)
+        kind, content = self.start["type"], text_in(self.source)
         if kind == "tool_use":
             return {**self.start, "input": decode_json(content or "{}")}
         signed = {"signature": self.signature} if self.signature else {}
-        return {**self.start, kind: content, **signed}
+        return {**self.start, kind: content, **signed} if kind in self.start else self.start
 
 
-def blocks_of(reply: Reply, conversation: Conversation, call_ids: Iterator[str]) -> list[Block]:
-    def split(text: str) -> list[str]:
-        return [text[at : at + reply.chunk_size] for at in range(0, len(text), reply.chunk_size)]
-
-    blocks = []
-    if reply.thinking is not None:
-        start: JsonObject = {"type": "thinking", "thinking": "", "signature": ""}
-        blocks.append(Block(start, split(reply.thinking), sign(reply.thinking, conversation)))
-    if reply.text is not None:
-        deltas = split(reply.text) if isinstance(reply.text, str) else reply.text
-        blocks.append(Block({"type": "text", "text": ""}, deltas))
-    for call in reply.tool_calls:
-        call_id = next(call_ids) if call.id is None else call.id
-        start = {"type": "tool_use", "id": call_id, "name": call.name, "input": {}}
-        given = call.arguments
-        arguments = given if isinstance(given, str) else encode_json(given).decode()
-        blocks.append(Block(start, split(arguments)))
-    return blocks
+def text_in(block: Block) -> str:
+    return "".join(delta for delta in block.deltas if isinstance(delta, str))
 
 
-def events_of(reply: Reply, message: JsonObject, blocks: list[Block]) -> Iterator[bytes | Cue]:
+def blocks_of(
+    reply: Reply, conversation: Conversation, call_ids: Iterator[str]
+) -> list[ApiBlock | Gate]:
+    return [
+        block if isinstance(block, Gate) else _api_block(block, conversation, call_ids)
+        for block in reply.blocks or _spelt_out(reply)
+    ]
+
+
+def events_of(
+    reply: Reply, message: JsonObject, blocks: list[ApiBlock | Gate]
+) -> Iterator[bytes | Cue | Gate]:
     """The stream of a message, up to the reply's fault if it has one."""
     usage = message["usage"]
     opening = {
@@ -69,36 +64,71 @@ def events_of(reply: Reply, message: JsonObject, blocks: list[Block]) -> Iterato
     }
     yield _event("message_start", message=message | opening)
     yield _event("ping")
-    texts = [index for index, block in enumerate(blocks) if block.start["type"] == "text"]
-    last = len(blocks) - 1
-    for index, block in enumerate(blocks):
-        yield from _open_block(index, block)
-        if index == max(texts, default=last):
-            yield Cue.AFTER_TEXT
-        if index < last:
-            yield from _close_block(index, block)
-    if not blocks:
-        yield Cue.AFTER_TEXT
+    index = 0
+    for block in blocks:
+        if isinstance(block, Gate):
+            yield block
+        else:
+            yield from _block_events(index, block)
+            index += 1
     if reply.fault in (None, "no_message_stop"):
-        if blocks:
-            yield from _close_block(last, blocks[last])
         ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
         yield _event("message_delta", delta=ending, usage={"output_tokens": usage["output_tokens"]})
     yield _last_event(reply)
 
 
-def _open_block(index: int, block: Block) -> Iterator[bytes | Cue]:
+def _spelt_out(reply: Reply) -> list[Block] | list[Gate]:
+    """The blocks that `thinking`, `text` and `toolCalls` stand for."""
+
+    def split(text: str) -> list[str | Gate]:
+        return [text[at : at + reply.chunk_size] for at in range(0, len(text), reply.chunk_size)]
+
+    blocks = []
+    if reply.thinking is not None:
+        blocks.append(Block(type="thinking", deltas=split(reply.thinking)))
+    if reply.text is not None:
+        deltas = split(reply.text) if isinstance(reply.text, str) else reply.text
+        blocks.append(Block(type="text", deltas=[*deltas]))
+    for call in reply.tool_calls:
+        given = call.arguments
+        arguments = given if isinstance(given, str) else encode_json(given).decode()
+        blocks.append(Block(type="toolCall", id=call.id, name=call.name, deltas=split(arguments)))
+    gates = [] if reply.gate_after_text is None else [Gate(gate=reply.gate_after_text)]
+    if not blocks:
+        return gates
+    next((block for block in blocks if block.type == "text"), blocks[-1]).deltas.extend(gates)
+    is_cut = reply.fault not in (None, "no_message_stop")
+    return [*blocks[:-1], blocks[-1].model_copy(update={"unfinished": is_cut})]
+
+
+def _api_block(block: Block, conversation: Conversation, call_ids: Iterator[str]) -> ApiBlock:
+    match block.type:
+        case "text":
+            return ApiBlock({"type": "text", "text": ""}, block)
+        case "thinking":
+            start = {"type": "thinking", "thinking": "", "signature": ""}
+            return ApiBlock(start, block, sign(text_in(block), conversation))
+        case "redactedThinking":
+            return ApiBlock({"type": "redacted_thinking", "data": "scripted"}, block)
+        case "toolCall":
+            id = next(call_ids) if block.id is None else block.id
+            return ApiBlock({"type": "tool_use", "id": id, "name": block.name, "input": {}}, block)
+
+
+def _block_events(index: int, block: ApiBlock) -> Iterator[bytes | Cue | Gate]:
     yield _event("content_block_start", index=index, content_block=block.start)
     kind, key = _DELTA_OF_BLOCK[block.start["type"]]
-    for delta in block.deltas:
-        yield _event("content_block_delta", index=index, delta={"type": kind, key: delta})
-        yield Cue.AFTER_DELTA
-
-
-def _close_block(index: int, block: Block) -> Iterator[bytes]:
+    for delta in block.source.deltas:
+        if isinstance(delta, Gate):
+            yield delta
+        else:
+            yield _event("content_block_delta", index=index, delta={"type": kind, key: delta})
+            yield Cue.AFTER_DELTA
+    if block.source.unfinished:
+        return
     if block.signature:
-        delta = {"type": "signature_delta", "signature": block.signature}
-        yield _event("content_block_delta", index=index, delta=delta)
+        signature = {"type": "signature_delta", "signature": block.signature}
+        yield _event("content_block_delta", index=index, delta=signature)
     yield _event("content_block_stop", index=index)
 
 

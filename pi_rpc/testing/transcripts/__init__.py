@@ -1,0 +1,1 @@
+"""Transcripts of the protocol: checking a server against one, replaying one, recording one."""
