@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from pi_rpc.api.admission import Admission
 from pi_rpc.api.client_extension import ClientExtension
+from pi_rpc.api.editor.editor import Editor
 from pi_rpc.api.event_stream import EventStream, StreamOptions
 from pi_rpc.api.link import ClientFailedError, ClientLink
 from pi_rpc.api.method import Call, Method
@@ -55,6 +56,7 @@ class Connection:
         self.sessions = OpenSessions(factory, startup, tasks, self._attach)
         self.stream_options = StreamOptions()
         self.client = ClientExtension(self.ask)
+        self.editor = Editor(self.ask)
         self.streams: WeakValueDictionary[str, EventStream] = WeakValueDictionary()
         """By session id. Each lives as long as its session's subscription."""
         self._closing = AbortSignal()
@@ -180,5 +182,6 @@ class Connection:
         stream = EventStream(session, self._link, self.stream_options, self._tasks)
         self.streams[session.session_id] = stream
         _current_call.get().opened.append(stream)
+        self.editor.join(session)
         self.client.join(session)
         self.on_session(session)

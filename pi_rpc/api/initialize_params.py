@@ -50,6 +50,10 @@ class InitializationOptions(Params):
     """The client answers `client/approve`. Permissions then default to `ask`."""
     dialogs: bool = False
     """The client answers `client/dialog`."""
+    save: bool = False
+    """The client answers `client/save`, so saved documents too are edited in the editor."""
+    diagnostics: bool = False
+    """The client answers `client/diagnostics`."""
     tools: list[ClientTool] = Field(default_factory=list)
     """Added to every session."""
     hooks: list[ClientHookName] = Field(default_factory=list)
@@ -69,20 +73,65 @@ class InitializationOptions(Params):
         return tools
 
 
-class WorkspaceFolder(Params):
-    """LSP's."""
+class LspParams(Params):
+    """Fields that are not named in one of these are accepted and not used."""
 
     model_config = ConfigDict(extra="ignore")
+
+
+class ClientInfo(LspParams):
+    """LSP's."""
+
+    name: str = ""
+    """`Neovim` is sent edits against version 1 in place of 0, which it would not check."""
+
+
+class GeneralCapabilities(LspParams):
+    """LSP's."""
+
+    position_encodings: list[str] = Field(default_factory=list)
+    """The first of `utf-8`, `utf-16` and `utf-32` among them is used. Default: `utf-16`."""
+
+
+class WorkspaceEditCapabilities(LspParams):
+    """LSP's."""
+
+    normalizes_line_endings: bool = False
+    """A document has one kind of line end, so edits to it keep to that kind."""
+
+
+class WorkspaceCapabilities(LspParams):
+    """LSP's."""
+
+    apply_edit: bool = False
+    """The client answers `workspace/applyEdit`."""
+    workspace_edit: WorkspaceEditCapabilities = Field(default_factory=WorkspaceEditCapabilities)
+    """How it applies them."""
+
+
+class ClientCapabilities(LspParams):
+    """LSP's."""
+
+    general: GeneralCapabilities = Field(default_factory=GeneralCapabilities)
+    """How it counts columns."""
+    workspace: WorkspaceCapabilities = Field(default_factory=WorkspaceCapabilities)
+    """Whether it applies edits."""
+
+
+class WorkspaceFolder(LspParams):
+    """LSP's."""
 
     uri: str
     """A `file:` URI."""
 
 
-class InitializeParams(Params):
+class InitializeParams(LspParams):
     """LSP's. Fields that are not named here are accepted and not used."""
 
-    model_config = ConfigDict(extra="ignore")
-
+    client_info: ClientInfo = Field(default_factory=ClientInfo)
+    """Which editor it is."""
+    capabilities: ClientCapabilities = Field(default_factory=ClientCapabilities)
+    """What it does of LSP."""
     workspace_folders: list[WorkspaceFolder] = Field(default_factory=list)
     """The first is the working directory, unless `--cwd` was given."""
     root_uri: str | None = None

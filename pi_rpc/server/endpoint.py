@@ -19,6 +19,7 @@ from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestM
 
 from pi_rpc.api.connection import Connection
 from pi_rpc.api.link import ClientFailedError
+from pi_rpc.server.documents import SYNC_METHODS, miss_message, sync_document
 from pi_rpc.server.messages import Refusal, id_in, parse_frame, response_to
 from pi_rpc.server.outbox import Outbox
 from pi_rpc.types.errors import MethodNotFoundError, PiRpcError
@@ -53,6 +54,8 @@ class Endpoint(JsonRPCProtocol):
     def receive(self, frame: bytes | PiRpcError) -> None:
         """Take in one frame. This never waits for a handler."""
         parsed = parse_frame(frame) if isinstance(frame, bytes) else Refusal(frame)
+        if isinstance(parsed, Refusal):
+            miss_message(self.connection.editor.buffers, frame)
         if isinstance(parsed, list):
             collect = self._collecting(sum(map(_is_answered, parsed)))
             for message in parsed:
@@ -140,6 +143,8 @@ class Endpoint(JsonRPCProtocol):
         elif method_name in _CANCEL_ID_FIELDS:
             if (id := id_in(params, _CANCEL_ID_FIELDS[method_name])) is not None:
                 self.connection.cancel(id)
+        elif method_name in SYNC_METHODS:
+            sync_document(self.connection.editor.buffers, method_name, params)
         else:
             return False
         return True

@@ -7,6 +7,7 @@ from typing import get_args
 import anyio
 
 from pi_rpc.extensions.hook_types import InputEvent
+from pi_rpc.session.attachments import read_attachments
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.queues import Input
 from pi_rpc.types.abort import AbortSignal
@@ -26,23 +27,27 @@ async def prepare_input(
     caller: AbortSignal | None,
 ) -> Input | None:
     """`None` if an extension dealt with the input, so that there is nothing to send."""
-    require_content(text, images)
+    if not images and not attachments:
+        require_content(text)
     if behavior not in (None, *get_args(StreamingBehavior)):
         raise InvalidParamsError("streaming_behavior", "must be 'steer' or 'followUp'")
     typed = InputEvent(text=text, images=list(images), source="rpc", streaming_behavior=behavior)
     with parts.phase.beside(caller) as signal:
         event = await parts.hooks.input(typed, signal)
-        if event is None or not (event.text.strip() or event.images):
+        if event is None or not (event.text.strip() or event.images or attachments):
             return None
         resize = parts.services.settings.images.auto_resize
         fitted = await anyio.to_thread.run_sync(_fit, event.images, resize) if event.images else []
+        with signal.scope():
+            attached = await read_attachments(parts.workspace, attachments)
     if signal.aborted:
         raise AbortedError("Aborted before the prompt was accepted. It was not sent.")
-    return Input(user_message(expand(parts, event.text), fitted), text, list(images))
+    message = user_message(expand(parts, event.text), [*fitted, *attached])
+    return Input(message, text, list(images), list(attachments))
 
 
-def require_content(text: str, images: Sequence[ImageBlock] = ()) -> None:
-    if not text.strip() and not images:
+def require_content(text: str) -> None:
+    if not text.strip():
         raise InvalidParamsError("text", "is blank")
 
 

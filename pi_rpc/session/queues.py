@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pi_rpc.session.events import EventHub
 from pi_rpc.session.submission import Promise, Submission, new_id
+from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.errors import NotFoundError, TooLargeError
 from pi_rpc.types.events import QueueUpdate
 from pi_rpc.types.messages import CustomMessage, ImageBlock, UserMessage
@@ -20,9 +21,16 @@ class Input:
     message: UserMessage | CustomMessage
     text: str
     images: list[ImageBlock] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
 
     def as_item(self, queue: QueueName) -> QueueItem:
-        return QueueItem(id=new_id("item"), queue=queue, text=self.text, images=self.images or None)
+        return QueueItem(
+            id=new_id("item"),
+            queue=queue,
+            text=self.text,
+            images=self.images or None,
+            attachments=self.attachments or None,
+        )
 
 
 @dataclass(eq=False)

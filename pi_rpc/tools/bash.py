@@ -7,6 +7,7 @@ from pi_rpc.tools.output import CommandOutput
 from pi_rpc.tools.shell import ShellCommand
 from pi_rpc.tools.tool import ToolCall
 from pi_rpc.tools.truncation import MAX_LINES, MAX_SIZE, Truncation, with_notes
+from pi_rpc.tools.unsaved import noting_unsaved
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.workspace import Workspace
 
@@ -64,6 +65,6 @@ BASH = Definition(
         command=field("string"),
         timeout=field("number", "Seconds until it is killed. Default: never", exclusiveMinimum=0),
     ),
-    run=_run,
+    run=noting_unsaved(_run),
     title=lambda arguments: arguments["command"],
 )

@@ -11,10 +11,11 @@ from pi_rpc.tools.diffs import Diff, diff_of
 from pi_rpc.tools.matching import Edit, Mismatch, MismatchError, Replacement, match_edits, replace
 from pi_rpc.tools.nearest import advise
 from pi_rpc.tools.tool import ToolCall, ToolError
+from pi_rpc.tools.truncation import with_notes
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.charsets import detect_charset
-from pi_rpc.workspace.files import turn_at
+from pi_rpc.workspace.files import FileChangedError, turn_at
 from pi_rpc.workspace.redaction import redact
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
@@ -51,14 +52,17 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
     async with turn_at(locate(workspace, name)):
         plan = await plan_edit(workspace, call.arguments)
         with failing_as(f"edit {name}"):
-            # Turns bind only our own tools, and matching in a large file can take seconds.
-            if await workspace.files.read(plan.path, len(plan.before) + 1) != plan.before:
-                raise ToolError(f"Not edited: something else just changed {name}. Read it again.")
-            await workspace.files.write(plan.path, plan.after)
+            try:
+                # Turns bind only our own tools, and matching in a large file can take seconds.
+                notes = await workspace.files.write(plan.path, plan.after, replacing=plan.before)
+            except FileChangedError:
+                problem = f"Not edited: something else just changed {name}. Read it again."
+                raise ToolError(problem) from None
     diff = plan.diff
     text = f"Edited {name}; the first change is at line {diff.first_changed_line}."
     if any(replacement.loose for replacement in plan.replacements):
         text += " oldText matched apart from look-alike characters or trailing spaces."
+    text = with_notes(text, notes)
     shown = {"diff": diff.numbered, "patch": diff.patch}
     details = shown if len(diff.patch) <= _MAX_PATCH_CHARS else {}
     return ToolResult.text(text, {**details, "firstChangedLine": diff.first_changed_line})

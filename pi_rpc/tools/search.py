@@ -13,6 +13,7 @@ from pathlib import Path
 from pi_rpc.tools.definition import Definition, failing_as, field, fields, locate
 from pi_rpc.tools.tool import ToolCall, ToolError
 from pi_rpc.tools.truncation import listing
+from pi_rpc.tools.unsaved import noting_unsaved
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.workspace import Workspace
@@ -104,7 +105,7 @@ GREP = Definition(
         context=field("integer", "Lines to show around each match", minimum=0),
         limit=field("integer", minimum=1, default=_GREP_LIMIT),
     ),
-    run=_grep,
+    run=noting_unsaved(_grep),
     title=lambda arguments: _title("Search for", arguments),
 )
 

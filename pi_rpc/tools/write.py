@@ -6,6 +6,7 @@ from pathlib import Path
 from pi_rpc.tools.definition import Definition, failing_as, field, fields, locate
 from pi_rpc.tools.edit import MAX_EDIT_BYTES
 from pi_rpc.tools.tool import ToolCall, ToolError
+from pi_rpc.tools.truncation import with_notes
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.files import turn_at
 from pi_rpc.workspace.redaction import REDACTED
@@ -24,8 +25,8 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
                 "Use edit on the text around it."
             )
         with failing_as(f"write {name}"):
-            await workspace.files.write(path, content.encode())
-    return ToolResult.text(f"Wrote {name}.")
+            notes = await workspace.files.write(path, content.encode())
+    return ToolResult.text(with_notes(f"Wrote {name}.", notes))
 
 
 async def _holds_a_secret(workspace: Workspace, path: Path) -> bool:

@@ -139,9 +139,9 @@ def text_block(text: str) -> TextBlock:
     return {"type": "text", "text": text}
 
 
-def user_message(text: str, images: Sequence[ImageBlock] = ()) -> UserMessage:
+def user_message(text: str, more: Sequence[UserBlock] = ()) -> UserMessage:
     content: list[UserBlock] = [text_block(text)] if text else []
-    return {"role": "user", "content": [*content, *images], "timestamp": now_ms()}
+    return {"role": "user", "content": [*content, *more], "timestamp": now_ms()}
 
 
 def text_of(content: str | Sequence[UserBlock | AssistantBlock]) -> str:

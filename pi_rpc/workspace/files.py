@@ -17,22 +17,32 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 _turns: RunVar[dict[anyio.Event, set[object]]] = RunVar("turns")
 
 
+class FileChangedError(OSError):
+    def __init__(self) -> None:
+        super().__init__("something else just changed it. Read it again")
+
+
 class Files(Protocol):
     """The contents of files, wherever they are held. Failures are `OSError`s."""
 
     async def read(self, path: Path, size: int, start: int = 0) -> bytes:
         """`size` bytes from `start`; fewer only at the end of the file."""
 
-    async def write(self, path: Path, data: bytes) -> None:
-        """Write all or nothing. Once begun, it returns its outcome even if cancelled."""
+    async def write(self, path: Path, data: bytes, replacing: bytes | None = None) -> list[str]:
+        """Write all or nothing, and give what the model should be told besides.
+
+        With `replacing`, raise `FileChangedError` unless the file still holds just that.
+        """
 
 
 class DiskFiles:
     async def read(self, path: Path, size: int, start: int = 0) -> bytes:
-        return await run_in_daemon_thread(lambda: _read(path, size, start))
+        return await run_in_daemon_thread(lambda: read_file(path, size, start))
 
-    async def write(self, path: Path, data: bytes) -> None:
-        await anyio.to_thread.run_sync(_write, path, data)
+    async def write(self, path: Path, data: bytes, replacing: bytes | None = None) -> list[str]:
+        """Once begun, it returns its outcome even if cancelled."""
+        await anyio.to_thread.run_sync(_write, path, data, replacing)
+        return []
 
 
 @asynccontextmanager
@@ -62,7 +72,7 @@ def _identities(path: Path) -> set[object]:
     return identities
 
 
-def _read(path: Path, size: int, start: int) -> bytes:
+def read_file(path: Path, size: int, start: int = 0) -> bytes:
     require_ordinary_file(path, path.stat())  # Merely opening a pipe or a device has effects.
     # Some files in /proc pass for ordinary ones, and yet wait for data.
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -71,7 +81,9 @@ def _read(path: Path, size: int, start: int) -> bytes:
         return file.read(size) or b""
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write(path: Path, data: bytes, replacing: bytes | None) -> None:
+    if replacing is not None and read_file(path, len(replacing) + 1) != replacing:
+        raise FileChangedError
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pi_rpc.workspace.files import DiskFiles, Files
 from pi_rpc.workspace.locations import absolute
+from pi_rpc.workspace.positions import PositionEncoding
 from pi_rpc.workspace.processes import Processes
 from pi_rpc.workspace.redaction import redact
 
@@ -41,7 +42,10 @@ class Workspace:
         self.options = options
         self.files: Files = DiskFiles()
         self.unsaved_paths: Callable[[], Collection[Path]] = tuple
-        """Gives the real paths of the editor's documents that differ from the disk."""
+        """Gives the real paths of the editor's documents that have unsaved changes."""
+        self.open_text: Callable[[str], str | None] = lambda uri: None
+        """Gives the editor's text of a document that is open. It may raise `OSError`."""
+        self.position_encoding: PositionEncoding = "utf-16"
         self.processes = Processes()
 
     def resolve(self, path: str) -> Path:
@@ -51,6 +55,13 @@ class Workspace:
         given, plain = absolute(path, self.cwd), absolute(_ODD_SPACE.sub(" ", path), self.cwd)
         mistyped = plain != given and not os.path.lexists(given) and os.path.lexists(plain)
         return plain if mistyped else given
+
+    def short_name(self, path: Path) -> str:
+        """Relative to the working directory if it is in there, by either of that one's names."""
+        for base in (self.cwd, os.path.realpath(self.cwd)):
+            if path.is_relative_to(base):
+                return str(path.relative_to(base))
+        return str(path)
 
     def redact(self, text: str) -> str:
         return redact(text, self.options().secrets)

@@ -91,7 +91,8 @@ async def test_initialize_describes_the_server_and_its_session_and_comes_once(pr
     async with served(project) as peer:
         result = await peer.call("initialize", processId=1, capabilities=[], trace="off")
         assert (result["protocolVersion"], result["serverInfo"]["name"]) == (1, "pi-rpc")
-        assert (result["capabilities"], result["methods"]) == ({}, list(METHODS))
+        assert result["capabilities"]["positionEncoding"] == "utf-16"
+        assert result["methods"] == list(METHODS)
         state = result["session"]
         assert state == await peer.call("session/state")
         assert set(state) == {

@@ -1,7 +1,6 @@
 """The start and the end of a connection."""
 
 import anyio
-from pygls.uris import to_fs_path
 
 from pi_rpc import __version__
 from pi_rpc.api.event_stream import StreamOptions
@@ -10,6 +9,7 @@ from pi_rpc.api.method import Call, method
 from pi_rpc.api.params import Params
 from pi_rpc.api.results import PROTOCOL_VERSION, InitializeResult, OpenRpcDocument, ServerInfo
 from pi_rpc.types.errors import InvalidRequestError
+from pi_rpc.workspace.positions import path_of
 
 
 @method("initialize", errors=[InvalidRequestError])
@@ -20,13 +20,14 @@ async def initialize(call: Call, params: InitializeParams) -> InitializeResult:
     options = params.initialization_options
     call.connection.stream_options = StreamOptions(frozenset(options.mute), options.coalesce_ms)
     call.sessions.factory = call.connection.client.declare(options, call.sessions.factory)
+    capabilities = call.connection.editor.declare(params)
     if root := _workspace_root(params):
         call.sessions.suggest_cwd(root)
     session = await call.session()
     return InitializeResult(
         protocol_version=PROTOCOL_VERSION,
         server_info=ServerInfo(name="pi-rpc", version=__version__),
-        capabilities={},
+        capabilities=capabilities,
         methods=list(call.connection.methods),
         session=session.state(),
     )
@@ -48,5 +49,5 @@ async def discover(call: Call, params: Params) -> OpenRpcDocument:
 
 def _workspace_root(params: InitializeParams) -> str | None:
     uris = [*(folder.uri for folder in params.workspace_folders), params.root_uri]
-    paths = (to_fs_path(uri) for uri in uris if uri and uri.startswith("file:"))
+    paths = (str(path) for uri in uris if uri and (path := path_of(uri)))
     return next(paths, params.root_path)

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pi_rpc.api.client_extension import ClientToolAnswer, ClientToolCall
+from pi_rpc.api.editor import shapes as editor
 from pi_rpc.api.method import Method
 from pi_rpc.api.params import Params, SessionParams
-from pi_rpc.api.results import PROTOCOL_VERSION, OpenRpcDocument
+from pi_rpc.api.results import PROTOCOL_VERSION, Done, OpenRpcDocument
 from pi_rpc.api.schema.envelopes import (
     ERRORS,
     CancelParams,
@@ -47,6 +48,12 @@ class _Row:
 
 _CANCEL = _Row("$/cancelRequest", CancelParams.__doc__, CancelParams, _NOTIFICATION)
 _EXIT = _Row("exit", "Leave: with status 0 after `shutdown`, else 1.", Params, _NOTIFICATION)
+_DOCUMENT_SYNC: dict[str, type[Record]] = {
+    "textDocument/didOpen": editor.DidOpenParams,
+    "textDocument/didChange": editor.DidChangeParams,
+    "textDocument/didSave": editor.DidSaveParams,
+    "textDocument/didClose": editor.DocumentParams,
+}
 _TO_CLIENT = (
     _Row(EVENT_METHOD, EventParams.__doc__, EventParams, _NOTIFICATION),
     _Row("client/dialog", "Ask the user, for an extension. Needs `dialogs`.", Dialog, DialogAnswer),
@@ -58,12 +65,26 @@ _TO_CLIENT = (
         ClientToolAnswer,
     ),
     _Row("client/hook", "Handle one of the `hooks` that it declared.", HookParams, "HookAnswer"),
+    _Row(
+        "workspace/applyEdit",
+        editor.ApplyEditParams.__doc__,
+        editor.ApplyEditParams,
+        editor.ApplyEditAnswer,
+    ),
+    _Row("client/save", "Save a document. Needs `save`.", editor.DocumentRequest, Done),
+    _Row(
+        "client/diagnostics",
+        "Asked before and after each edit to a file. Needs `diagnostics`.",
+        editor.DocumentRequest,
+        editor.DiagnosticsAnswer,
+    ),
     _Row(_CANCEL.name, "A request to the client is withdrawn.", CancelParams, _NOTIFICATION),
 )
 
 
 def openrpc_document(methods: Mapping[str, Method]) -> OpenRpcDocument:
-    to_server = [*map(_row, methods.values()), _CANCEL, _EXIT]
+    sync = [_Row(name, each.__doc__, each, _NOTIFICATION) for name, each in _DOCUMENT_SYNC.items()]
+    to_server = [*map(_row, methods.values()), *sync, _CANCEL, _EXIT]
     rows = [*to_server, *_TO_CLIENT]
     shapes = [*(row.params for row in rows), *(row.result for row in rows), *ERRORS.values()]
     named = {

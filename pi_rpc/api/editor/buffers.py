@@ -1,0 +1,162 @@
+"""The editor's open documents, and how each stands to its file.
+
+LSP never says whether a document is saved, and versions do not tell: one may be opened with
+changes, or be undone back to none. So each is compared with its file, and with what the file
+held when the two were last known to agree. That second comparison tells the user's work from a
+buffer that the disk has left behind.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import anyio
+
+from pi_rpc.types.jsonio import without_surrogates
+from pi_rpc.workspace.charsets import detect_charset
+from pi_rpc.workspace.files import read_file
+from pi_rpc.workspace.positions import PositionEncoding, path_of
+
+Standing: TypeAlias = Literal["saved", "unsaved", "superseded"]
+"""A superseded buffer holds no work of the user's, and its file is the better copy."""
+
+
+class Buffer:
+    """It reads its file in place, so that a verdict is about one instant. No read is much larger
+    than the text, which has just been parsed in place too."""
+
+    def __init__(self, uri: str, text: str, version: int) -> None:
+        self.uri = uri
+        self.path = Path(os.path.realpath(path)) if (path := path_of(uri)) else None
+        self.reported_text = text
+        self.reported_version = version
+        self.in_sync = True
+        """False once we have missed a change, until the client sends the whole text again."""
+        self._assumed: tuple[str, int] | None = None
+        self._awaited: dict[anyio.Event, str] = {}
+        self._stamp = self._stamp_of_file()
+        self._agreed = self._read_file()
+
+    @property
+    def text(self) -> str:
+        """Includes an edit of ours that the editor has accepted and not yet reported."""
+        if not self.in_sync:
+            raise OSError(
+                "our copy of the editor's text is out of step. Ask the user to save or reopen it"
+            )
+        return without_surrogates(self._assumed[0] if self._assumed else self.reported_text)
+
+    @property
+    def version(self) -> int:
+        return self._assumed[1] if self._assumed else self.reported_version
+
+    @property
+    def is_unsaved(self) -> bool:
+        untouched = self.in_sync and _shows(self.text, self._agreed)
+        return not untouched and self.standing() == "unsaved"
+
+    def standing(self) -> Standing:
+        if not self.in_sync:
+            return "unsaved"
+        text, on_disk = self.text, self._read_file()
+        if _shows(text, on_disk):
+            self._agreed = on_disk
+            # Saving would make a loss of the bytes that the editor could not decode.
+            return "superseded" if "\ufffd" in text else "saved"
+        return "superseded" if _shows(text, self._agreed) else "unsaved"
+
+    def changed(self, text: str, version: int) -> None:
+        self.reported_text, self.reported_version, self.in_sync = text, version, True
+        if self._assumed and version >= self._assumed[1]:
+            self._assumed = None
+        for arrived, awaited in self._awaited.items():
+            if self.holds(awaited):
+                arrived.set()
+        if (stamp := self._stamp_of_file()) != self._stamp and self.standing() == "saved":
+            self._stamp = stamp  # The editor has reloaded the file.
+
+    def saved(self) -> None:
+        if self.in_sync:
+            self._agreed = self.text.encode()
+
+    def assume(self, text: str) -> None:
+        """If the editor's next version is not this one, it will refuse an edit to it: no harm."""
+        self._assumed = text, self.version + 1
+
+    def holds(self, text: str) -> bool:
+        """Whether it is this text, but for what editors do to line ends."""
+        return self.in_sync and (
+            _plain(self.text).removesuffix("\n") == _plain(text).removesuffix("\n")
+        )
+
+    @contextmanager
+    def awaiting(self, text: str) -> Iterator[anyio.Event]:
+        """Gives an event that is set when a change leads to this text."""
+        arrived = anyio.Event()
+        self._awaited[arrived] = text
+        try:
+            yield arrived
+        finally:
+            del self._awaited[arrived]
+
+    def _read_file(self) -> bytes:
+        """An editor shows a missing file as empty."""
+        longest_match = 4 * len(self.reported_text) + 1024 * 1024
+        with suppress(OSError):
+            return read_file(self.path, longest_match) if self.path else b""
+        return b""
+
+    def _stamp_of_file(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            if self.path:
+                status = self.path.stat()
+                return status.st_ctime_ns, status.st_size
+        return None
+
+
+class Buffers:
+    """They belong to a connection, and all its sessions share them."""
+
+    def __init__(self) -> None:
+        self.encoding: PositionEncoding = "utf-16"
+        self.by_uri: dict[str, Buffer] = {}
+
+    def at(self, path: Path) -> Buffer | None:
+        """Where links let one file be open twice, the buffer with the user's work in it."""
+        if not self.by_uri:
+            return None
+        real = Path(os.path.realpath(path))
+        found = [buffer for buffer in self.by_uri.values() if buffer.path == real]
+        if len(found) > 1:
+            found.sort(key=lambda buffer: not buffer.is_unsaved)
+        return found[0] if found else None
+
+    def named(self, uri: str) -> Buffer | None:
+        """The buffer that was opened under this URI, or else under another for the same file."""
+        return self.by_uri.get(uri) or (self.at(path) if (path := path_of(uri)) else None)
+
+    def text_of(self, uri: str) -> str | None:
+        return buffer.text if (buffer := self.named(uri)) else None
+
+    def unsaved_paths(self) -> set[Path]:
+        return {each.path for each in self.by_uri.values() if each.path and each.is_unsaved}
+
+
+def _shows(text: str, data: bytes) -> bool:
+    """Whether an editor that had just loaded `data` could hold `text`."""
+    shown = _plain(text)
+    return any(shown in (each, each + "\n") for each in map(_plain, _decodings(data)))
+
+
+def _decodings(data: bytes) -> Iterator[str]:
+    yield data.decode("utf-8", "replace")
+    if not data.isascii() or b"\0" in data:
+        yield data.decode("latin-1")
+        if charset := detect_charset(data):
+            yield data.decode(charset.name, "replace")
+
+
+def _plain(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,127 @@
+"""From the attachments of a prompt to what the model is shown of them."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, count_lines, keep_head, with_notes
+from pi_rpc.types.attachments import Attachment, TextRange
+from pi_rpc.types.errors import InvalidParamsError, NotFoundError
+from pi_rpc.types.jsonio import without_surrogates
+from pi_rpc.types.messages import UserBlock, text_block
+from pi_rpc.workspace.charsets import detect_charset
+from pi_rpc.workspace.images import MAX_IMAGE_BYTES, ImageError, fit_image, image_format
+from pi_rpc.workspace.positions import PositionEncoding, index_in_line, path_of, split_lines
+from pi_rpc.workspace.threads import run_in_daemon_thread
+from pi_rpc.workspace.workspace import Workspace
+
+MAX_ATTACHMENTS = 100
+_READ_BYTES = 16 * 1024 * 1024
+
+
+class _RangeError(ValueError):
+    """The text has no such range."""
+
+
+async def read_attachments(
+    workspace: Workspace, attachments: Sequence[Attachment]
+) -> list[UserBlock]:
+    if len(attachments) > MAX_ATTACHMENTS:
+        raise InvalidParamsError("attachments", f"may have at most {MAX_ATTACHMENTS} items")
+    blocks = []
+    for index, attachment in enumerate(attachments):
+        field, uri = f"attachments.{index}", attachment.uri
+        try:
+            content = await _content(workspace, attachment)
+            blocks += await run_in_daemon_thread(partial(_blocks, workspace, attachment, content))
+        except (FileNotFoundError, NotADirectoryError):
+            advice = f"{field}.uri must be the file: URI of a file, or name an open document."
+            raise NotFoundError("file", uri, advice) from None
+        except OSError as error:
+            problem = f"cannot read {uri}: {error.strerror or error}"
+            raise InvalidParamsError(f"{field}.uri", problem) from None
+        except ImageError as error:
+            raise InvalidParamsError(f"{field}.uri", str(error)) from None
+        except _RangeError as error:
+            raise InvalidParamsError(f"{field}.range", str(error)) from None
+    return blocks
+
+
+async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
+    path = path_of(attachment.uri)
+    # A range is about the text that the user sees, even if the disk has moved on.
+    if (attachment.range or not path) and (text := workspace.open_text(attachment.uri)) is not None:
+        return text
+    if not path:
+        raise FileNotFoundError
+    data = await workspace.files.read(path, _READ_BYTES)
+    if len(data) == _READ_BYTES and image_format(data):
+        return await workspace.files.read(path, MAX_IMAGE_BYTES + 1)
+    return data
+
+
+def _blocks(workspace: Workspace, attachment: Attachment, content: str | bytes) -> list[UserBlock]:
+    path = path_of(attachment.uri)
+    heading = f"Attached: {_quoted(workspace.short_name(path) if path else attachment.uri)}"
+    if isinstance(content, str):
+        return [_text(workspace, heading, content, attachment.range, complete=True)]
+    if charset := detect_charset(content):
+        text = charset.decoder().decode(content, final=True).removeprefix("\ufeff")
+        complete = len(content) < _READ_BYTES
+        return [_text(workspace, heading, text, attachment.range, complete=complete)]
+    if not image_format(content):
+        raise OSError("it is neither text nor an image")
+    if attachment.range:
+        raise _RangeError("an image has no range")
+    return [text_block(heading), fit_image(content, resize=workspace.options().resize_images)]
+
+
+def _text(
+    workspace: Workspace, heading: str, text: str, span: TextRange | None, *, complete: bool
+) -> UserBlock:
+    first = 1
+    if span:
+        first, text = span.start.line + 1, _selection(text, span, workspace.position_encoding)
+        heading += f", lines {first}-{first + max(count_lines(text) - 1, 0)}"
+    text = without_surrogates(workspace.redact(text))
+    cut = keep_head(text)
+    shown, notes = cut.content, []
+    if cut.first_line_exceeds_limit:
+        shown = text.encode()[:MAX_BYTES].decode(errors="ignore")
+        notes.append(f"Line {first} is over {MAX_SIZE}, and only its start is shown.")
+    elif cut.truncated:
+        last, end = first + cut.output_lines - 1, first + cut.total_lines - 1
+        total = end if complete else f"at least {end}"
+        notes.append(f"Lines {first}-{last} of {total}. For more, read with offset={last + 1}.")
+    return text_block(with_notes(f"{heading}\n{_fenced(shown)}", notes))
+
+
+def _selection(text: str, span: TextRange, encoding: PositionEncoding) -> str:
+    """An empty range is a cursor, and stands for its line."""
+    start, end, lines = span.start, span.end, split_lines(text)
+    if not (0, 0) <= (start.line, start.character) <= (end.line, end.character):
+        raise _RangeError("it ends before it starts")
+    if start.line >= len(lines):
+        raise _RangeError(f"it starts after line {len(lines) - 1}, the last that was read")
+    chosen = lines[start.line : end.line + 1]
+    if start == end:
+        return chosen[0]
+    try:
+        first = index_in_line(chosen[0], start.character, encoding)
+        if end.line < len(lines):
+            chosen[-1] = chosen[-1][: index_in_line(chosen[-1], end.character, encoding)]
+    except ValueError as error:
+        raise _RangeError(error) from None
+    return "".join(chosen)[first:]
+
+
+def _fenced(text: str) -> str:
+    """No text can close its fence, and none is escaped, so the model can copy it into an edit."""
+    fence = "`" * (max(map(len, re.findall("`{2,}", text)), default=2) + 1)
+    line_end = "" if text.endswith("\n") or not text else "\n"
+    return f"{fence}\n{text}{line_end}{fence}"
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(without_surrogates(name), ensure_ascii=False)

@@ -1,0 +1,50 @@
+"""Places in a document as LSP names them: by URI, line, and column in some encoding."""
+
+import io
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, TypeAlias
+from urllib.parse import unquote_to_bytes, urlsplit
+
+PositionEncoding: TypeAlias = Literal["utf-8", "utf-16", "utf-32"]
+
+
+def path_of(uri: str) -> Path | None:
+    """`None` unless the URI names a file on this machine."""
+    try:
+        parts = urlsplit(uri, allow_fragments=False)
+        # Editors differ in what they escape, and a bare ? or # is more likely part of the name.
+        name = unquote_to_bytes(parts.path + "".join(uri.partition("?")[1:]))
+    except ValueError:
+        return None
+    is_local = parts.scheme == "file" and parts.netloc in ("", "localhost")
+    is_valid = name.startswith(b"/") and b"\0" not in name
+    return Path(os.fsdecode(name)) if is_local and is_valid else None
+
+
+def split_lines(text: str) -> list[str]:
+    """Each with its LF, CRLF or CR. The last has no line end, so it may be empty."""
+    lines = io.StringIO(text, newline="").readlines()  # `splitlines` also splits at a form feed.
+    return lines if text[-1:] not in "\r\n" else [*lines, ""]
+
+
+def count_units(text: str, encoding: PositionEncoding) -> int:
+    if encoding == "utf-32" or text.isascii():
+        return len(text)
+    if encoding == "utf-8":
+        return len(text.encode("utf-8", "surrogatepass"))
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2
+
+
+def index_in_line(line: str, column: int, encoding: PositionEncoding) -> int:
+    """A column past the line's end means its end. One inside a character is a `ValueError`."""
+    content = line.rstrip("\r\n")
+    if encoding == "utf-32" or content.isascii():
+        return min(column, len(content))
+    codec, width = ("utf-8", 1) if encoding == "utf-8" else ("utf-16-le", 2)
+    with suppress(UnicodeDecodeError):
+        data = content.encode(codec, "surrogatepass")[: column * width]
+        if content.startswith(before := data.decode(codec, "surrogatepass")):
+            return len(before)
+    raise ValueError(f"column {column} is inside a character, counting in {encoding}")
