@@ -30,6 +30,8 @@ class InputEvent(Record):
 
 
 class InputResult(Answer):
+    """The answer to `input`."""
+
     action: Literal["continue", "transform", "handled"] = "transform"
     text: str | None = None
     images: list[ImageBlock] | None = None
@@ -59,6 +61,8 @@ class BeforeAgentStartEvent(Record):
 
 
 class BeforeAgentStartResult(Answer):
+    """The answer to `before_agent_start`."""
+
     message: CustomMessageDraft | None = None
     system_prompt: str | None = None
     """For this run only."""
@@ -87,6 +91,8 @@ class ToolCallEvent(Record):
 
 
 class ToolCallResult(Answer):
+    """The answer to `tool_call`."""
+
     block: bool = False
     reason: str | None = None
     terminate: bool | None = None
@@ -108,6 +114,8 @@ class ToolResultEvent(Record):
 
 
 class ToolResultResult(Answer):
+    """The answer to `tool_result`. What is absent stays as it is."""
+
     content: str | list[UserBlock] | None = None
     details: Any = None
     is_error: bool | None = None
@@ -142,6 +150,8 @@ class UserBashResult(Answer):
 
 
 class CancelResult(Answer):
+    """The answer to `session_before_switch` or `session_before_fork`."""
+
     cancel: bool = False
 
 
@@ -162,6 +172,8 @@ class SessionBeforeForkEvent(Record):
 
 
 class FileOps(Record):
+    """The files that tool calls named in the part to summarise."""
+
     read_files: list[str]
     modified_files: list[str]
 
@@ -191,18 +203,24 @@ class SessionBeforeCompactEvent(Record):
 
 
 class SummaryDraft(Answer):
+    """A summary to use in place of the model's."""
+
     summary: str
     details: Any = None
     usage: Usage | None = None
 
 
 class CompactionDraft(SummaryDraft):
+    """A compaction to store in place of the model's."""
+
     first_kept_entry_id: str | None = None
     """The preparation's, if absent."""
     tokens_before: int | None = None
 
 
 class SessionBeforeCompactResult(CancelResult):
+    """The answer to `session_before_compact`."""
+
     compaction: CompactionDraft | None = None
 
 
@@ -226,6 +244,8 @@ class SessionBeforeTreeEvent(Record):
 
 
 class SessionBeforeTreeResult(CancelResult):
+    """The answer to `session_before_tree`."""
+
     summary: SummaryDraft | None = None
     """Used only if the user asked for a summary."""
     custom_instructions: str | None = None

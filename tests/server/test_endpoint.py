@@ -5,11 +5,13 @@ import json
 import anyio
 import pytest
 
+from pi_rpc.api.link import ClientFailedError
 from tests.support.memory_server import held, served, start_held_run
 from tests.support.wire import error_of, framed, notification, request
 
 PARSE_ERROR = {"code": -32700, "name": "ParseError"}
 INVALID_REQUEST = {"code": -32600, "name": "InvalidRequest"}
+DIALOG = {"sessionId": "s", "kind": "confirm", "title": "Sure?"}
 PING = "session/abort"  # With no session open it does nothing, and causes no events.
 
 both_framings = pytest.mark.parametrize("framing", ["lines", "headers"])
@@ -167,10 +169,10 @@ async def test_cancellation_is_also_understood_as_acp_spells_it(project):
         ({"result": {"value": 1}}, {"value": 1}),
         ({"result": {"value": 1}, "error": None}, {"value": 1}),
         ({"result": None}, None),
-        ({"error": {"code": 0, "message": "", "data": None}}, None),
-        ({"error": "no"}, None),
-        ({}, None),
-        ({"result": json.loads("[" * 250 + "]" * 250)}, None),
+        ({"error": {"code": 0, "message": "", "data": None}}, "failed"),
+        ({"error": "no"}, "failed"),
+        ({}, "failed"),
+        ({"result": json.loads("[" * 250 + "]" * 250)}, "failed"),
     ],
 )
 async def test_a_request_to_the_client_ends_with_any_answer(project, answer, value):
@@ -181,16 +183,20 @@ async def test_a_request_to_the_client_ends_with_any_answer(project, answer, val
 
         tasks.start_soon(reply)
         with anyio.fail_after(30):
-            assert await peer.server.endpoint.request("client/ask", {}) == value
+            try:
+                outcome = await peer.server.endpoint.request("client/dialog", DIALOG)
+            except ClientFailedError:
+                outcome = "failed"
+        assert outcome == value
 
 
 async def test_a_request_to_the_client_is_withdrawn_and_a_late_answer_ignored(project):
     async with served(project) as peer:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(peer.server.endpoint.request, "client/ask", {"a": 1})
+            tasks.start_soon(peer.server.endpoint.request, "client/dialog", DIALOG)
             asked = await peer.next_message()
             tasks.cancel_scope.cancel()
-        assert asked == request(asked["id"], "client/ask", a=1)
+        assert asked == request(asked["id"], "client/dialog", **DIALOG)
         assert await peer.next_message() == notification("$/cancelRequest", id=asked["id"])
         peer.send({"jsonrpc": "2.0", "id": asked["id"], "result": 1}, request(1, PING))
         assert (await peer.next_message())["id"] == 1

@@ -100,7 +100,7 @@ async def test_a_client_that_stops_reading_stalls_the_work_loses_nothing_and_can
     @tool
     async def chatter(running: ToolCall):
         peer.stop_reading()
-        peer.server.endpoint.notify("filler", {"text": "x" * 2_000_000})
+        peer.server.endpoint.notify("$/cancelRequest", {"id": "x" * 2_000_000})
         stalled.set()
         try:
             for number in range(1000):

@@ -37,6 +37,7 @@ class Pipe:
 class MemoryPeer(Peer):
     def __init__(self, model, framing, mode="native"):
         self._input, self._output = Pipe(), Pipe()
+        self.speaks_native = mode == "native"
         super().__init__(self._input.write, self._output.read, framing)
         self.model = model
         self.server = Server(_Transport(self._input, self._write), mode)

@@ -5,6 +5,8 @@ from itertools import count
 
 import anyio
 
+from tests.support.schema import SchemaChecker
+
 PATIENCE = 30
 """Seconds after which a hang becomes a failure."""
 
@@ -38,6 +40,9 @@ class Peer:
     `write` takes bytes and does not wait. `read` gives some bytes, or none at the end.
     """
 
+    speaks_native = True
+    """If so, every message is checked against the published schema."""
+
     def __init__(self, write, read, framing="lines"):
         self.send_bytes = write
         self.framing = framing
@@ -47,6 +52,7 @@ class Peer:
         self._ids = count(1)
         self._responses = {}
         self._seqs = {}
+        self._schema = SchemaChecker() if self.speaks_native else None
 
     async def next_message(self):
         """`None` at the end of the output."""
@@ -64,6 +70,9 @@ class Peer:
 
     def send(self, *messages):
         """In one write."""
+        for message in messages:
+            if self._schema:
+                self._schema.sent(message)
         self.send_bytes(b"".join(framed(message, self.framing) for message in messages))
 
     def post(self, method, **params):
@@ -136,6 +145,8 @@ class Peer:
 
     def _note(self, message):
         assert message["jsonrpc"] == "2.0"
+        if self._schema:
+            self._schema.received(message)
         if message.get("method") == "session/event":
             params = message["params"]
             last = self._seqs.get(params["sessionId"], 0)

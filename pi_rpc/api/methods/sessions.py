@@ -17,11 +17,13 @@ from pi_rpc.runtime.session_runtime import SwitchResult
 from pi_rpc.runtime.targets import Target, fork_target
 from pi_rpc.store.listing import SessionSummary
 from pi_rpc.types.errors import (
+    AbortedError,
     BusyError,
     ConflictError,
     InvalidParamsError,
     InvalidSessionError,
     MissingSessionCwdError,
+    NotFoundError,
     SessionLockedError,
     StorageFailedError,
     TooLargeError,
@@ -78,7 +80,10 @@ async def close(call: Call, params: SessionParams) -> Done:
     return Done()
 
 
-@method("session/delete", errors=[ConflictError, InvalidSessionError, StorageFailedError])
+@method(
+    "session/delete",
+    errors=[NotFoundError, ConflictError, InvalidSessionError, StorageFailedError, AbortedError],
+)
 async def delete(call: Call, params: DeleteParams) -> Done:
     """Move a session that is not open to the trash folder."""
     await call.sessions.delete(params.session)
