@@ -38,20 +38,20 @@ class Ledger:
         self.file = None
         self.messages = {}
         self.summaries = set()
-        self.on_path = None
-        """An entry that the next server's branch must hold."""
+        self.leaf = None
+        """The last one announced. Only what was never announced may follow it."""
 
-    def note(self, server):
+    def note(self, server, activity):
         for event in server.events():
             if event["type"] == "message_end":
                 self.messages[event["entryId"]] = event["message"]
-                self.on_path = event["entryId"]
+                self.leaf = event["entryId"]
             elif event["type"] == "compaction_end" and "result" in event:
                 self.summaries.add(event["result"]["summary"])
-            elif event["type"] == "phase_changed" and event["phase"] == "branch_summary":
-                self.on_path = None  # Either side of the move is right until it is announced.
             elif event["type"] == "session_tree":
-                self.on_path = event["newLeafId"]
+                self.leaf = event["newLeafId"]
+        if activity == "branch" and not server.events("session_tree"):
+            self.leaf = None  # Either side of a move is right until it is announced.
 
     async def audit(self, server):
         entries = await server.entries()
@@ -60,7 +60,8 @@ class Ledger:
         assert not lost, f"announced messages are lost: {lost}"
         assert self.summaries <= {entry.get("summary") for entry in entries}, "a summary is lost"
         branch = (await server.call("session/entries", branchOnly=True))["entries"]
-        assert self.on_path in (None, *(entry["id"] for entry in branch)), "the leaf has moved"
+        known = [each["id"] for each in branch if each["id"] in (self.leaf, *self.messages)]
+        assert self.leaf is None or known[-1:] == [self.leaf], "the leaf has moved"
 
 
 async def begin(activity, server, ledger, rng):
@@ -122,7 +123,7 @@ async def crash(servers, scratch, *, kills, seed):
                     await resume(server, ledger, load.model)
                     rng = random.Random(f"{seed} {number}")
                     under_way = await kill_during(activity, server, ledger, rng)
-                ledger.note(server)
+                ledger.note(server, activity)
                 tally[f"kills in {activity}" if under_way else "kills just after"] += 1
                 await lifeline.released()
                 assert not notes.exists() or notes.read_text() in NOTES, "a file is half written"
