@@ -61,6 +61,10 @@ class OpenSessions:
         if self._startup.cwd is None:
             self.default_cwd = existing_directory(cwd)
 
+    def clear_current(self) -> None:
+        """The next session to open then follows no other, and no other's hooks are asked."""
+        self._current = None
+
     def peek(self, session_id: str | None) -> AgentSession | None:
         """The session addressed, without opening one."""
         runtime = self._addressed(session_id)

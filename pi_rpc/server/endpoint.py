@@ -6,7 +6,7 @@ them with `Task.cancel()`, which breaks through shields.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -17,7 +17,7 @@ from cattrs import Converter
 from lsprotocol.types import CANCEL_REQUEST, EXIT
 from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestMessage
 
-from pi_rpc.api.connection import Connection
+from pi_rpc.api.connection import Connection, Respond
 from pi_rpc.api.link import ClientFailedError
 from pi_rpc.server.documents import SYNC_METHODS, miss_message, sync_document
 from pi_rpc.server.messages import Refusal, id_in, parse_frame, response_to
@@ -71,11 +71,18 @@ class Endpoint(JsonRPCProtocol):
             await answered.wait()
         finally:
             if answer.cancel():
-                self.notify(CANCEL_REQUEST, {"id": id})
+                self.withdraw(id)
         return answer.result()
 
     async def drain(self) -> None:
         await self._outbox.drain()
+
+    def dispatch(self, method: str, params: object, respond: Respond, id: Hashable) -> None:
+        """Another dialect may override this and `withdraw`."""
+        self.connection.dispatch(method, params, respond, id)
+
+    def withdraw(self, id: str) -> None:
+        self.notify(CANCEL_REQUEST, {"id": id})
 
     def _collecting(self, expected: int) -> _Send:
         responses: list[bytes] = []
@@ -126,7 +133,7 @@ class Endpoint(JsonRPCProtocol):
         if self._take_control_message(method_name, params):
             respond(None)
         else:
-            self.connection.dispatch(method_name, params, respond, msg_id)
+            self.dispatch(method_name, params, respond, msg_id)
 
     def _handle_notification(self, method_name: str, params: Any) -> None:
         def log_failure(outcome: Record | PiRpcError | None) -> None:
@@ -135,7 +142,7 @@ class Endpoint(JsonRPCProtocol):
                 logger.warning("The notification %s failed: %s", method_name, outcome.message)
 
         if not self._take_control_message(method_name, params) and not self.connection.closing:
-            self.connection.dispatch(method_name, params, log_failure, object())
+            self.dispatch(method_name, params, log_failure, object())
 
     def _take_control_message(self, method_name: str, params: object) -> bool:
         if method_name == EXIT:

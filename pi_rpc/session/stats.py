@@ -114,6 +114,12 @@ def session_stats(
     )
 
 
+def total_cost(entries: Iterable[Entry]) -> float:
+    """US dollars."""
+    charges = (_charge_of(entry, message_of(entry)) for entry in entries)
+    return sum(charge.usage["cost"]["total"] for charge in charges if charge)
+
+
 def _charge_of(entry: Entry, message: Message | None) -> _Charge | None:
     if entry["type"] in ("compaction", "branch_summary"):
         return _Charge(_SIDE_WORK, usage_of(entry.get("usage")), rewrites_context=True)
