@@ -34,10 +34,17 @@ class Arguments(argparse.Namespace):
     permissions: str | None = None
     scripted_model: str | None = None
     log_file: str | None = None
+    record: str | None = None
     text: Sequence[str] = ()
     json: bool = False
     all: bool = False
     query: str | None = None
+    paths: Sequence[str] = ()
+    server: str | None = None
+    junit: str | None = None
+    jobs: int | None = None
+    timeout: int | None = None
+    update: bool = False
 
 
 def parse_arguments(argv: Sequence[str]) -> Arguments:
@@ -80,6 +87,11 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     models.add_argument("--json", action="store_true", help="print JSON")
     doctor = command("doctor", "[FLAGS]", "explain the configuration, and fail if a prompt would")
     command("schema", "", "print the protocol's OpenRPC document")
+    _add_conformance_flags(
+        command("conformance", "[FLAGS] [PATH...]", "check a server against transcripts")
+    )
+    replay = command("replay", "FILE", "play the server's side of a transcript to a client")
+    replay.add_argument("paths", nargs=1, metavar="FILE", help="or the name of a shipped one")
     for each in (run, sessions, models, doctor):
         _add_server_flags(each)
     arguments = parser.parse_args(argv, Arguments())
@@ -146,6 +158,23 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> None:
     tools.add_argument("--no-approve", action="store_true", help="ignore it, even if it is trusted")
 
     parser.add_argument("--log-file", metavar="FILE", help="log here rather than to standard error")
+    parser.add_argument("--record", metavar="FILE", help="write a transcript of the connection")
+
+
+def _add_conformance_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="files or folders; by default the shipped suite")
+    add("--server", metavar="CMD", help="the command that starts the server; by default ours")
+    add("--junit", metavar="FILE", help="write a JUnit report")
+    add("--jobs", metavar="N", type=_positive, help="how many to run at once")
+    add("--timeout", metavar="SECONDS", type=_positive, help="for each line; by default 20")
+    add("--update", action="store_true", help="fill in the files' expectations from the server")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 10**9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
 
 
 def _names(text: str) -> list[str]:

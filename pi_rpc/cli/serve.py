@@ -29,4 +29,9 @@ def main(arguments: Arguments) -> NoReturn:
     start_logging(arguments.log_file)
     startup = startup_for(arguments)
     with factory_for(arguments) as factory:
+        if arguments.record:
+            from pi_rpc.cli.record import recorder_for
+
+            recorder = recorder_for(arguments.record, arguments, factory, startup)
+            serve(recorder.factory, startup, arguments.mode, recorder)
         serve(factory, startup, arguments.mode)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from pi_rpc.server.framing import Framing, frame_message
+from pi_rpc.server.tap import Tap
 
 _HIGH_WATER = 1024 * 1024
 
@@ -12,10 +13,11 @@ _HIGH_WATER = 1024 * 1024
 class Outbox:
     """`send` never blocks and never drops. Producers keep memory bounded by awaiting `drain`."""
 
-    def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+    def __init__(self, write: Callable[[bytes], Awaitable[None]], tap: Tap | None = None) -> None:
         self.framing: Framing = "lines"
         self.first_written = anyio.Event()
         self._write = write
+        self._tap = tap
         self._frames: list[bytes] = []
         self._unwritten = 0
         self._broken = False
@@ -23,6 +25,8 @@ class Outbox:
         self._made_progress = anyio.Event()
 
     def send(self, body: bytes) -> None:
+        if self._tap:
+            self._tap.sent(body)
         if not self._broken:
             frame = frame_message(_escape_line_separators(body), self.framing)
             self._frames.append(frame)

@@ -16,6 +16,7 @@ from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.server.server import Server
 from pi_rpc.server.stdio import PrivateStdio
+from pi_rpc.server.tap import Tap
 from pi_rpc.types.tasks import background_tasks
 from pi_rpc.types.timing import mark
 from pi_rpc.workspace.processes import kill_process_groups
@@ -27,13 +28,16 @@ _SHUTDOWN_DEADLINE = 1.5
 _PRELOAD_WHEN_QUIET_FOR = 0.25
 
 
-def serve(factory: SessionFactory, startup: Startup, mode: str) -> NoReturn:
-    anyio.run(_serve, PrivateStdio(), factory, startup, mode)
+def serve(factory: SessionFactory, startup: Startup, mode: str, tap: Tap | None = None) -> NoReturn:
+    anyio.run(_serve, PrivateStdio(), factory, startup, mode, tap)
     raise AssertionError("the server leaves by itself")
 
 
-async def _serve(stdio: PrivateStdio, factory: SessionFactory, startup: Startup, mode: str) -> None:
-    server, loop, told_to_end = Server(stdio, mode), asyncio.get_running_loop(), asyncio.Event()
+async def _serve(
+    stdio: PrivateStdio, factory: SessionFactory, startup: Startup, mode: str, tap: Tap | None
+) -> None:
+    server = Server(stdio, mode, tap)
+    loop, told_to_end = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, told_to_end.set)
         # The loop is still woken by the signal. This handler runs even while the loop is stalled.
@@ -43,7 +47,7 @@ async def _serve(stdio: PrivateStdio, factory: SessionFactory, startup: Startup,
         if stdio.wait_for_hangup() == "output":  # The end of input is the reader's to find.
             loop.call_soon_threadsafe(told_to_end.set)
         time.sleep(_SHUTDOWN_DEADLINE)
-        _leave(stdio, server.exit_status)
+        _leave(stdio, tap, server.exit_status)
 
     # A thread, so that the deadline holds even if an extension has stalled the event loop.
     threading.Thread(target=keep_deadline, name="deadline", daemon=True).start()
@@ -56,8 +60,8 @@ async def _serve(stdio: PrivateStdio, factory: SessionFactory, startup: Startup,
                 await server.run(factory, startup)
         except BaseException:
             logger.exception("The server failed")
-            _leave(stdio, 1)
-        _leave(stdio, server.exit_status)
+            _leave(stdio, tap, 1)
+        _leave(stdio, tap, server.exit_status)
 
 
 async def _preload(server: Server) -> None:
@@ -77,10 +81,12 @@ async def _end_when(told: asyncio.Event, server: Server) -> None:
     server.ending.abort()
 
 
-def _leave(stdio: PrivateStdio, status: int) -> NoReturn:
+def _leave(stdio: PrivateStdio, tap: Tap | None, status: int) -> NoReturn:
     """Not through the interpreter's own exit, which would wait for threads and imports."""
     try:
         kill_process_groups()
+        if tap:
+            tap.leaving(status)
         stdio.restore()
     finally:
         os._exit(status)

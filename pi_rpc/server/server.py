@@ -11,6 +11,7 @@ from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.server.dialects import load_dialect
 from pi_rpc.server.framing import FrameDecoder
 from pi_rpc.server.outbox import Outbox
+from pi_rpc.server.tap import Tap
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.tasks import background_tasks
 
@@ -27,14 +28,15 @@ class Transport(Protocol):
 
 
 class Server:
-    def __init__(self, transport: Transport, mode: str = "native") -> None:
+    def __init__(self, transport: Transport, mode: str = "native", tap: Tap | None = None) -> None:
         self.ending = AbortSignal()
         """Abort this to end the server as the end of input does."""
         self.exit_status = 0
         self.heard_from_client = False
-        self.outbox = Outbox(transport.write)
+        self.outbox = Outbox(transport.write, tap)
         self.endpoint = load_dialect(mode)(self.outbox, self._on_exit)
         self._transport = transport
+        self._tap = tap
         self._decoder = FrameDecoder()
 
     async def run(self, factory: SessionFactory, startup: Startup) -> None:
@@ -46,6 +48,8 @@ class Server:
                 await self._read()
             finally:
                 self.ending.abort()
+            if self._tap:
+                self._tap.input_ended()
             await self.endpoint.connection.shut_down()
             await self.outbox.drain(down_to=0)
 
@@ -69,6 +73,8 @@ class Server:
             self.ending.abort()
         frames = self._decoder.feed(data) if data else self._decoder.finish()
         self.outbox.framing = self._decoder.framing or "lines"
+        if self._tap and frames:
+            self._tap.received(frames, self.outbox.framing)
         for frame in frames:
             self.endpoint.receive(frame)
             # Its handler gets a first step, so the outcome does not depend on how input is cut.

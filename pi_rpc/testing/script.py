@@ -198,6 +198,13 @@ class Reply(Part):
     repeat: bool = False
     """The reply is never used up."""
 
+    def gates(self) -> list[str]:
+        deltas = [
+            each for block in self.blocks if isinstance(block, Block) for each in block.deltas
+        ]
+        inner = [each.gate for each in (*self.blocks, *deltas) if isinstance(each, Gate)]
+        return [name for name in (self.gate, self.gate_after_text, *inner) if name is not None]
+
     @model_validator(mode="after")
     def _refuse_what_would_be_hidden(self) -> Self:
         content = self.thinking or self.text or self.tool_calls or self.gate_after_text

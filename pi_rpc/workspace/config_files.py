@@ -52,6 +52,10 @@ def read_config_text(path: Path) -> str | None:
         return None
     except OSError as error:
         raise ConfigFileError(path, f"{error.strerror}.") from error
+    return config_text(data)
+
+
+def config_text(data: bytes) -> str:
     return _decode(data).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

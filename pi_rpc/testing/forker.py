@@ -1,0 +1,193 @@
+"""Servers that start in milliseconds, for tests. POSIX only.
+
+A fresh server spends seconds on imports. Here one process does that once, and each server is a
+fork of it that runs the real entry point on its own streams, directory and environment:
+
+    with Forker() as forker:
+        server = forker.spawn(["--no-session"], cwd=project, env=env, stdio=(input, output, 2))
+        server.wait()
+"""
+
+import gc
+import json
+import os
+import select
+import signal
+import site
+import socket
+import subprocess
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn, Self, TypeVar
+
+BaseT = TypeVar("BaseT")
+
+# What a server imports at its start or on first use.
+_MODULES = (
+    "pi_rpc.cli.main",
+    "pi_rpc.cli.serve",
+    "pi_rpc.cli.setup",
+    "pi_rpc.server.serve",
+    "anyio._backends._asyncio",
+    "filelock",
+    "jsonschema",
+)
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH")
+_NUMBER_BYTES = 4
+
+
+def bare_environment() -> dict[str, str]:
+    """What a program needs in order to run, and nothing that could be a credential."""
+    passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    # Or an installation made with `pip install --user` would be lost along with HOME.
+    return {**passed, "PYTHONUSERBASE": site.getuserbase()}
+
+
+class ForkedServer:
+    """As much of `subprocess.Popen` as a test needs. It leads a process group of its own."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self._line = line
+        self.pid = self._read_number()
+        self.returncode: int | None = None
+
+    def wait(self, timeout: float | None = None) -> int:
+        if self.returncode is None:
+            if not select.select([self._line], [], [], timeout)[0]:
+                raise subprocess.TimeoutExpired("pi-rpc", timeout or 0)
+            with self._line:
+                self.returncode = self._read_number()
+        return self.returncode
+
+    def poll(self) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            self.wait(0)
+        return self.returncode
+
+    def send_signal(self, number: int) -> None:
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+    def _read_number(self) -> int:
+        if not (data := self._line.recv(_NUMBER_BYTES, socket.MSG_WAITALL)):
+            raise ChildProcessError("The process that forks servers has ended.")
+        return int.from_bytes(data, signed=True)
+
+
+class Forker:
+    """Threads may share one. The first `spawn` waits for the imports."""
+
+    def __enter__(self) -> Self:
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._parent = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env=bare_environment(),
+                start_new_session=True,
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Servers that still run are left to their owners."""
+        self._control.close()
+        self._parent.kill()
+        self._parent.wait()
+
+    def spawn(
+        self, flags: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdio: Sequence[int]
+    ) -> ForkedServer:
+        """`env` is the whole environment. The server gets copies of the three descriptors."""
+        line, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(self._control, [b"."], [theirs.fileno(), *stdio])
+        line.sendall(json.dumps([list(flags), str(cwd), dict(env)]).encode())
+        line.shutdown(socket.SHUT_WR)
+        return ForkedServer(line)
+
+
+def _fork_on_request() -> None:
+    control = socket.socket(fileno=0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(control, 1, 4)[1]:
+        if os.fork() == 0:
+            try:
+                control.detach()
+                _watch_server(socket.socket(fileno=descriptors[0]), descriptors[1:])
+            finally:
+                os._exit(0)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _watch_server(line: socket.socket, stdio: Sequence[int]) -> None:
+    """Only a parent can learn an exit status, so each server has one of its own."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if (pid := os.fork()) == 0:
+        _become_server(line, stdio)
+    for descriptor in (0, *stdio):
+        os.close(descriptor)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    line.sendall(status.to_bytes(_NUMBER_BYTES, signed=True))
+
+
+def _become_server(line: socket.socket, stdio: Sequence[int]) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        with line, line.makefile("rb") as request:
+            flags, cwd, env = json.load(request)
+            line.sendall(os.getpid().to_bytes(_NUMBER_BYTES))
+        for target, descriptor in enumerate(stdio):
+            os.dup2(descriptor, target)
+            os.close(descriptor)
+        # The parent's objects remember what kind of file was behind them.
+        sys.stdin, sys.stdout = os.fdopen(0, closefd=False), os.fdopen(1, "w", closefd=False)
+        os.chdir(cwd)
+        os.environ.clear()
+        os.environ.update(env)
+        sys.argv = ["pi-rpc", *flags]
+        import_module("pi_rpc.cli.main").main()
+    except SystemExit as leaving:
+        status = leaving.code if isinstance(leaving.code, int) else int(bool(leaving.code))
+    except BaseException:
+        traceback.print_exc()
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)
+
+
+def _warm_up() -> None:
+    """This starts no thread, since a fork would lack it."""
+    from pi_rpc.providers.apis import LOADERS
+    from pi_rpc.types.records import Record
+
+    gc.disable()
+    for name in _MODULES:
+        import_module(name)
+    for load in LOADERS.values():
+        load()()
+    for record in _descendants(Record):
+        record.model_rebuild(raise_errors=False)
+    gc.freeze()
+    gc.enable()
+
+
+def _descendants(base: type[BaseT]) -> Iterator[type[BaseT]]:
+    for child in base.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+if __name__ == "__main__":
+    _warm_up()
+    _fork_on_request()

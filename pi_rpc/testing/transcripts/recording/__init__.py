@@ -1,0 +1,1 @@
+"""Turning a real connection into a transcript that needs no model."""

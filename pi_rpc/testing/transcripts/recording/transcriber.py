@@ -1,0 +1,209 @@
+"""Putting what happened on a connection into the order in which it can be played again.
+
+A real model is slow and a scripted one is not. So a client's message is listed just before its
+first effect, after all that the model had said until then, and each reply that is in progress
+gets a gate there. The gate opens where the real model went on.
+"""
+
+import re
+from base64 import b64encode
+from collections.abc import Callable, Collection
+from itertools import count
+from typing import Any
+
+from pi_rpc import __version__
+from pi_rpc.providers.reply import Failure
+from pi_rpc.server.framing import Frame, Framing, frame_message
+from pi_rpc.server.messages import parse_frame
+from pi_rpc.testing.transcripts import traffic
+from pi_rpc.testing.transcripts.format import VERSION
+from pi_rpc.testing.transcripts.generalize import Generalizer
+from pi_rpc.testing.transcripts.recording.replies import RecordedReply
+from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
+from pi_rpc.types.messages import AssistantMessage
+from pi_rpc.workspace.redaction import REDACTED, redact
+
+# These tell of what a recording leaves behind: other sessions, unused skills, broken files.
+_NOT_REPRODUCED = (
+    "diagnostics",
+    "result.sessions",
+    "result.commands",
+    "result.models",
+    "streamingMessage.content",
+    "runningTools.output",
+)
+_ENDS_OF_DELTAS = ("message_update", "message_end", "tool_execution_end", "phase_changed")
+_PLAIN_WORDS = re.compile(r"[\w ,.?!]{1,40}")
+
+
+class Transcriber:
+    """Has no I/O and no clock. Whatever it has passed to `write` is a transcript that holds."""
+
+    def __init__(self, write: Callable[[bytes], None], secrets: Collection[str]) -> None:
+        self.generalizer = Generalizer(_NOT_REPRODUCED)
+        self._write = write
+        self._secrets = secrets
+        self._framing: Framing = "lines"
+        self._has_header = False
+        self._setups: list[JsonObject] = []
+        self._lines: list[JsonObject] = []
+        self._unplaced: list[bytes | None] = []
+        """The client's frames. `None` is the end of its input."""
+        self._unanswerable = 0
+        self._deltas: dict[str, tuple[JsonObject, list[str]]] = {}
+        self._replies: dict[int, RecordedReply] = {}
+        self._unwritten: dict[int, RecordedReply] = {}
+        self._gates = count(1)
+        self._must_commit = False
+        self._was_told_to_exit = False
+
+    def set_up(self, setting: JsonObject) -> None:
+        for field in ("files", "sessions"):
+            for name, content in setting.get(field, {}).items():
+                if name.endswith(".jsonl") and isinstance(content, str):
+                    self.generalizer.keep_stored(name, content)
+        self._setups.append(setting)
+
+    def received(self, frames: list[Frame], framing: Framing) -> None:
+        self._framing = framing
+        for frame in frames:
+            if isinstance(frame, bytes):
+                self._unplaced.append(frame)
+            else:
+                self._unanswerable += 1
+
+    def sent(self, body: bytes) -> None:
+        message = decode_json(body)
+        if source := traffic.delta_source(message):
+            pieces = self._deltas.setdefault(source, (message, []))[1]
+            pieces.append(traffic.delta_holder(message)["delta"])
+            return
+        self._flush_deltas(before=message)
+        if traffic.event_type(message) != "message_update":
+            self._place_sends()
+            self._replies = {n: reply for n, reply in self._replies.items() if not reply.message}
+        if self._unanswerable and traffic.dig(message, "error") and message["id"] is None:
+            self._unanswerable -= 1
+            self._lines.append({"note": f"Input left out: {message['error']['message']}"})
+        else:
+            self._lines.append({"expect": self.generalizer.expected(message)})
+
+    def asked(self, number: int, last_input: str | None) -> None:
+        """`last_input` is the user's latest text, or `None` if this asks for a summary."""
+        words = _PLAIN_WORDS.match(redact(last_input or "", list(self._secrets)))
+        # Without this, two sessions could take each other's replies.
+        when: JsonObject = {"contains": words[0].strip()} if words else {}
+        reply = RecordedReply({"tools": []} if last_input is None else when)
+        self._replies[number] = self._unwritten[number] = reply
+
+    def replied(self, number: int, piece: object) -> None:
+        self._go_on(number).add(piece)
+
+    def ended(self, number: int, message: AssistantMessage, failure: Failure | None) -> None:
+        reply = self._go_on(number)
+        reply.message, reply.failure = message, failure
+        if message["stopReason"] != "aborted":  # That one still needs a gate for the abort.
+            del self._replies[number]
+
+    def input_ended(self) -> None:
+        self._unplaced.append(None)
+
+    def exited(self, status: int) -> None:
+        self._flush_deltas(whole=True)
+        self._place_sends()
+        self._lines.append({"exit": status})
+        self._commit()
+
+    def pause(self, *, is_long: bool) -> None:
+        """Nothing is happening, so write what can be written. A long pause is a first effect."""
+        if is_long and self._unplaced:
+            self._flush_deltas()
+            self._place_sends()
+        # A reply is written whole, so not for each piece of it, and before the lines that need it.
+        are_whole = all(reply.message for reply in self._unwritten.values())
+        if self._lines and (are_whole or self._must_commit):
+            self._commit()
+
+    def _go_on(self, number: int) -> RecordedReply:
+        reply = self._unwritten[number] = self._replies[number]
+        if reply.gate:
+            self._lines.append({"open": reply.gate})
+            reply.gate = None
+        return reply
+
+    def _place_sends(self) -> None:
+        if not self._unplaced:
+            return
+        for number, reply in self._replies.items():
+            if reply.gate is None:
+                reply.hold(f"gate{next(self._gates)}", self._settled_length)
+                self._unwritten[number] = reply
+                self._lines.append({"reached": reply.gate})
+        for frame in self._unplaced:
+            if frame is not None:
+                self._lines.append(self._send_line(frame))
+            elif not self._was_told_to_exit:
+                self._lines.append({"close": True})
+        self._unplaced, self._must_commit = [], True
+
+    def _send_line(self, frame: bytes) -> JsonObject:
+        parsed: Any = parse_frame(frame)
+        messages = parsed if isinstance(parsed, list) else [parsed]
+        if all(traffic.dig(each, "jsonrpc") == "2.0" for each in messages):
+            self._was_told_to_exit |= any(each.get("method") == "exit" for each in messages)
+            return {"send": self.generalizer.sent(parsed)}
+        data = frame_message(self._redacted(frame), self._framing)
+        try:
+            return {"raw": data.decode()}
+        except UnicodeDecodeError:
+            return {"raw": {"base64": b64encode(data).decode()}}
+
+    def _flush_deltas(self, before: object = None, *, whole: bool = False) -> None:
+        ends_some = traffic.event_type(before) in _ENDS_OF_DELTAS
+        for source, (message, pieces) in list(self._deltas.items()):
+            text = "".join(pieces)
+            is_over = ends_some and traffic.session_of(before) == traffic.session_of(message)
+            cut = len(text) if whole or is_over else self._settled_length(text)
+            if cut:
+                joined = traffic.with_delta(message, text[:cut])
+                self._lines.append({"expect": self.generalizer.expected(joined)})
+            pieces[:] = [text[cut:]]
+            if cut == len(text):
+                del self._deltas[source]
+
+    def _settled_length(self, text: str) -> int:
+        """Up to what may be the start of a key or a path, since half of one is not replaced."""
+        starts = (
+            start
+            for needle in (*self._secrets, *self.generalizer.paths)
+            for start in range(max(0, len(text) - len(needle)), len(text))
+            if needle.startswith(text[start:])
+        )
+        return min(starts, default=len(text))
+
+    def _commit(self) -> None:
+        portable = self.generalizer.portable
+        lines = [
+            *([] if self._has_header else [self._header()]),
+            *({"setup": portable(setting)} for setting in self._setups),
+            *({"reply": portable(r.to_json()), "number": n} for n, r in self._unwritten.items()),
+            *self._lines,
+        ]
+        self._write(self._redacted(b"".join(encode_json(line) + b"\n" for line in lines)))
+        self._has_header, self._must_commit = True, False
+        self._setups, self._unwritten, self._lines = [], {}, []
+
+    def _header(self) -> JsonObject:
+        return {
+            "transcript": VERSION,
+            "about": f"Recorded by pi-rpc {__version__}.",
+            "framing": self._framing,
+            "ignore": ["diagnostic"],
+            "script": {"anySignature": True, "replies": []},
+        }
+
+    def _redacted(self, data: bytes) -> bytes:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            spelt = encode_json(secret)[1:-1]
+            data = data.replace(spelt, REDACTED.encode())
+        return data
