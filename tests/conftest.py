@@ -15,6 +15,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+CLEARED_PREFIXES = ("ANTHROPIC_", "DEEPSEEK_", "OPENAI_", "OPENROUTER_", "PI_")
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -25,7 +27,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--fail-on-skip"):
+    excused = ("model_not_downloaded", True) in item.user_properties
+    if report.skipped and not excused and item.config.getoption("--fail-on-skip"):
         report.outcome, report.longrepr = "failed", f"Not allowed to skip: {report.longrepr}"
     return report
 
@@ -34,7 +37,7 @@ def pytest_runtest_makereport(item):
 def agent_dir(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home").resolve()
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "PI_")) or name == "MODEL_ID":
+        if name.startswith(CLEARED_PREFIXES) or name == "MODEL_ID":
             monkeypatch.delenv(name)
     directory = home / ".pi" / "agent"
     directory.mkdir(parents=True)

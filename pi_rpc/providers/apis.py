@@ -8,6 +8,7 @@ from typing import Protocol, TypeAlias
 
 from pi_rpc.providers.claude_models import ANTHROPIC_API
 from pi_rpc.providers.credentials import Access
+from pi_rpc.providers.hosted import OPENAI_API
 from pi_rpc.providers.reply import Reply
 from pi_rpc.providers.request import ModelRequest
 from pi_rpc.workspace.threads import run_in_daemon_thread
@@ -24,13 +25,21 @@ ClientFactory: TypeAlias = Callable[[], ApiClient]
 
 
 def _load_anthropic() -> ClientFactory:
-    from pi_rpc.providers.anthropic_messages.client import MessagesClient, tls_context
+    from pi_rpc.providers.anthropic_messages.client import MessagesClient
 
-    tls_context()
     return MessagesClient
 
 
-LOADERS: dict[str, Callable[[], ClientFactory]] = {ANTHROPIC_API: _load_anthropic}
+def _load_openai() -> ClientFactory:
+    from pi_rpc.providers.openai_completions.client import CompletionsClient
+
+    return CompletionsClient
+
+
+LOADERS: dict[str, Callable[[], ClientFactory]] = {
+    ANTHROPIC_API: _load_anthropic,
+    OPENAI_API: _load_openai,
+}
 
 
 @cache
@@ -39,6 +48,9 @@ def start_loading(api: str) -> Future[ClientFactory]:
 
     def load() -> None:
         try:
+            from pi_rpc.providers.transport import tls_context
+
+            tls_context()
             loaded.set_result(LOADERS[api]())
         except Exception as error:
             loaded.set_exception(error)

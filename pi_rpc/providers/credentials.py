@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from pi_rpc.providers import config_values
 from pi_rpc.providers.claude_models import ANTHROPIC
 from pi_rpc.providers.failures import RequestFailedError
+from pi_rpc.providers.hosted import HOSTED
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.provider_config import ProviderConfig, ignored_value
 from pi_rpc.providers.reply import Failure
@@ -22,6 +24,11 @@ _TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
 _KEY_VARIABLE = "ANTHROPIC_API_KEY"
 _LOGIN_VARIABLE = "ANTHROPIC_OAUTH_TOKEN"
 _HEADERS_VARIABLE = "ANTHROPIC_CUSTOM_HEADERS"
+_KEY_VARIABLES = {
+    ANTHROPIC: (_TOKEN_VARIABLE, _KEY_VARIABLE),
+    **{name: (service.key_variable,) for name, service in HOSTED.items()},
+}
+"""In order of preference. The last is the usual one."""
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 _NOT_OUR_LOGIN = "is an OAuth login, which is not pi-rpc's to use"
 
@@ -77,7 +84,7 @@ class Credentials:
                     diagnostics.append(diagnostic)
         except ConfigFileError as error:
             diagnostics.append(error.diagnostic)
-        for name in (_TOKEN_VARIABLE, _KEY_VARIABLE, _LOGIN_VARIABLE):
+        for name in chain([_LOGIN_VARIABLE], *_KEY_VARIABLES.values()):
             self._note_secret(self._variable(name))
         self._note_secret_headers(self._environment_headers())
 
@@ -173,10 +180,9 @@ class Credentials:
                 yield stored
             if config.api_key and config.api_key.strip():
                 yield self._configured(model.provider, config.api_key, "apiKey")
-        if model.provider == ANTHROPIC:
-            for name in (_TOKEN_VARIABLE, _KEY_VARIABLE):
-                if self._environ.get(name, "").strip():
-                    yield self._variable(name)
+        for name in _KEY_VARIABLES.get(model.provider, ()):
+            if self._environ.get(name, "").strip():
+                yield self._variable(name)
 
     def _explain_missing_key(self, model: Model, config: ProviderConfig) -> str:
         provider = model.provider
@@ -188,8 +194,8 @@ class Credentials:
         if void := next(self._keys(model, config), None):
             return f"The provider {provider} has no API key: {void.problem}"
         where = (
-            f"Set {_KEY_VARIABLE}"
-            if provider == ANTHROPIC
+            f"Set {_KEY_VARIABLES[provider][-1]}"
+            if provider in _KEY_VARIABLES
             else "Set its apiKey in models.json (to any value, if the server needs no key)"
         )
         advice = (

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC
 
+from pi_rpc.providers.fields import object_at, text_at
 from pi_rpc.providers.reply import Failure
 from pi_rpc.types.clock import now_ms
 from pi_rpc.types.errors import FailureKind
@@ -41,7 +42,7 @@ _BY_STATUS: dict[int, FailureKind] = {
 # Many endpoints give one status for several troubles. The first row that matches decides:
 # the kinds that it may correct, the words, and the kind that they mean.
 _BY_TEXT: tuple[tuple[tuple[FailureKind, ...], str, FailureKind], ...] = (
-    (("rate_limit", "overflow"), r"per (minute|second)", "rate_limit"),
+    (("rate_limit", "overflow"), r"per (min|sec)", "rate_limit"),
     (
         ("rate_limit", "invalid_request", "auth"),
         r"billing|quota|credit balance|insufficient (balance|credit|funds)|(usage|spend) limit"
@@ -76,11 +77,26 @@ def network_failure(message: str) -> RequestFailedError:
     return RequestFailedError(Failure("network", message, retryable=True))
 
 
+def stop_failure(reason: str, explanation: str = "") -> RequestFailedError:
+    """For a reply that stopped for no good reason, or with none given."""
+    if not reason:
+        return network_failure("The stream ended before the reply was complete.")
+    if reason == "model_context_window_exceeded":
+        failure = Failure("overflow", "The reply ran into the end of the context window.")
+    elif reason in ("refusal", "sensitive", "content_filter"):
+        why = explanation or "Rephrase the request, or try another model."
+        failure = Failure("refusal", f"The model declined to answer. {why}")
+    elif reason in ("error", "network_error", "insufficient_system_resource"):
+        failure = Failure("overloaded", f"The provider broke off: {reason}.", retryable=True)
+    else:
+        failure = Failure("internal", f"The model stopped for an unknown reason: {reason}.")
+    return RequestFailedError(failure)
+
+
 def classify(status: int, body: object, headers: Mapping[str, str]) -> Failure:
     """An error response, or under status 200 an error event. The message is the provider's."""
     error = _error_in(body)
-    details = error.get("details")
-    code = details.get("error_code") if isinstance(details, dict) else None
+    code = object_at(error, "details").get("error_code")
     names = [name for name in (code, error.get("code"), error.get("type")) if isinstance(name, str)]
     text = str(error["message"]).strip()
     kind = next((_BY_TYPE[name] for name in names if name in _BY_TYPE), None)
@@ -122,7 +138,10 @@ def _error_in(body: object) -> JsonObject:
     if isinstance(error, str):
         return {"message": f"{error} {body.get('message', '')}"}
     error = error if isinstance(error, dict) else body
-    return {**error, "message": error.get("message") or encode_json(body).decode()}
+    message = error.get("message") or encode_json(body).decode()
+    # OpenRouter's message says only that its upstream failed.
+    upstream = text_at(object_at(error, "metadata"), "raw")
+    return {**error, "message": f"{message}: {upstream}" if upstream else message}
 
 
 def _kind_by_status(status: int, names: list[str], code: object) -> FailureKind:

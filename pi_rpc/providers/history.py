@@ -50,6 +50,10 @@ class EncodedHistory:
         """Whether it ends inside a tool loop whose first reply does not start with thinking."""
         return self._spans[-1].turn_opened_thinking is False
 
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._call_ids)
+
     def update(self, messages: Sequence[Message]) -> None:
         self._keep_common_start(messages)
         start = len(self._messages)

@@ -36,6 +36,11 @@ class Model:
     """As configured: a value may name a variable or a command."""
     compat: Mapping[str, object] = field(default_factory=dict, repr=False, hash=False)
     """Switches for the quirks of an endpoint. Each API's module reads its own."""
+    sampling_params: Mapping[str, object] = field(default_factory=dict, repr=False, hash=False)
+    """Fields for every request's body. Only chat completions take them."""
+    sampling_params_by_thinking_level: Mapping[str, Mapping[str, object]] = field(
+        default_factory=dict, repr=False, hash=False
+    )
 
     @property
     def key(self) -> str:

@@ -14,8 +14,14 @@ from pi_rpc.providers import apis
 from pi_rpc.providers.claude_models import ANTHROPIC, ANTHROPIC_API
 from pi_rpc.providers.credentials import Credentials
 from pi_rpc.providers.failures import RequestFailedError, with_advice
+from pi_rpc.providers.hosted import HOSTED
 from pi_rpc.providers.model import Model
-from pi_rpc.providers.provider_config import ProviderConfig, load_providers, parse_provider
+from pi_rpc.providers.provider_config import (
+    ProviderConfig,
+    load_providers,
+    parse_provider,
+    with_built_in,
+)
 from pi_rpc.providers.reply import Failure, Reply
 from pi_rpc.providers.request import ModelRequest, RequestOptions
 from pi_rpc.providers.secrets import Secrets
@@ -30,9 +36,11 @@ _FIRST_RETRY_MS = 500
 _LONGEST_BACKOFF_MS = 8000
 
 
-def preload_sdk() -> None:
-    """Start importing the anthropic SDK in the background, so that no prompt has to wait for it."""
-    apis.start_loading(ANTHROPIC_API)
+def preload_sdk(model: Model | None = None) -> None:
+    """Start importing the model's SDK in the background, so that no prompt has to wait for it."""
+    api = model.api if model else ANTHROPIC_API
+    if api in apis.LOADERS:
+        apis.start_loading(api)
 
 
 class ModelRuntime:
@@ -62,7 +70,7 @@ class ModelRuntime:
     def register_provider(self, name: str, config: Mapping[str, object]) -> None:
         """Add a provider in the shape of `models.json`, or set some of the keys of one there."""
         provider = parse_provider(name, config)
-        for model in provider.over(self._configured.get(name)).list_models(name):
+        for model in provider.over(with_built_in(self._configured).get(name)).list_models(name):
             for key, value in (("api", model.api), ("baseUrl", model.base_url)):
                 if not value:
                     raise InvalidParamsError(f"{name}.{key}", f"the model {model.id} needs it.")
@@ -93,7 +101,7 @@ class ModelRuntime:
     def unavailable_reason(self, model: Model) -> str | None:
         if model.api not in apis.LOADERS:
             problem = f"its api is {model.api}" if model.api else "its api is not set"
-            spoken = ", ".join(apis.LOADERS)
+            spoken = " and ".join(apis.LOADERS)
             return f"{model.key} cannot be used: {problem}, and pi-rpc speaks only {spoken}."
         return self._credentials.problem(model, self._provider(model))
 
@@ -102,6 +110,12 @@ class ModelRuntime:
 
     def find(self, provider: str, id: str) -> Model | None:
         return self._models.get((provider, id))
+
+    def recall(self, provider: str, id: str) -> Model | None:
+        """The model that a stored session names. Of some services we list none, so any id goes."""
+        if provider in HOSTED and not self.find(provider, id):
+            return self._providers[provider].unlisted_model(provider, id)
+        return self.find(provider, id)
 
     def environment_model(self) -> Model | None:
         """The model that `MODEL_ID` names."""
@@ -185,7 +199,7 @@ class ModelRuntime:
         return with_advice(failure, model.id, key_origin)
 
     def _rebuild(self) -> None:
-        self._providers = {ANTHROPIC: ProviderConfig.empty(), **self._configured}
+        self._providers = with_built_in(self._configured)
         for name, config in self._registered.items():
             self._providers[name] = config.over(self._providers.get(name))
         self._models: dict[tuple[str, str], Model] = {}

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationError
 
 from pi_rpc.providers.claude_models import ANTHROPIC, claude_models, guess_model
+from pi_rpc.providers.hosted import HOSTED, OPENAI_API
 from pi_rpc.providers.model import Model, PriceTier
+from pi_rpc.providers.openai_completions.compat import Compat
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.jsonio import JsonObject
@@ -42,7 +44,9 @@ class ModelOverride(Record):
     cost: CostConfig | None = None
     thinking_level_map: dict[str, str | None] | None = None
     headers: dict[str, str] | None = Field(default=None, repr=False)
-    compat: JsonObject | None = None
+    compat: Compat | None = None
+    sampling_params: JsonObject | None = None
+    sampling_params_by_thinking_level: dict[str, JsonObject] | None = None
 
     def apply(self, model: Model) -> Model:
         """The model with what is set here. Tables are merged key by key."""
@@ -70,7 +74,7 @@ class ProviderConfig(Record):
     auth_header: bool | None = None
     """Whether the key is also sent as a Bearer token."""
     headers: dict[str, str] | None = Field(default=None, repr=False)
-    compat: JsonObject | None = None
+    compat: Compat | None = None
     models: Sequence[ModelConfig] = ()
     model_overrides: Mapping[str, ModelOverride] = {}
 
@@ -100,7 +104,10 @@ class ProviderConfig(Record):
             model = replace(
                 model, provider=provider, api=sibling.api or "", base_url=sibling.base_url or ""
             )
-        return self._with_override(self._with_shared(model))
+        model = self._with_shared(model)
+        if model.api == OPENAI_API:  # Many of these are blind, and refuse a history with an image.
+            model = replace(model, input=("text",))
+        return self._with_override(model)
 
     def _blank(self, provider: str, id: str) -> Model:
         if provider == ANTHROPIC:
@@ -119,6 +126,16 @@ class ProviderConfig(Record):
     def _with_override(self, model: Model) -> Model:
         override = self.model_overrides.get(model.id)
         return override.apply(model) if override else model
+
+
+def with_built_in(configured: Mapping[str, ProviderConfig]) -> dict[str, ProviderConfig]:
+    """The configured providers and those that need no configuration, the default first."""
+    providers = {ANTHROPIC: ProviderConfig.empty(), **configured}
+    for name, service in HOSTED.items():
+        own = providers.get(name, ProviderConfig.empty())
+        address = {"base_url": own.base_url or service.base_url, "api": own.api or OPENAI_API}
+        providers[name] = own.model_copy(update=address)
+    return providers
 
 
 def parse_provider(name: str, config: Mapping[str, object]) -> ProviderConfig:

@@ -51,6 +51,9 @@ class Audience:
     keep_thinking: bool = True
     keep_unsigned_thinking: bool = False
     """Otherwise it is sent as text."""
+    thinking_is_apart: bool = False
+    """Whether it goes back in a field of its own, so that its place in a reply does not matter."""
+    max_id_length: int = 64
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Exchange:
+    is_first: bool = False
     reply: list[AssistantBlock] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     """One for each call in the reply, in their order."""
@@ -101,7 +105,7 @@ def repair_exchange(
     `position` is their place in the history. The exchange at 0 is the one without a reply, and
     there always is one, since a conversation must start with the user.
     """
-    exchange = Exchange()
+    exchange = Exchange(is_first=position == 0)
     others = convert_to_llm(messages)
     if others and others[0]["role"] == "assistant" and opens_exchange(others[0]):
         exchange.reply.extend(_repair_reply(others[0], audience))
@@ -111,7 +115,7 @@ def repair_exchange(
 
     calls = [block for block in exchange.reply if block["type"] == "toolCall"]
     answers, others = _claim_results(calls, others)
-    _rename_calls(calls, taken_ids, position)
+    _rename_calls(calls, taken_ids, position, audience.max_id_length)
     displaced: list[UserBlock] = []
     for call, answer in zip(calls, answers, strict=True):
         if answer is None:
@@ -126,7 +130,7 @@ def repair_exchange(
 
     prompts = [displaced, *map(_as_prompt, others)]
     exchange.prompts.extend(filter(None, map(clean, prompts)))
-    if (exchange.reply or position == 0) and not (exchange.results or exchange.prompts):
+    if (exchange.reply or exchange.is_first) and not (exchange.results or exchange.prompts):
         exchange.prompts.append([text_block(_CARRY_ON)])
     return exchange
 
@@ -177,10 +181,12 @@ def _repair_reply(message: AssistantMessage, audience: Audience) -> list[Assista
                 ToolCallBlock(
                     type="toolCall",
                     id=block["id"],
-                    name=_identifier(block["name"]) or "unnamed",
+                    name=_identifier(block["name"], _MAX_NAME_LENGTH) or "unnamed",
                     arguments=arguments if isinstance(arguments, dict) else {},
                 )
             )
+    if audience.thinking_is_apart:
+        blocks.sort(key=lambda block: block["type"] != "thinking")
     # A reply may not end in thinking, and one that has any must start with it.
     while blocks and blocks[-1]["type"] == "thinking":
         blocks.pop()
@@ -201,15 +207,17 @@ def _repair_thinking(block: ThinkingBlock, audience: Audience) -> Sequence[Assis
     return [text_block(text)]
 
 
-def _rename_calls(calls: list[ToolCallBlock], taken_ids: Container[str], position: int) -> None:
+def _rename_calls(
+    calls: list[ToolCallBlock], taken_ids: Container[str], position: int, max_length: int
+) -> None:
     """Give each call a legal id of its own. Some servers call the first of every reply call_0."""
     given: set[str] = set()
     serial = count()
     for call in calls:
-        id = stem = _identifier(call["id"])
+        id = stem = _identifier(call["id"], max_length)
         while not id or id in given or id in taken_ids:
             suffix = f"_{position}_{next(serial)}"
-            id = stem[: _MAX_NAME_LENGTH - len(suffix)] + suffix
+            id = stem[: max_length - len(suffix)] + suffix
         given.add(id)
         call["id"] = id
 
@@ -250,5 +258,5 @@ def _unless_blank(text: str) -> list[TextBlock]:
     return [text_block(text)] if text and not text.isspace() else []
 
 
-def _identifier(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", text[:_MAX_NAME_LENGTH])
+def _identifier(text: str, max_length: int) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text[:max_length])

@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
+from uuid import uuid4
 
 from pi_rpc.providers.model import Model
 from pi_rpc.types.clock import now_ms
 from pi_rpc.types.errors import FailureKind
-from pi_rpc.types.jsonio import decode_json
+from pi_rpc.types.jsonio import decode_json, is_too_deep
 from pi_rpc.types.messages import (
     AssistantBlock,
     AssistantMessage,
@@ -146,8 +147,10 @@ class Reply:
                 draft.block = _tool_call(draft, problem)
 
     async def open(self, kind: BlockKind, *, id: str = "", name: str = "") -> Draft:
-        """Start a block. Several may be open at once."""
+        """Start a block. Several may be open at once. A call without an id is given one."""
         index = len(self._drafts)
+        if kind == "toolcall" and not id:
+            id = f"call_{uuid4().hex}"
         draft = Draft(kind, index, id, name)
         self._drafts.append(draft)
         if kind == "toolcall":
@@ -239,13 +242,6 @@ def _parse_tool_call(draft: Draft) -> ToolCallBlock:
         return _tool_call(draft, f"The arguments are cut off or are not valid JSON: {error}.")
     if not isinstance(arguments, dict):
         return _tool_call(draft, "The arguments must be a JSON object.")
-    if _is_too_deep(arguments):
+    if is_too_deep(arguments, _MAX_DEPTH):
         return _tool_call(draft, f"The arguments are nested more than {_MAX_DEPTH} deep.")
     return {**_tool_call(draft), "arguments": arguments}
-
-
-def _is_too_deep(value: object, room: int = _MAX_DEPTH) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return not room or any(_is_too_deep(child, room - 1) for child in children)

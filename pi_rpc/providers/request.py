@@ -11,6 +11,7 @@ from pi_rpc.types.models import ThinkingLevel, ToolSpec
 
 _THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}
 _AMPLE_ROOM = 32_768
+_MIN_ANSWER = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,11 @@ class RequestMemo:
         """The keys of models that would not take their earlier thinking back."""
         self._history: EncodedHistory | None = None
 
+    def keeps_thinking(self, request: "ModelRequest") -> bool:
+        """A model that has no switch may think regardless, and then wants its thinking back."""
+        may_think = request.level != "off" or not request.model.reasoning
+        return may_think and request.model.key not in self.refused_thinking
+
     def encode(self, messages: Sequence[Message], form: HistoryFormat) -> EncodedHistory:
         if self._history is None or self._history.form != form:
             self._history = EncodedHistory(form)
@@ -71,6 +77,11 @@ class ModelRequest:
     memo: RequestMemo | None = None
 
     @property
+    def distinct_tools(self) -> list[ToolSpec]:
+        """Of two with one name, the later counts."""
+        return list({tool["name"]: tool for tool in self.tools}.values())
+
+    @property
     def level(self) -> ThinkingLevel:
         """The thinking level that the model will really use."""
         return self.model.clamp(self.thinking_level)
@@ -79,6 +90,11 @@ class ModelRequest:
     def thinking_budget(self) -> int:
         level = self.level if self.level in _THINKING_BUDGETS else "high"
         return self.options.thinking_budgets.get(level, _THINKING_BUDGETS[level])
+
+    @property
+    def thinking_room(self) -> int:
+        """The largest budget that leaves some of the output for an answer."""
+        return self.max_tokens - _MIN_ANSWER
 
     @property
     def max_tokens(self) -> int:

@@ -1,10 +1,10 @@
 """Telling what a frame is: a request, a notification, a response, a batch or a mistake."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from pi_rpc.types.errors import InvalidRequestError, ParseError, PiRpcError, TooLargeError
-from pi_rpc.types.jsonio import JsonObject, NestingError, decode_json
+from pi_rpc.types.jsonio import JsonObject, NestingError, decode_json, is_too_deep
 
 MAX_DEPTH = 200
 MAX_BATCH = 10_000
@@ -30,7 +30,7 @@ def parse_frame(frame: bytes) -> JsonObject | list[JsonObject | Refusal] | Refus
     if isinstance(value, list) and len(value) > MAX_BATCH:
         # Two bytes of a batch can call for a whole error in the answer.
         return Refusal(TooLargeError(f"A batch may have at most {MAX_BATCH} messages.", MAX_BATCH))
-    if frame.count(b"[") + frame.count(b"{") > MAX_DEPTH and _is_too_deep(value):
+    if frame.count(b"[") + frame.count(b"{") > MAX_DEPTH and is_too_deep(value, MAX_DEPTH):
         return Refusal(_too_deep(), id_in(value))
     if isinstance(value, list) and value:
         return [_checked(item) for item in value]
@@ -66,18 +66,6 @@ def _checked(value: object) -> JsonObject | Refusal:
 def id_in(message: object, field: str = "id") -> Id:
     id = message.get(field) if isinstance(message, dict) else None
     return id if isinstance(id, str | int | float) and not isinstance(id, bool) else None
-
-
-def _is_too_deep(value: object) -> bool:
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH + 1):
-        level = [each for each in level if isinstance(each, dict | list)]
-        if not level:
-            return False
-        level = [
-            child for each in level for child in (each.values() if isinstance(each, dict) else each)
-        ]
-    return True
 
 
 def _too_deep() -> TooLargeError:

@@ -101,7 +101,7 @@ class ModelChoice:
     def _restore(self, stored: tuple[str, str] | None) -> Model | None:
         if stored is None:
             return self._default()
-        own = self._runtime.find(*stored)
+        own = self._runtime.recall(*stored)
         problem = self._runtime.unavailable_reason(own) if own else "It is not a known model."
         if problem is None:
             return own

@@ -47,6 +47,19 @@ def as_json(value: object) -> Any:
         raise ValueError(str(error)) from error
 
 
+def is_too_deep(value: object, max_depth: int) -> bool:
+    """Whether parsed JSON has more levels of arrays and objects than that."""
+    level: list[Any] = [value]
+    for _ in range(max_depth + 1):
+        level = [each for each in level if isinstance(each, dict | list)]
+        if not level:
+            return False
+        level = [
+            child for each in level for child in (each.values() if isinstance(each, dict) else each)
+        ]
+    return True
+
+
 def without_surrogates(text: str) -> str:
     """The text as UTF-8 can hold it: each lone surrogate becomes U+FFFD."""
     if text.isascii() or not _SURROGATE.search(text):

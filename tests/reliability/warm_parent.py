@@ -12,9 +12,9 @@ import sys
 from importlib import import_module
 
 from pi_rpc.cli.main import main
-from pi_rpc.providers.anthropic_messages.client import tls_context
+from pi_rpc.providers.transport import tls_context
 
-SLOW_IMPORTS = ("pi_rpc.cli.setup", "pi_rpc.server.serve", "filelock")
+SLOW_IMPORTS = ("pi_rpc.cli.setup", "pi_rpc.server.serve", "filelock", "anthropic")
 
 
 def become_server(order, input, output):

@@ -2,21 +2,17 @@
 
 from dataclasses import dataclass
 
-from pi_rpc.providers.anthropic_messages.schemas import input_schema
+from pi_rpc.providers.bodies import CACHE_MARK, join_body, with_cache_marks
 from pi_rpc.providers.history import HistoryFormat, provider_json
 from pi_rpc.providers.repair import Audience, Exchange, Result
 from pi_rpc.providers.request import ModelRequest, RequestMemo
+from pi_rpc.providers.schemas import input_schema
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import AssistantBlock, UserBlock
 
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _MIN_BUDGET = 1024
-_MIN_ANSWER = 1024
 _EFFORTS = {"minimal": "low", "low": "low", "medium": "medium"}
-_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
-_CHUNK_END = b"}]}"
-"""What closes the last block, its list and its message."""
-_MARKED_CHUNK_END = b',"cache_control":{"type":"ephemeral"}' + _CHUNK_END
 
 
 @dataclass(frozen=True)
@@ -28,12 +24,10 @@ class Payload:
 
 def build_payload(request: ModelRequest, memo: RequestMemo) -> Payload:
     model = request.model
-    refused = model.key in memo.refused_thinking
     audience = Audience(
         model=model,
         block_images=request.options.block_images,
-        # A model that has no switch may think regardless, and then wants its thinking back.
-        keep_thinking=not refused and (request.level != "off" or not model.reasoning),
+        keep_thinking=memo.keeps_thinking(request),
         keep_unsigned_thinking=model.compat.get("allowEmptySignature") is True,
     )
     max_images = 100 if model.context_window <= 200_000 else 600
@@ -49,20 +43,13 @@ def build_payload(request: ModelRequest, memo: RequestMemo) -> Payload:
         thinking["thinking"]["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
         beta = _BINDING_BETA
 
-    head = provider_json({"model": model.id, "stream": True, **_preamble(request)})
-    tail = provider_json({"max_tokens": request.max_tokens, **thinking})
-    chunks = history.chunks.copy()
-    if request.cache:
-        # The mark before the last is where the previous request ended. The cache looks only
-        # 20 blocks back from a mark, so after a long turn the last alone would miss it.
-        chunks[-2:] = [chunk.removesuffix(_CHUNK_END) + _MARKED_CHUNK_END for chunk in chunks[-2:]]
-    chunks[0] = head.removesuffix(b"}") + b',"messages":[' + chunks[0]
-    chunks[-1] += b"]"
-    return Payload(b",".join([*chunks, tail.removeprefix(b"{")]), beta)
+    head = {"model": model.id, "stream": True, **_preamble(request)}
+    chunks = with_cache_marks(history.chunks) if request.cache else history.chunks
+    return Payload(join_body(head, chunks, {"max_tokens": request.max_tokens, **thinking}), beta)
 
 
 def _preamble(request: ModelRequest) -> JsonObject:
-    mark = _CACHE_MARK if request.cache else {}
+    mark = CACHE_MARK if request.cache else {}
     preamble: JsonObject = {}
     tools = [
         {
@@ -70,7 +57,7 @@ def _preamble(request: ModelRequest) -> JsonObject:
             "description": tool["description"],
             "input_schema": input_schema(tool["parameters"]),
         }
-        for tool in {tool["name"]: tool for tool in request.tools}.values()
+        for tool in request.distinct_tools
     ]
     if tools:
         if request.model.compat.get("supportsCacheControlOnTools") is not False:
@@ -92,7 +79,7 @@ def _thinking(request: ModelRequest, in_turn_without_thinking: bool) -> JsonObje
                 "thinking": {"type": "adaptive", "display": "summarized"},
                 "output_config": {"effort": effort},
             }
-        budget = min(max(request.thinking_budget, _MIN_BUDGET), request.max_tokens - _MIN_ANSWER)
+        budget = min(max(request.thinking_budget, _MIN_BUDGET), request.thinking_room)
         # Thinking on a budget cannot start in the middle of a turn.
         if budget >= _MIN_BUDGET and not in_turn_without_thinking:
             return {"thinking": {"type": "enabled", "budget_tokens": budget}}

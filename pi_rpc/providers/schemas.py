@@ -1,4 +1,4 @@
-"""Tool parameters in the form that the API takes: an object, with no combinator at its root."""
+"""Tool parameters in the form that both APIs take: an object, with no combinator at its root."""
 
 from pi_rpc.types.jsonio import JsonObject
 
