@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from pi_rpc import __version__
+from pi_rpc.cli import pi_flags
 
 _THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _PERMISSIONS = ("auto", "acceptEdits", "ask", "readOnly")
@@ -19,6 +20,8 @@ class Arguments(argparse.Namespace):
     continue_latest: bool = False
     no_session: bool = False
     session_dir: str | None = None
+    name: str | None = None
+    agent_dir: str | None = None
     provider: str | None = None
     model: str | None = None
     models: Sequence[str] = ()
@@ -29,6 +32,7 @@ class Arguments(argparse.Namespace):
     system_prompt: str | None = None
     append_system_prompt: str | None = None
     extensions: list[str] | None = None
+    no_extensions: bool = False
     approve: bool = False
     no_approve: bool = False
     permissions: str | None = None
@@ -94,6 +98,10 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     replay.add_argument("paths", nargs=1, metavar="FILE", help="or the name of a shipped one")
     for each in (run, sessions, models, doctor):
         _add_server_flags(each)
+    try:
+        argv = pi_flags.respell(argv, _THINKING_LEVELS) if pi_flags.speaks_pi(argv) else argv
+    except ValueError as error:
+        parser.error(str(error))
     arguments = parser.parse_args(argv, Arguments())
     # An exclusive group would miss a clash between a flag before the command and one after it.
     if bool(arguments.session) + arguments.continue_latest + arguments.no_session > 1:
@@ -130,6 +138,8 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> None:
     )
     session.add_argument("--no-session", action="store_true", help="store nothing")
     session.add_argument("--session-dir", metavar="DIR", help="where sessions are stored")
+    session.add_argument("--name", metavar="TEXT", help="name the first session")
+    session.add_argument("--agent-dir", metavar="DIR", help="in place of ~/.pi/agent")
 
     model = parser.add_argument_group("model")
     model.add_argument("--provider", metavar="NAME", help="the provider of --model")
@@ -154,6 +164,7 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="load a Python extension; may be repeated",
     )
+    tools.add_argument("--no-extensions", action="store_true", help="load only those named here")
     tools.add_argument("--approve", action="store_true", help="trust the project's .pi folder")
     tools.add_argument("--no-approve", action="store_true", help="ignore it, even if it is trusted")
 

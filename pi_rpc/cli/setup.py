@@ -40,12 +40,14 @@ def startup_for(arguments: Arguments) -> Startup:
         session=session,
         continue_latest=arguments.continue_latest,
         in_memory=arguments.no_session,
+        name=arguments.name,
     )
 
 
 @contextmanager
 def factory_for(arguments: Arguments) -> Iterator[SessionFactory]:
     factory = SessionFactory(
+        agent_dir=arguments.agent_dir,
         session_dir=arguments.session_dir,
         provider=arguments.provider,
         model=arguments.model,
@@ -60,6 +62,7 @@ def factory_for(arguments: Arguments) -> Iterator[SessionFactory]:
             system_prompt=arguments.system_prompt,
             append_system_prompt=arguments.append_system_prompt,
             extensions=arguments.extensions or (),
+            discover_extensions=not arguments.no_extensions,
         ),
     )
     if arguments.scripted_model:

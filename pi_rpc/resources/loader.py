@@ -74,7 +74,7 @@ class ResourceLoader:
     """Finds resources in pi's locations. Override `load` to add, drop or replace some.
 
     The two prompts take the place of SYSTEM.md and APPEND_SYSTEM.md. `extensions` are files or
-    folders to load before all others.
+    folders to load before all others, or without `discover_extensions`, the only ones.
     """
 
     def __init__(
@@ -83,7 +83,9 @@ class ResourceLoader:
         system_prompt: str | None = None,
         append_system_prompt: str | None = None,
         extensions: Sequence[StrPath] = (),
+        discover_extensions: bool = True,
     ) -> None:
+        self.discover_extensions = discover_extensions
         self._system_prompt = system_prompt
         self._append_system_prompt = append_system_prompt
         # Fixed now, or a session in an untrusted project would run that project's namesake.
@@ -96,7 +98,8 @@ class ResourceLoader:
         discovery = Discovery(layers, problems)
         skills = discovery.find("skills", last=_from_cwd(scope.extra_skill_paths, scope))
         templates = discovery.find("prompts", last=_from_cwd(scope.extra_prompt_paths, scope))
-        extensions = discovery.find("extensions", first=self._extensions)
+        places = discovery if self.discover_extensions else Discovery([], problems)
+        extensions = places.find("extensions", first=self._extensions)
         return Resources(
             system_prompt=_prompt(self._system_prompt, "SYSTEM.md", layers, problems),
             append_system_prompt=_prompt(

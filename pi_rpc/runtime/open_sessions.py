@@ -31,6 +31,7 @@ class Startup:
     session: str | None = None
     continue_latest: bool = False
     in_memory: bool = False
+    name: str | None = None
 
 
 class OpenSessions:
@@ -74,8 +75,12 @@ class OpenSessions:
         """The session addressed. The current one is created on first use."""
         if session := self.peek(session_id):
             return session
-        target = await self._first_target()
-        return await self._add(await open_target(target, self.factory, self._tasks), "startup")
+        session = await open_target(await self._first_target(), self.factory, self._tasks)
+        name = None if self.used else self._startup.name
+        await self._add(session, "startup")
+        if name:
+            session.rename(name)
+        return session
 
     def targets(self, session_id: str | None) -> Targets:
         session = self.peek(session_id)

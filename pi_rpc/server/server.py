@@ -37,7 +37,7 @@ class Server:
         self.endpoint = load_dialect(mode)(self.outbox, self._on_exit)
         self._transport = transport
         self._tap = tap
-        self._decoder = FrameDecoder()
+        self._decoder = FrameDecoder(framing="lines" if mode == "rpc" else None)
 
     async def run(self, factory: SessionFactory, startup: Startup) -> None:
         """Returns once every request is answered, every session closed and all of it written."""

@@ -1,0 +1,1 @@
+"""pi's commands, by subject. Each is named by its handler."""
