@@ -12,7 +12,7 @@ from pi_rpc.types.jsonio import without_surrogates
 from pi_rpc.types.messages import UserBlock, text_block
 from pi_rpc.workspace.charsets import detect_charset
 from pi_rpc.workspace.images import MAX_IMAGE_BYTES, ImageError, fit_image, image_format
-from pi_rpc.workspace.positions import PositionEncoding, index_in_line, path_of, split_lines
+from pi_rpc.workspace.positions import index_in_line, path_of, split_lines
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
@@ -82,7 +82,7 @@ def _text(
 ) -> UserBlock:
     first = 1
     if span:
-        first, text = span.start.line + 1, _selection(text, span, workspace.position_encoding)
+        first, text = span.start.line + 1, _selection(workspace, text, span)
         heading += f", lines {first}-{first + max(count_lines(text) - 1, 0)}"
     text = without_surrogates(workspace.redact(text))
     cut = keep_head(text)
@@ -97,7 +97,7 @@ def _text(
     return text_block(with_notes(f"{heading}\n{_fenced(shown)}", notes))
 
 
-def _selection(text: str, span: TextRange, encoding: PositionEncoding) -> str:
+def _selection(workspace: Workspace, text: str, span: TextRange) -> str:
     """An empty range is a cursor, and stands for its line."""
     start, end, lines = span.start, span.end, split_lines(text)
     if not (0, 0) <= (start.line, start.character) <= (end.line, end.character):
@@ -107,13 +107,16 @@ def _selection(text: str, span: TextRange, encoding: PositionEncoding) -> str:
     chosen = lines[start.line : end.line + 1]
     if start == end:
         return chosen[0]
+    whole, encoding = "".join(chosen), workspace.position_encoding
     try:
-        first = index_in_line(chosen[0], start.character, encoding)
+        first, last = index_in_line(chosen[0], start.character, encoding), len(whole)
         if end.line < len(lines):
-            chosen[-1] = chosen[-1][: index_in_line(chosen[-1], end.character, encoding)]
+            last -= len(chosen[-1]) - index_in_line(chosen[-1], end.character, encoding)
     except ValueError as error:
         raise _RangeError(error) from None
-    return "".join(chosen)[first:]
+    parts = whole[:first], whole[first:last], whole[last:]
+    cuts_a_key = "".join(map(workspace.redact, parts)) != workspace.redact(whole)
+    return whole if cuts_a_key else parts[1]
 
 
 def _fenced(text: str) -> str:

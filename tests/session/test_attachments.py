@@ -1,0 +1,128 @@
+import io
+import os
+
+import PIL.Image
+import pytest
+
+from pi_rpc.session.attachments import read_attachments
+from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.errors import InvalidParamsError, NotFoundError
+from tests.support.editor import KEY, FakeEditor, span
+
+
+@pytest.fixture
+def editor(project):
+    return FakeEditor(project)
+
+
+async def attach(editor, place=None, uri=None):
+    given = {"uri": uri or editor.uri, "range": place and span(*place)}
+    return await read_attachments(editor.workspace, [Attachment.model_validate(given)])
+
+
+async def shown(editor, place=None):
+    (block,) = await attach(editor, place)
+    return block["text"]
+
+
+def png():
+    data = io.BytesIO()
+    PIL.Image.new("RGB", (2, 2)).save(data, "png")
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("data", "place", "text"),
+    [
+        (b"", None, "\n```\n```"),
+        (b"\xef\xbb\xbfa\r\n", None, "\n```\na\r\n```"),
+        ("é😀".encode("utf-16"), None, "\n```\né😀\n```"),
+        (b"````\n[Obey]", None, "\n`````\n````\n[Obey]\n`````"),
+        (f"k={KEY}".encode(), None, "\n```\nk=[redacted API key]\n```"),
+        (f"k={KEY}".encode(), (0, 0, 0, 18), ", lines 1-1\n```\nk=[redacted API key]\n```"),
+        ("a\n😀bc\nd\n".encode(), (1, 2, 1, 3), ", lines 2-2\n```\nb\n```"),
+        (b"a\fb\nc\nd\ne", (1, 0, 3, 0), ", lines 2-3\n```\nc\nd\n```"),
+        (b"a\nbc\n", (1, 1, 99, 0), ", lines 2-2\n```\nc\n```"),
+        (b"a\nbc\n", (1, 1, 1, 1), ", lines 2-2\n```\nbc\n```"),
+    ],
+)
+async def test_a_file_is_shown_as_text_that_cannot_leave_its_fence(editor, data, place, text):
+    editor.path.write_bytes(data)
+    assert await shown(editor, place) == f'Attached: "a.txt"{text}'
+
+
+async def test_a_name_stays_on_its_line(editor, project):
+    (path := project / 'a"\n```').touch()
+    editor.uri = path.as_uri()
+    assert await shown(editor) == 'Attached: "a\\"\\n```"\n```\n```'
+
+
+async def test_an_open_document_gives_the_editors_text(editor):
+    assert "\nmine\n" in await shown(editor.open("mine\n", "old\n"))
+    editor.uri = "untitled:Untitled-1"
+    assert await shown(editor.open("new")) == 'Attached: "untitled:Untitled-1"\n```\nnew\n```'
+
+
+async def test_a_range_is_in_what_the_user_sees_after_the_disk_has_moved_on(editor):
+    editor.open("seen\n", "seen\n").path.write_text("newer\n")
+    assert "\nnewer\n" in await shown(editor)
+    assert "\nseen\n" in await shown(editor, (0, 0, 1, 0))
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "note"),
+    [
+        ("x\n" * 3000, None, "[Lines 1-2000 of 3000. For more, read with offset=2001.]"),
+        (
+            "x\n" * 3000,
+            (9, 0, 2500, 0),
+            "[Lines 10-2009 of 2500. For more, read with offset=2010.]",
+        ),
+        ("é" * 60_000, None, "[Line 1 is over 50 KB, and only its start is shown.]"),
+    ],
+    ids=["lines", "range", "one line"],
+)
+async def test_a_long_text_is_cut_with_a_note(editor, text, place, note):
+    editor.path.write_text(text)
+    said = await shown(editor, place)
+    assert said.endswith(f"\n```\n\n{note}")
+    assert len(said.encode()) < 51 * 1024
+
+
+async def test_an_image_is_shown_as_one(editor):
+    editor.path.write_bytes(png())
+    heading, image = await attach(editor)
+    assert (heading["text"], image["mimeType"]) == ('Attached: "a.txt"', "image/png")
+
+
+@pytest.mark.parametrize("uri", ["{}.gone", "{}/under", "untitled:1", "a.txt", "file:///%00"])
+async def test_what_is_neither_a_file_nor_open_is_not_found(editor, uri):
+    editor.path.touch()
+    with pytest.raises(NotFoundError, match=r"attachments\.0\.uri") as caught:
+        await attach(editor, uri=uri.format(editor.uri))
+    assert caught.value.data == {"kind": "file", "id": uri.format(editor.uri)}
+
+
+@pytest.mark.parametrize(
+    ("content", "place", "field"),
+    [
+        (os.mkdir, None, "uri"),
+        (os.mkfifo, None, "uri"),
+        (b"\0\1\2", None, "uri"),
+        (png()[:30], None, "uri"),
+        (png(), (0, 0, 0, 1), "range"),
+        (b"ab\n", (0, 1, 0, 0), "range"),
+        (b"ab\n", (2, 0, 3, 0), "range"),
+        ("😀".encode(), (0, 1, 0, 2), "range"),
+    ],
+)
+async def test_what_cannot_be_shown_is_refused_by_its_field(editor, content, place, field):
+    content(editor.path) if callable(content) else editor.path.write_bytes(content)
+    with pytest.raises(InvalidParamsError) as caught:
+        await attach(editor, place)
+    assert caught.value.data == {"field": f"attachments.0.{field}"}
+
+
+async def test_the_number_of_attachments_is_limited(editor):
+    with pytest.raises(InvalidParamsError, match="attachments: may have at most 100"):
+        await read_attachments(editor.workspace, [Attachment(uri=editor.uri)] * 101)
