@@ -80,6 +80,9 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
         )
 
     command("demo", "", "show the whole job on a scratch project, with a scripted model and no key")
+    chat = command(
+        "chat", "[FLAGS]", "talk to the agent in the terminal; each piped line is a turn"
+    )
     run = command("run", "[FLAGS] TEXT...", "send one prompt and print the answer")
     run.add_argument("text", nargs="+", metavar="TEXT", help="the prompt; - reads standard input")
     run.add_argument("--json", action="store_true", help="print the events, one to a line")
@@ -96,7 +99,7 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     )
     replay = command("replay", "FILE", "play the server's side of a transcript to a client")
     replay.add_argument("paths", nargs=1, metavar="FILE", help="or the name of a shipped one")
-    for each in (run, sessions, models, doctor):
+    for each in (chat, run, sessions, models, doctor):
         _add_server_flags(each)
     try:
         argv = pi_flags.respell(argv, _THINKING_LEVELS) if pi_flags.speaks_pi(argv) else argv
