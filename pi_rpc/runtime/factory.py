@@ -1,7 +1,7 @@
 """Building services and sessions from the options that a program or the command line gave."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader
 from pi_rpc.resources.settings_manager import SettingsManager
 from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.session.mcp_servers import McpServers
 from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices, settle_trust
 from pi_rpc.store.manager import SessionManager
@@ -39,6 +40,8 @@ class SessionFactory(SessionOptions):
     """Where a model runtime that is built looks for credentials, in place of the process's."""
     notes: Sequence[Diagnostic] = ()
     """Added to the diagnostics of every session."""
+    when_quiet: Callable[[], Awaitable[None]] | None = None
+    """MCP servers wait for this, or for a run, since their library is slow to import."""
 
     @property
     def home(self) -> Path:
@@ -72,6 +75,7 @@ class SessionFactory(SessionOptions):
             settings_manager=self._settings(cwd),
             resource_loader=self.resource_loader or ResourceLoader(),
             extensions=ExtensionSet(cwd, model_runtime, self.event_bus or EventBus()),
+            mcp=McpServers(cwd, model_runtime, self.when_quiet),
             trust_project=self.trust_project,
             notes=self.notes,
         )

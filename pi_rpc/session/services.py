@@ -12,9 +12,11 @@ from pi_rpc.extensions.hook_types import ResourcesDiscoverEvent
 from pi_rpc.extensions.sources import Source, installed_sources, source_at
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader, Resources, ResourceScope
+from pi_rpc.resources.mcp_config import McpConfig
 from pi_rpc.resources.settings import Settings
 from pi_rpc.resources.settings_manager import SettingsManager
 from pi_rpc.resources.trust import Trust, decide_trust, remember_trust
+from pi_rpc.session.mcp_servers import McpServers
 from pi_rpc.types.diagnostics import Diagnostic
 
 
@@ -28,6 +30,7 @@ class AgentSessionServices:
     settings_manager: SettingsManager
     resource_loader: ResourceLoader
     extensions: ExtensionSet
+    mcp: McpServers
     trust_project: bool | None = None
     """Overrides what the user's trust file and settings say."""
     notes: Sequence[Diagnostic] = ()
@@ -49,11 +52,13 @@ class AgentSessionServices:
             *self._trust_diagnostics,
             *self.resources.diagnostics,
             *self.extensions.diagnostics,
+            *self.mcp.diagnostics,
         ]
 
     async def load(self, reason: Literal["startup", "reload"] = "startup") -> None:
         """Find the resources and load the extensions, which may know of more resources."""
         scope, sources = await anyio.to_thread.run_sync(self._find_resources)
+        self.mcp.configure(await anyio.to_thread.run_sync(McpConfig.read, scope))
         await self.extensions.load(sources)
         more = await self.extensions.discover_resources(
             ResourcesDiscoverEvent(cwd=str(self.cwd), reason=reason)
@@ -77,6 +82,7 @@ class AgentSessionServices:
 
     async def aclose(self) -> None:
         self.extensions.unload()
+        await self.mcp.aclose()
         if self.owns_model_runtime:
             await self.model_runtime.aclose()
 

@@ -22,7 +22,7 @@ from pi_rpc.workspace import watchdog
 
 # A child starts with the watchdog's pipe as its input, and lets go only once it has signed in.
 # So the watchdog cannot see the end of that pipe while there is a child that it does not know.
-_SIGN_IN = 'echo "+$$" >&0; exec "$@" </dev/null'
+_SIGN_IN = 'echo "+$$" >&0; exec "$@" '
 _PIPE_BYTES = 1024 * 1024  # The most that a pipe holds, so that one read empties it.
 _LATE_OUTPUT_SECONDS = 0.1  # For the likes of `> >(tee log)`, which end just after the shell.
 _REAP_SECONDS = 0.5
@@ -39,8 +39,15 @@ class _Registry:
         self._lock = threading.Lock()
 
     def spawn(
-        self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], output: int
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        environment: Mapping[str, str],
+        output: int,
+        stdio: Sequence[int],
     ) -> subprocess.Popen[bytes]:
+        # By path, since a POSIX shell need not know descriptors above 9.
+        redirection = "</dev/fd/{} >/dev/fd/{}".format(*stdio) if stdio else "</dev/null"
         environment = dict(environment)
         if start_up := environment.pop("BASH_ENV", None):  # Or the signing in would run it too.
             argv = ["/usr/bin/env", f"BASH_ENV={start_up}", *argv]
@@ -51,12 +58,13 @@ class _Registry:
             if self._watchdog is None or self._watchdog.poll() is not None:
                 self._start_watchdog()
             child = subprocess.Popen(
-                [default_shell(), "-c", _SIGN_IN, "pi-rpc", *argv],
+                [default_shell(), "-c", _SIGN_IN + redirection, "pi-rpc", *argv],
                 cwd=cwd,
                 env=environment,
                 stdin=self._pipe,
                 stdout=output,
                 stderr=output,
+                pass_fds=stdio,
                 start_new_session=True,
             )
             self.leaders.add(child.pid)
@@ -120,13 +128,18 @@ class Process:
     """A running command, with stdout and stderr merged. Iterate over it for the output."""
 
     def __init__(
-        self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], timeout: float | None
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        environment: Mapping[str, str],
+        timeout: float | None,
+        stdio: Sequence[int],
     ) -> None:
         self.timed_out = False
         self._loop = asyncio.get_running_loop()
         self._pipe, writer = os.pipe()
         try:
-            self._child = _registry.spawn(argv, cwd, environment, writer)
+            self._child = _registry.spawn(argv, cwd, environment, writer, stdio)
         except BaseException:
             os.close(self._pipe)
             raise
@@ -234,10 +247,14 @@ class Processes:
         cwd: Path,
         environment: Mapping[str, str],
         timeout: float | None = None,
+        stdio: Sequence[int] = (),
     ) -> AsyncIterator[Process]:
-        """Run a command to its end. If the block is cancelled or raises, it is killed whole."""
+        """Run a command to its end. If the block is cancelled or raises, it is killed whole.
+
+        `stdio` are pipes for its stdin and stdout. With them, its output is stderr alone.
+        """
         await anyio.lowlevel.checkpoint_if_cancelled()
-        process = Process(argv, cwd, environment, timeout)
+        process = Process(argv, cwd, environment, timeout, stdio)
         self._running.add(process)
         try:
             yield process

@@ -1,0 +1,152 @@
+"""A session's MCP servers, kept in step with its configuration."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from pi_rpc.providers.model_runtime import ModelRuntime
+from pi_rpc.resources.mcp_config import McpConfig, ServerConfig, resolve, server_diagnostic
+from pi_rpc.tools.mcp.endpoints import Endpoint
+from pi_rpc.tools.mcp.server import McpServer, ServerHost, about_server, load_library
+from pi_rpc.tools.tool import Tool
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.workspace.workspace import Workspace
+
+START_WAIT_SECONDS = 5.0
+
+
+@dataclass
+class _Running:
+    config: ServerConfig
+    server: McpServer
+    overdue: bool = False
+    """A run has waited for it in vain, and no other will."""
+
+    @property
+    def is_starting(self) -> bool:
+        return not (self.server.settled.is_set() or self.server.tools)
+
+
+class McpServers:
+    """Nothing connects before `start`, nor until `when_quiet` returns or a run needs the tools."""
+
+    def __init__(
+        self,
+        cwd: Path,
+        model_runtime: ModelRuntime,
+        when_quiet: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._cwd = cwd
+        self._model_runtime = model_runtime
+        self._when_quiet = when_quiet
+        self._needed = AbortSignal()
+        self._config = McpConfig()
+        self._added: dict[str, JsonObject] = {}
+        self._config_problems: list[Diagnostic] = []
+        self._host: ServerHost | None = None
+        self._running: list[_Running] = []
+        self._leaving: list[McpServer] = []
+
+    @property
+    def tools(self) -> dict[str, Tool]:
+        """By server and then by name, whichever connected first, so the prompt cache survives."""
+        return {name: tool for each in self._running for name, tool in each.server.tools.items()}
+
+    @property
+    def is_starting(self) -> bool:
+        return any(each.is_starting for each in self._running)
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return [*self._config_problems, *self._server_problems()]
+
+    def add_servers(self, servers: Mapping[str, JsonObject]) -> None:
+        """Add entries shaped as in `mcp.json`. They replace its own, and outlast a reload."""
+        self._added |= deepcopy(dict(servers))
+        self._follow_config()
+        if self._host:
+            self._host.on_change()
+
+    def configure(self, config: McpConfig) -> None:
+        """A server that is connected and whose entry is the same is left alone."""
+        self._config = config
+        self._follow_config()
+
+    def start(self, tasks: TaskGroup, workspace: Workspace, on_change: Callable[[], None]) -> None:
+        self._host = ServerHost(tasks, workspace, on_change)
+        self._follow_config()
+
+    async def wait_for_tools(self) -> None:
+        """Give the servers that are starting a few seconds, once."""
+        self._needed.abort()
+        awaited = [each for each in self._running if each.is_starting and not each.overdue]
+        if not awaited:
+            return
+        with suppress(Exception):  # Each server reports it.
+            await load_library()
+        with anyio.move_on_after(START_WAIT_SECONDS):
+            for each in awaited:
+                await each.server.settled.wait()
+        for each in awaited:
+            each.overdue = each.is_starting
+        if self._host:
+            self._host.on_change()
+
+    async def aclose(self) -> None:
+        self._host = None
+        self._follow_config()
+        await self._wait_for_leavers()
+
+    def _follow_config(self) -> None:
+        wanted, self._config_problems = self._config.servers(self._added)
+        kept = {}
+        for each in self._running:
+            if self._host and each.config in wanted and not each.server.over.is_set():
+                kept[each.config.name] = each
+            else:
+                each.server.stop()
+                self._leaving.append(each.server)
+        host = self._host
+        self._running = [kept.get(c.name) or self._launch(c, host) for c in wanted] if host else []
+
+    def _launch(self, config: ServerConfig, host: ServerHost) -> _Running:
+        prepare = partial(self._prepare, config)
+        return _Running(
+            config, McpServer(config.name, host, prepare=prepare, hides=config.entry.hides)
+        )
+
+    async def _prepare(self, config: ServerConfig) -> Endpoint:
+        if self._when_quiet:
+            with self._needed.scope():
+                await self._when_quiet()
+        await self._wait_for_leavers()  # One may hold a port or a lock that its successor needs.
+        return await resolve(config.entry, self._cwd, self._model_runtime.secret_variables)
+
+    async def _wait_for_leavers(self) -> None:
+        for server in self._leaving:
+            await server.over.wait()
+        self._leaving = [server for server in self._leaving if not server.over.is_set()]
+
+    def _server_problems(self) -> Iterator[Diagnostic]:
+        taken: set[str] = set()
+        for each in self._running:
+            server, path = each.server, each.config.path
+            if server.failure:
+                yield server_diagnostic("error", server.failure, path)
+            problems = [
+                f"replaces another server's tool {name}. Rename one of the servers."
+                for name in sorted(taken.intersection(server.tools))
+            ]
+            if each.overdue and each.is_starting:
+                problems.append("is slow to start. The model gets its tools once it answers.")
+            for warning in (*server.warnings, *(about_server(server.name, p) for p in problems)):
+                yield server_diagnostic("warning", warning, path)
+            taken.update(server.tools)

@@ -1,0 +1,93 @@
+"""Which tools can be offered. One that a provider refuses would fail every request."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012, Schema
+
+from pi_rpc.types.jsonio import JsonObject, encode_json, without_surrogates
+
+_MAX_SCHEMA_BYTES = 64 * 1024
+_MAX_DESCRIPTION_CHARS = 4096
+_MAX_QUOTED_CHARS = 100
+_PARAMETER_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+# It has no format checker, since a pattern need only be valid where the server runs.
+_METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A tool as its server lists it."""
+
+    name: str
+    description: str
+    parameters: JsonObject
+    defect: str | None = None
+    """Why the model cannot be given it."""
+
+
+def read_offers(listed: Iterable[object]) -> list[Offer]:
+    return [_offer(each if isinstance(each, dict) else {}) for each in listed]
+
+
+def _offer(tool: JsonObject) -> Offer:
+    name, schema = tool.get("name"), tool.get("inputSchema") or {}
+    if not isinstance(name, str) or not name or without_surrogates(name) != name:
+        return Offer("", "", {}, "it has no usable name")
+    if not isinstance(schema, dict):
+        return Offer(name, "", {}, "its schema is not an object")
+    texts = (tool.get("description"), tool.get("title"), name)
+    description = next(text for text in texts if isinstance(text, str) and text.strip())
+    parameters = {"type": "object", "properties": {}} | schema
+    try:
+        defect = _defect(parameters)
+    except (RecursionError, ValueError):
+        defect = "its schema is nested too deeply, or has a malformed reference"
+    return Offer(name, without_surrogates(description[:_MAX_DESCRIPTION_CHARS]), parameters, defect)
+
+
+def _defect(schema: JsonObject) -> str | None:
+    if len(encode_json(schema)) > _MAX_SCHEMA_BYTES:
+        return f"its schema is larger than {_MAX_SCHEMA_BYTES >> 10} KB"
+    if error := best_match(_METASCHEMA.iter_errors(schema)):
+        return f"its schema is not valid JSON Schema 2020-12 at {_quoted(error.json_path)}"
+    if schema["type"] != "object":
+        return "its schema does not describe an object"
+    for name in _parameter_names(schema):
+        if not _PARAMETER_NAME.fullmatch(name):
+            return f"providers refuse the parameter name {_quoted(name)}"
+    root = DRAFT202012.create_resource(schema)
+    resolver = Registry[Schema]().resolver_with_root(root)
+    for reference in _references(root):
+        try:
+            if _METASCHEMA.is_valid(resolver.lookup(reference).contents):
+                continue
+        except (Unresolvable, TypeError):
+            pass
+        return f"its schema refers to {_quoted(reference)}, which is no schema inside it"
+    return None
+
+
+def _parameter_names(schema: Schema) -> Iterator[str]:
+    """With those of the branches, which a provider may want merged into one object."""
+    if isinstance(schema, bool):
+        return
+    yield from schema.get("properties", {})
+    for combinator in ("allOf", "anyOf", "oneOf"):
+        for branch in schema.get(combinator, ()):
+            yield from _parameter_names(branch)
+
+
+def _references(resource: Resource[Schema]) -> set[str]:
+    schema = resource.contents
+    own = {schema["$ref"]} if isinstance(schema, dict) and "$ref" in schema else set()
+    return own.union(*map(_references, resource.subresources()))
+
+
+def _quoted(text: str) -> str:
+    return repr(text[:_MAX_QUOTED_CHARS])
