@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, count_lines, keep_head, with_notes
-from pi_rpc.types.attachments import Attachment, TextRange
+from pi_rpc.types.attachments import Attachment, EmbeddedText, TextRange
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError
 from pi_rpc.types.jsonio import without_surrogates
 from pi_rpc.types.messages import UserBlock, text_block
@@ -49,6 +49,8 @@ async def read_attachments(
 
 
 async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
+    if isinstance(attachment, EmbeddedText):
+        return attachment.text
     path = path_of(attachment.uri)
     # A range is about the text that the user sees, even if the disk has moved on.
     if (attachment.range or not path) and (text := workspace.open_text(attachment.uri)) is not None:

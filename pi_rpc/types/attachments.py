@@ -28,3 +28,9 @@ class Attachment(Record):
     """A `file:` URI, or that of any open document."""
     range: TextRange | None = None
     """Default: all of it."""
+
+
+class EmbeddedText(Attachment):
+    """An attachment that brings its content, so that `uri` only names it."""
+
+    text: str
