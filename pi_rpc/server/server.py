@@ -1,5 +1,6 @@
 """One client, from its first byte to the last that is written to it."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import anyio
@@ -41,6 +42,7 @@ class Server:
 
     async def run(self, factory: SessionFactory, startup: Startup) -> None:
         """Returns once every request is answered, every session closed and all of it written."""
+        factory = replace(factory, when_quiet=self.outbox.first_written.wait)
         async with background_tasks() as tasks:
             self.endpoint.connection = Connection(METHODS, factory, startup, self.endpoint, tasks)
             tasks.start_soon(self._write)
