@@ -91,7 +91,8 @@ class AgentSessionServices:
         self._trust_diagnostics = list(trust.diagnostics)
         scope = ResourceScope(self.cwd, self.agent_dir, self.settings_manager, trust.trusted)
         self.resources = self.resource_loader.load(scope)
-        return scope, [*map(source_at, self.resources.extension_paths), *installed_sources()]
+        installed = installed_sources() if self.resource_loader.discover_extensions else []
+        return scope, [*map(source_at, self.resources.extension_paths), *installed]
 
 
 def settle_trust(
