@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, StrictBool, ValidationError, model_validator
 
 from pi_rpc.providers import config_values
 from pi_rpc.resources.loader import ResourceScope
@@ -45,6 +45,7 @@ class ServerEntry(Record):
     headers: dict[str, str] = Field(default={}, repr=False)
     oauth: Any = Field(default=None, repr=False)
     auth: Any = None
+    enabled: StrictBool = True
     timeout: float = Field(default=60, gt=0, allow_inf_nan=False)
     protocol: Literal["auto", "2026-07-28"] = "auto"
     exposure: _Exposure = "direct"

@@ -37,7 +37,7 @@ def read_offers(listed: Iterable[object]) -> list[Offer]:
 
 def _offer(tool: JsonObject) -> Offer:
     name, schema = tool.get("name"), tool.get("inputSchema") or {}
-    if not isinstance(name, str) or not name or without_surrogates(name) != name:
+    if not isinstance(name, str) or not name.strip() or without_surrogates(name) != name:
         return Offer("", "", {}, "it has no usable name")
     if not isinstance(schema, dict):
         return Offer(name, "", {}, "its schema is not an object")

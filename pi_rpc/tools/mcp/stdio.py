@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from typing import BinaryIO
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
@@ -87,6 +88,7 @@ class StdioTransport:
             self._keep(line + b"\n")
             if (strays := strays + 1) == _MAX_STRAY_LINES:
                 self._fail(DisconnectedError("floods its output with lines that are not MCP."))
+            await anyio.lowlevel.checkpoint()  # One read can hold thousands of lines.
         await self._fail_unless_exiting("closed its output.")
 
     async def _lines(self, pipe: int) -> AsyncIterator[bytearray]:
@@ -132,6 +134,8 @@ def _pipe() -> tuple[BinaryIO, BinaryIO]:
 
 
 def _parse(line: bytearray) -> SessionMessage | None:
+    if b'"jsonrpc"' not in line:  # Far quicker than failing to parse it.
+        return None
     try:
         value = decode_json(line.decode("utf-8-sig", "replace"))
         return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))
