@@ -78,7 +78,7 @@ class Reply:
         self.usage: Usage = no_usage()
         """The four counts; `message()` adds their total and their cost."""
         self._model = model
-        self._on_update = on_update or _ignore
+        self.on_update = on_update or _ignore
         self._drafts: list[Draft] = []
         self._stop_reason: StopReason = "pending"
         self._started_at = now_ms()
@@ -154,13 +154,13 @@ class Reply:
         draft = Draft(kind, index, id, name)
         self._drafts.append(draft)
         if kind == "toolcall":
-            await self._on_update(
+            await self.on_update(
                 {"type": "toolcall_start", "contentIndex": index, "id": id, "toolName": name}
             )
         elif kind == "text":
-            await self._on_update({"type": "text_start", "contentIndex": index})
+            await self.on_update({"type": "text_start", "contentIndex": index})
         else:
-            await self._on_update({"type": "thinking_start", "contentIndex": index})
+            await self.on_update({"type": "thinking_start", "contentIndex": index})
         return draft
 
     async def add(self, draft: Draft, piece: str) -> None:
@@ -183,21 +183,21 @@ class Reply:
         index = draft.index
         draft.block = block = _parse_tool_call(draft) if draft.kind == "toolcall" else _prose(draft)
         if block["type"] == "toolCall":
-            await self._on_update(
+            await self.on_update(
                 {"type": "toolcall_end", "contentIndex": index, "toolCall": block}
             )
         elif block["type"] == "text":
-            await self._on_update(
+            await self.on_update(
                 {"type": "text_end", "contentIndex": index, "content": block["text"]}
             )
         else:
-            await self._on_update(
+            await self.on_update(
                 {"type": "thinking_end", "contentIndex": index, "content": block["thinking"]}
             )
 
     def _append(self, draft: Draft, piece: str) -> Awaitable[None]:
         draft.pieces.append(piece)
-        return self._on_update(
+        return self.on_update(
             {"type": _DELTA_TYPES[draft.kind], "contentIndex": draft.index, "delta": piece}
         )
 

@@ -28,7 +28,7 @@ class Outbox:
         if self._tap:
             self._tap.sent(body)
         if not self._broken:
-            frame = frame_message(_escape_line_separators(body), self.framing)
+            frame = frame_message(escape_line_separators(body), self.framing)
             self._frames.append(frame)
             self._unwritten += len(frame)
             self._has_work.set()
@@ -56,7 +56,7 @@ class Outbox:
         self._made_progress = anyio.Event()
 
 
-def _escape_line_separators(body: bytes) -> bytes:
+def escape_line_separators(body: bytes) -> bytes:
     """JSON allows these in a string, but many clients' line readers split at them."""
     if not body.isascii():
         for separator in ("\u2028", "\u2029", "\x85"):

@@ -102,7 +102,7 @@ class Recorder:
 
     @contextmanager
     def listening(self, request: ModelRequest, reply: Reply) -> Iterator[None]:
-        number, pass_on = next(self._numbers), reply._on_update
+        number, pass_on = next(self._numbers), reply.on_update
 
         async def on_update(piece: AssistantMessageEvent) -> None:
             self._post(self._transcriber.replied, number, piece)
@@ -111,7 +111,7 @@ class Recorder:
         with self._stopping_on_failure():
             self._use(request.model)
             self._post(self._transcriber.asked, number, _last_input(request))
-        reply._on_update = on_update
+        reply.on_update = on_update
         try:
             yield
         finally:
