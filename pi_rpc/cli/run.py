@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 import anyio
 
 from pi_rpc.cli.arguments import Arguments, server_argv
-from pi_rpc.cli.setup import directory_for
+from pi_rpc.cli.opening import open_session
 from pi_rpc.cli.terminal import COMPLAINT, complain, one_line, plain, print_json
-from pi_rpc.client import Client, Event, ServerExitedError, spawn
-from pi_rpc.types.errors import InvalidParamsError, MissingSessionCwdError
+from pi_rpc.client import Event, ServerExitedError, spawn
+from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.messages import text_of
 from pi_rpc.types.replies import AssistantMessageEvent
 from pi_rpc.types.state import PromptResult
@@ -24,11 +24,12 @@ def main(arguments: Arguments) -> int:
     text = " ".join(_read_stdin() if word == "-" else word for word in arguments.text)
     if not text.strip():
         raise InvalidParamsError("TEXT", "the prompt is empty.")
+    run = _Run(arguments)
     try:
-        return anyio.run(_Run(arguments).send, text)
-    except ServerExitedError as error:
-        # A server that refused a flag has said why, in words meant for the user.
-        complain(error.message.rpartition(COMPLAINT)[2])
+        return anyio.run(run.send, text)
+    except ServerExitedError:
+        if not run.server_complained:
+            raise
         return 1
 
 
@@ -46,6 +47,7 @@ class _Run:
     def __init__(self, arguments: Arguments) -> None:
         self._arguments = arguments
         self._streams = sys.stdout.isatty() and not arguments.json
+        self.server_complained = False
         self._in_mid_line = False
         self._stopped_by: int = signal.SIGINT
 
@@ -53,11 +55,12 @@ class _Run:
         """Gives the exit status. A stop cancels the request; the server then stores its work."""
         self._work = anyio.CancelScope()
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            async with background_tasks() as tasks, spawn(*server_argv(self._arguments)) as client:
+            server = spawn(*server_argv(self._arguments), on_stderr=self._pass_on)
+            async with background_tasks() as tasks, server as client:
                 tasks.start_soon(self._stop_on, signals)
                 client.subscribe(self._show)
                 with self._work:
-                    await self._open_session(client)
+                    await open_session(client, self._arguments)
                     result = await client.prompt(text, wait=True)
                     await client.wait_for_idle()  # An extension's command may have started a run.
                     return self._conclude(result)
@@ -65,26 +68,16 @@ class _Run:
             raise BrokenPipeError
         return _STOPPED_BY + self._stopped_by
 
+    def _pass_on(self, text: str) -> None:
+        self.server_complained |= text.startswith(COMPLAINT)
+        print(plain(text), end="", file=sys.stderr)
+
     async def _stop_on(self, signals: AsyncIterator[signal.Signals]) -> None:
         self._stop(await anext(signals))
 
     def _stop(self, cause: signal.Signals) -> None:
         self._stopped_by = cause
         self._work.cancel()
-
-    async def _open_session(self, client: Client) -> None:
-        directory = directory_for(self._arguments)
-        try:
-            state = await client.state()
-        except MissingSessionCwdError as missing:
-            if self._arguments.cwd is None:
-                advice = f"is needed, since the session's directory {missing.session_cwd} is gone."
-                raise InvalidParamsError("--cwd", advice) from None
-            state = (await client.resume(missing.session_file, cwd=directory)).state
-        if state.cwd != str(directory):
-            complain(f"The session works in its own directory, {state.cwd}.")
-        if state.model_fallback_message:
-            complain(state.model_fallback_message)
 
     def _conclude(self, result: PromptResult) -> int:
         if result.text and not (self._streams or self._arguments.json):

@@ -23,9 +23,11 @@ def one_line(text: str) -> str:
     return plain(" ".join(text.split()))
 
 
-def console() -> Console:
-    """One that reads no markup in strings."""
-    return Console(markup=False, emoji=False, highlight=False)
+def console(*, plain: bool = False) -> Console:
+    """One that reads no markup in strings, and with `plain` gives no colours even in a terminal."""
+    return Console(
+        markup=False, emoji=False, highlight=False, color_system=None if plain else "auto"
+    )
 
 
 def complain(message: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import anyio
 from anyio.abc import Process
+from anyio.streams.text import TextReceiveStream
 
 from pi_rpc.server.framing import (
     MAX_MESSAGE_BYTES,
@@ -25,7 +26,7 @@ from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
 
 logger = logging.getLogger(__name__)
 
-_STDERR_TAIL_BYTES = 4096
+_STDERR_TAIL_CHARS = 4096
 _EXIT_SECONDS = 3
 
 
@@ -43,6 +44,7 @@ class Channel:
     def __init__(self, process: Process, framing: Framing) -> None:
         self.process = process
         self.on_notification: Callable[[str, JsonObject], None] = lambda method, params: None
+        self.on_stderr: Callable[[str], object] = lambda text: None
         self.on_end: Callable[[], None] = lambda: None
         self.handlers: dict[str, Callable[[JsonObject], Awaitable[JsonObject]]] = {}
         """For the server's requests, by method. One that is withdrawn is cancelled."""
@@ -51,7 +53,7 @@ class Channel:
         self._framing = framing
         self._ids = count(1)
         self._pending: dict[int, _Pending] = {}
-        self._stderr_tail = b""
+        self._stderr_tail = ""
         self._outgoing, self._to_write = anyio.create_memory_object_stream[bytes](math.inf)
 
     async def request(self, method: str, params: JsonObject) -> Any:
@@ -64,11 +66,9 @@ class Channel:
                 await pending.answered.wait()
             finally:
                 if self._pending.pop(id, None):
-                    self._send(
-                        {"jsonrpc": "2.0", "method": "$/cancelRequest", "params": {"id": id}}
-                    )
+                    self.notify("$/cancelRequest", {"id": id})
         if pending.response is None:
-            said = self._stderr_tail.decode("utf-8", "replace").strip()
+            said = self._stderr_tail.strip()
             status = self.process.returncode
             raise ServerExitedError(f"The server exited with status {status}. {said}".strip())
         if "error" in pending.response:
@@ -136,8 +136,9 @@ class Channel:
     async def _read_stderr(self) -> None:
         assert self.process.stderr
         with suppress(anyio.ClosedResourceError):
-            async for data in self.process.stderr:
-                self._stderr_tail = (self._stderr_tail + data)[-_STDERR_TAIL_BYTES:]
+            async for text in TextReceiveStream(self.process.stderr, errors="replace"):
+                self._stderr_tail = (self._stderr_tail + text)[-_STDERR_TAIL_CHARS:]
+                self.on_stderr(text)
 
     async def _answer(self, request: JsonObject, scope: anyio.CancelScope) -> None:
         handler = self.handlers.get(request["method"])

@@ -34,6 +34,7 @@ from pi_rpc.types.records import Record
 from pi_rpc.types.state import (
     BranchResult,
     CompactionResult,
+    FileDiff,
     Permissions,
     Position,
     PromptResult,
@@ -56,10 +57,12 @@ async def spawn(
     env: Mapping[str, str] | None = None,
     framing: Framing = "lines",
     command: Sequence[StrPath] | None = None,
+    on_stderr: Callable[[str], object] | None = None,
 ) -> AsyncIterator["Client"]:
     """Start a server with these flags, and end it when the block ends.
 
     `env` is its whole environment. `command` is by default this Python's own pi-rpc.
+    `on_stderr` is given its warnings, and what its extensions print.
     """
     # -P, or a file in the project could stand in for one of the server's modules.
     arguments = [*(command or [sys.executable, "-P", "-m", "pi_rpc"]), *flags]
@@ -69,6 +72,7 @@ async def spawn(
     except OSError as error:
         raise ServerExitedError(f"Could not start {arguments[0]}: {error}") from error
     channel = Channel(process, framing)
+    channel.on_stderr = on_stderr or channel.on_stderr
     async with background_tasks() as tasks:
         tasks.start_soon(channel.run)
         try:
@@ -150,10 +154,6 @@ class Client:
         params = {"initializationOptions": declared | (options or {})}
         return results.InitializeResult.model_validate(await self.request("initialize", params))
 
-    async def discover(self) -> JsonObject:
-        """The server's OpenRPC document."""
-        return dict(await self.request("rpc.discover"))
-
     async def prompt(
         self,
         text: str,
@@ -222,11 +222,20 @@ class Client:
         summarize: bool = False,
         instructions: str | None = None,
         label: str | None = None,
+        restore_files: bool = False,
+        force: bool = False,
     ) -> BranchResult:
         """With `None`, to the very start."""
         place = _params(entry_id=entry_id, to_start=entry_id is None, position=position)
         summary = _params(summarize=summarize, instructions=instructions, label=label)
-        return await self._call("session/branch", BranchResult, place | summary)
+        files = _params(restore_files=restore_files, force=force)
+        return await self._call("session/branch", BranchResult, place | summary | files)
+
+    async def diff(self, start: str | None = None, end: str | None = None) -> list[FileDiff]:
+        """Between two entries; by default, of the last run."""
+        return (
+            await self._call("session/diff", results.Diff, _params(**{"from": start, "to": end}))
+        ).files
 
     async def state(self) -> SessionState:
         return await self._call("session/state", SessionState, {})

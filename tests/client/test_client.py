@@ -50,6 +50,7 @@ async def read_and_move(client):
     assert "Start" in [node.label for node in (await client.tree()).nodes]
     entries = await client.entries(branch_only=True, cursor=entry_id, limit=1)
     assert entries.entries[0]["parentId"] == entry_id
+    assert await client.diff() == []
     assert (await client.stats()).user_messages == 2
     assert "Summary" in (await client.compact("Be brief")).summary
     assert (await client.branch(entry_id, position="before")).editor_text == "Go"

@@ -22,7 +22,7 @@ def validator_of(name):
 
 
 def test_the_generated_files_are_current():
-    generated = runpy.run_path(ROOT / "scripts" / "generate_protocol.py")["generated_files"]()
+    generated = runpy.run_path(str(ROOT / "scripts" / "generate_protocol.py"))["generated_files"]()
     stale = [
         name for name, text in generated.items() if (PROTOCOL / name).read_text("utf-8") != text
     ]

@@ -9,7 +9,6 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
-from pydantic.alias_generators import to_camel, to_snake
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
@@ -47,35 +46,31 @@ class _Generator(GenerateJsonSchema):
         return False
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        described, cls = _describe(super().model_schema(schema), schema["cls"]), schema["cls"]
+        described, cls = super().model_schema(schema), schema["cls"]
+        names = dict(zip(described["properties"], cls.model_fields, strict=True))
+        _describe(described, cls, names)
         if issubclass(cls, Record):
             optional = [
-                to_camel(k) for k, field in cls.model_fields.items() if field.default is None
+                key for key, name in names.items() if cls.model_fields[name].default is None
             ]
             for key in optional:
                 described["properties"][key] = _never_null(described["properties"][key])
             if not issubclass(cls, Params | Answer):  # What we send is whole, defaults included.
-                described["required"] = [
-                    key for key in described["properties"] if key not in optional
-                ]
+                described["required"] = [key for key in names if key not in optional]
         return described
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
-        return _describe(super().typed_dict_schema(schema), schema["cls"])
+        return _describe(super().typed_dict_schema(schema), schema["cls"], {})
 
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
         return value  # Fields read best in the order in which they were declared.
 
 
-def _describe(schema: JsonObject, cls: type) -> JsonObject:
-
+def _describe(schema: JsonObject, cls: type, names: Mapping[str, str]) -> JsonObject:
+    """`names` has a field's name in Python where that is not its key in JSON."""
     schema.setdefault("description", _tidy(cls.__doc__ or GLOSSARY.get(cls.__name__, "")))
     for key, field in schema["properties"].items():
-        documented = (
-            _docstrings(base).get(name)
-            for base in _lineage(cls)
-            for name in (key, to_snake(key.removeprefix("x-")))
-        )
+        documented = (_docstrings(base).get(names.get(key, key)) for base in _lineage(cls))
         text = next(filter(None, documented), None)
         text = text or GLOSSARY.get(f"{cls.__name__}.{key}") or GLOSSARY.get(key)
         if "const" in field:

@@ -55,7 +55,7 @@ _OF_ONE_TYPE = {
     "ModelSelect.source": "How it was chosen.",
     "Notice.level": "How prominently to show it.",
     "RunError.kind": "The kind of failure.",
-    "SessionBeforeCompactEvent.willRetry": "Whether a request that overflowed will then be sent again.",
+    "SessionBeforeCompactEvent.willRetry": "Whether the request that overflowed is sent again.",
     "SessionHeader.parentSession": "The file that it was forked from.",
     "SessionHeader.version": "Of the file format.",
     "SessionStats.tokens": "All tokens, by the rate at which they were charged.",

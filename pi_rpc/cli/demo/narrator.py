@@ -1,10 +1,9 @@
 """Drawing a session's events in a terminal."""
 
-from collections import defaultdict
-
 from rich.text import Text
 
 from pi_rpc.cli.terminal import console, one_line, plain
+from pi_rpc.cli.tree import prompt_tree
 from pi_rpc.client import Event
 from pi_rpc.store.outline import TreeNode
 from pi_rpc.types.events import ToolExecutionEnd, ToolExecutionStart
@@ -36,23 +35,9 @@ class Narrator:
             self.say(f"{_INDENT}{line}".rstrip(), style)
 
     def draw_tree(self, nodes: list[TreeNode], leaf_id: str | None) -> None:
-        """The prompts and summaries of each branch; a fork in the tree indents what follows."""
-        children: dict[str | None, list[TreeNode]] = defaultdict(list)
-        for node in nodes:
-            children[node.parent_id].append(node)
-        waiting = [(root, "", "") for root in children[None]]
-        while waiting:
-            node, first, rest = waiting.pop()
-            if node.role == "user" or node.type == "branch_summary" or node.id == leaf_id:
-                what = node.preview if node.role == "user" else _STAND_INS[node.type]
-                self.note(f"{first}{one_line(what)}{'  <- leaf' * (node.id == leaf_id)}", "")
-                first = rest
-            below = children[node.id]
-            if len(below) == 1:
-                waiting.append((below[0], first, rest))
-            elif below:
-                waiting.append((below[-1], rest + "└─ ", rest + "   "))
-                waiting += [(each, rest + "├─ ", rest + "│  ") for each in reversed(below[:-1])]
+        for lines, node in prompt_tree(nodes, leaf_id):
+            what = node.preview if node.role == "user" else _STAND_INS[node.type]
+            self.note(f"{lines}{one_line(what)}{'  <- leaf' * (node.id == leaf_id)}", "")
 
     def on_event(self, envelope: Event) -> None:
         event = envelope.event

@@ -1,0 +1,224 @@
+"""What a line means: a prompt, a shell command, or one of the chat's own commands."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+
+from pi_rpc.cli.chat.screen import Screen
+from pi_rpc.cli.terminal import one_line
+from pi_rpc.cli.tree import prompt_tree
+from pi_rpc.client import Client, ServerExitedError
+from pi_rpc.store.outline import TreeNode
+from pi_rpc.types.errors import InvalidParamsError, PiRpcError
+from pi_rpc.types.state import SessionState
+
+_RECENT_MESSAGES = 6
+_RECENT_SESSIONS = 15
+_BRANCH_OPTIONS = ("summarize", "restore", "force")
+_HELP = """\
+!COMMAND runs a command and shows the model its output; !!COMMAND does not show it.
+Type during a run to steer it. Ctrl+C stops the run. Alt+Enter starts a new line. exit leaves."""
+
+
+class Chat:
+    def __init__(self, client: Client, screen: Screen) -> None:
+        self.client = client
+        self.screen = screen
+        self.state: SessionState | None = None
+        self.on_draft: Callable[[str], None] = screen.say
+        """Is given a prompt that the user may want to change and send again."""
+        self.commands: dict[str, Callable[[str], Awaitable[None]]] = {
+            f"/{name}": getattr(self, f"_{name}")
+            for name in (
+                "model",
+                "compact",
+                "tree",
+                "branch",
+                "fork",
+                "resume",
+                "new",
+                "diff",
+                "stats",
+                "help",
+            )
+        }
+        self._listed_sessions: list[str] = []
+        client.subscribe(screen.on_event)
+
+    def greet(self, state: SessionState) -> None:
+        self.state = state
+        self.screen.say(f"Session {state.session_id} in {state.cwd}", "dim")
+
+    async def refresh(self) -> None:
+        self.state = await self.client.state()
+
+    async def handle(self, line: str) -> bool:
+        """Says whether to go on."""
+        line = line.strip()
+        name, _, argument = line.partition(" ")
+        if line in ("exit", "quit", "/exit", "/quit"):
+            return False
+        try:
+            if name in self.commands:
+                await self.commands[name](argument.strip())
+            elif line.startswith("!"):
+                await self._shell(line)
+            elif line:
+                await self._prompt(line)
+        except ServerExitedError:
+            raise
+        except PiRpcError as error:
+            self.screen.fail(error.message)
+        return True
+
+    async def show_recent(self) -> None:
+        for message in (await self.client.snapshot(limit=_RECENT_MESSAGES)).messages:
+            self.screen.message(message)
+
+    async def _prompt(self, text: str) -> None:
+        word = text.split()[0]
+        is_command = word.startswith("/") and word[1:].replace("-", "").replace(":", "").isalnum()
+        if is_command and word[1:] not in [each.name for each in await self.client.list_commands()]:
+            raise InvalidParamsError(word, "there is no such command. /help lists them.")
+        await self.client.prompt(text, streaming_behavior="steer")
+
+    async def _shell(self, line: str) -> None:
+        self.screen.say(line, "bold cyan")
+        result = await self.client.bash(
+            line.lstrip("!"), exclude_from_context=line.startswith("!!")
+        )
+        if result.output:
+            self.screen.say(result.output.removesuffix("\n"))
+        if result.cancelled or result.exit_code:
+            self.screen.say(
+                "Stopped." if result.cancelled else f"Exit code {result.exit_code}.", "red"
+            )
+
+    async def _model(self, name: str) -> None:
+        """[NAME] list the models, or change to one"""
+        if name:
+            await self.client.set_model(name)
+        current = (await self.client.state()).model
+        models = [each for each in await self.client.list_models() if each.available]
+        for model in [] if name else models:
+            self.screen.say(f"  {model.provider}/{model.id}")
+        self.screen.say(
+            f"Using {current.provider}/{current.id}." if current else "No model is usable."
+        )
+
+    async def _compact(self, instructions: str) -> None:
+        """[FOCUS] replace the older messages with a summary"""
+        if (await self.client.compact(instructions or None)).vetoed:
+            self.screen.say("An extension refused.")
+
+    async def _tree(self, _: str) -> None:
+        """show the prompts of every branch, numbered"""
+        tree = await self.client.tree()
+        numbers = {node.id: number for number, node in enumerate(_prompts(tree.nodes), 1)}
+        for lines, node in prompt_tree(tree.nodes, tree.leaf_id):
+            what = f"{numbers[node.id]}. {node.preview}" if node.id in numbers else "(summary)"
+            if node.id == tree.leaf_id:
+                what = "(you are here)" if node.id not in numbers else f"{what} (you are here)"
+            self.screen.say(lines + one_line(what)[:100])
+
+    async def _branch(self, argument: str) -> None:
+        """N [summarize] [restore] [force] go back to before prompt N; restore puts files back"""
+        number, *options = argument.split() or [""]
+        for unknown in (option for option in options if option not in _BRANCH_OPTIONS):
+            raise InvalidParamsError(unknown, f"is none of {', '.join(_BRANCH_OPTIONS)}.")
+        moved = await self.client.branch(
+            await self._prompt_id(number),
+            position="before",
+            summarize="summarize" in options,
+            restore_files="restore" in options,
+            force="force" in options,
+        )
+        self.screen.say(
+            "An extension refused." if moved.vetoed else f"Back before prompt {number}."
+        )
+        for label, paths in (("Restored", moved.restored), ("Not restored", moved.not_restored)):
+            if paths:
+                self.screen.say(f"{label}: {', '.join(paths)}")
+        if moved.editor_text:
+            self.on_draft(moved.editor_text)
+
+    async def _fork(self, number: str) -> None:
+        """[N] go on in a copy of the session, from here or from before prompt N"""
+        entry_id = await self._prompt_id(number) if number else None
+        forked = await self.client.fork(entry_id, position="before" if number else "at")
+        self._switched(forked.state, vetoed=forked.vetoed)
+        if forked.editor_text:
+            self.on_draft(forked.editor_text)
+
+    async def _resume(self, which: str) -> None:
+        """[N|ID] list this directory's sessions, or open one"""
+        if not which:
+            await self._list_sessions()
+            return
+        listed = {str(number): path for number, path in enumerate(self._listed_sessions, 1)}
+        resumed = await self.client.resume(listed.get(which, which))
+        self._switched(resumed.state, vetoed=resumed.vetoed)
+        await self.show_recent()
+
+    async def _new(self, _: str) -> None:
+        """start an empty session"""
+        started = await self.client.new_session()
+        self._switched(started.state, vetoed=started.vetoed)
+
+    async def _diff(self, _: str) -> None:
+        """show what the last run did to files"""
+        files = await self.client.diff()
+        for file in files:
+            self.screen.say(f"{file.status} {file.path}", "bold")
+            if file.patch:
+                self.screen.patch(file.patch)
+        if not files:
+            self.screen.say("The last run changed no file.")
+
+    async def _stats(self, _: str) -> None:
+        """show tokens and cost"""
+        stats, say = await self.client.stats(), self.screen.say
+        tokens, prompts, replies = stats.tokens, stats.user_messages, stats.assistant_messages
+        fresh = tokens.input + tokens.cache_write
+        say(f"{prompts} prompts, {replies} replies, {stats.tool_calls} tool calls")
+        say(f"{fresh:,} tokens in, {tokens.cache_read:,} cached, {tokens.output:,} out")
+        for share in stats.breakdown:
+            say(f"  ${share.cost:.4f}  {share.key}")
+        say(f"${stats.cost:.4f} in all")
+
+    async def _help(self, _: str) -> None:
+        """show this"""
+        for name, command in self.commands.items():
+            self.screen.say(f"{name:<9} {inspect.getdoc(command)}")
+        for each in await self.client.list_commands():
+            self.screen.say(f"/{each.name:<8} {one_line(each.description)}")
+        self.screen.say(_HELP)
+
+    async def _list_sessions(self) -> None:
+        sessions = (await self.client.list_sessions(limit=_RECENT_SESSIONS)).sessions
+        self._listed_sessions = [session.path for session in sessions]
+        for number, session in enumerate(sessions, 1):
+            about = one_line(session.name or session.first_message)[:70]
+            self.screen.say(
+                f"{number:>2}. {session.modified[:10]}  {about}{' (open)' * session.open}"
+            )
+        self.screen.say(
+            "/resume N opens one." if sessions else "There are no sessions here yet.", "dim"
+        )
+
+    async def _prompt_id(self, number: str) -> str:
+        prompts = _prompts((await self.client.tree()).nodes)
+        if not (number.isdecimal() and 1 <= int(number) <= len(prompts)):
+            raise InvalidParamsError("N", "must be the number of a prompt. /tree shows them.")
+        return prompts[int(number) - 1].id
+
+    def _switched(self, state: SessionState, *, vetoed: bool) -> None:
+        if vetoed:
+            self.screen.say("An extension refused.")
+        else:
+            self.screen.phase = state.phase
+            self.greet(state)
+
+
+def _prompts(nodes: list[TreeNode]) -> list[TreeNode]:
+    """In the order in which they were sent, so that a prompt keeps its number."""
+    return [node for node in nodes if node.role == "user"]

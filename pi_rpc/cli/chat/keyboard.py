@@ -1,0 +1,184 @@
+"""The chat in a terminal: an input line that stays open under the output, and a status line."""
+
+import inspect
+import time
+from collections.abc import Coroutine, Iterator
+from contextlib import suppress
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.patch_stdout import patch_stdout
+from prompt_toolkit.styles import Style
+
+from pi_rpc.cli.arguments import Arguments
+from pi_rpc.cli.chat.commands import Chat
+from pi_rpc.cli.chat.questions import Questions
+from pi_rpc.cli.opening import open_session
+from pi_rpc.cli.terminal import one_line
+from pi_rpc.client import ServerExitedError
+from pi_rpc.types.errors import PiRpcError
+from pi_rpc.types.state import QueueItem
+from pi_rpc.types.tasks import background_tasks
+from pi_rpc.workspace.locations import default_agent_dir, make_private_dirs, own_dir
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_BUSY = {"turn": "working", "branch_summary": "summarising", "compaction": "compacting"}
+_STATUS_CHANGES = ("turn_end", "compaction_end", "session_tree", "model_select", "session_start")
+_STYLE = Style.from_dict(
+    {
+        "bottom-toolbar": "noreverse ansibrightblack",
+        "preview": "ansibrightblack",
+        "ask": "bold ansiyellow",
+    }
+)
+
+
+class Keyboard:
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._screen = chat.screen
+        self._questions = Questions(chat.screen)
+        self._completer = _Completer()
+        self._cost = 0.0
+        self._handed_back: set[str] = set()
+        chat.on_draft = self._add_to_draft
+        chat.screen.hand_back = self._hand_back
+
+    async def run(self, arguments: Arguments) -> None:
+        """Until the user leaves. Raises `ServerExitedError` if the server does first."""
+        self._input: PromptSession[str] = PromptSession(
+            self._prompt,
+            bottom_toolbar=self._status,
+            history=InMemoryHistory() if arguments.no_session else _stored_history(),
+            completer=self._completer,
+            key_bindings=self._keys(),
+            style=_STYLE,
+            refresh_interval=0.1,
+            reserve_space_for_menu=4,
+            erase_when_done=True,
+        )
+        with patch_stdout(raw=True), suppress(EOFError):
+            async with background_tasks() as self._tasks:
+                # The input line comes first, since an extension may ask something at the start.
+                await self._input.prompt_async(pre_run=lambda: self._start(self._follow(arguments)))
+
+    async def _follow(self, arguments: Arguments) -> None:
+        chat, questions = self._chat, self._questions
+        with chat.client.events() as events:
+            chat.greet(await open_session(chat.client, arguments, questions.approve, questions.ask))
+            await chat.show_recent()
+            async for envelope in events:
+                if envelope.event.type in _STATUS_CHANGES:
+                    await self._refresh_status(new_session=envelope.event.type == "session_start")
+        raise ServerExitedError("The server has exited.")
+
+    async def _refresh_status(self, *, new_session: bool) -> None:
+        client = self._chat.client
+        await self._chat.refresh()
+        self._cost = (await client.stats()).cost
+        if new_session:
+            own = {name: inspect.getdoc(each) or "" for name, each in self._chat.commands.items()}
+            theirs = {f"/{each.name}": each.description for each in await client.list_commands()}
+            models = [each for each in await client.list_models() if each.available]
+            self._completer.lines = (
+                own | theirs | {f"/model {m.provider}/{m.id}": "" for m in models}
+            )
+
+    def _keys(self) -> KeyBindings:
+        keys = KeyBindings()
+
+        @keys.add("enter")
+        def send(event: KeyPressEvent) -> None:
+            line, is_answer = event.current_buffer.text, self._questions.open_question is not None
+            event.current_buffer.reset(append_to_history=not is_answer)
+            if is_answer:
+                self._questions.answer(line)
+            else:
+                self._start(self._handle(line))
+
+        @keys.add("escape", "enter")
+        def new_line(event: KeyPressEvent) -> None:
+            event.current_buffer.insert_text("\n")
+
+        @keys.add("c-c")
+        def stop(event: KeyPressEvent) -> None:
+            if self._screen.phase == "idle":
+                event.current_buffer.reset()
+            self._start(self._abort())
+
+        return keys
+
+    def _start(self, work: Coroutine[object, object, None]) -> None:
+        """Beside the input line, which a failure of the work closes."""
+
+        async def run() -> None:
+            try:
+                await work
+            except (PiRpcError, EOFError) as ending:
+                if not self._input.app.is_done:
+                    self._input.app.exit(exception=ending)
+
+        self._tasks.start_soon(run)
+
+    async def _handle(self, line: str) -> None:
+        if line.startswith("/") and line.split()[0] in self._chat.commands:
+            self._screen.say(line, "bold cyan")
+        if not await self._chat.handle(line):
+            raise EOFError
+
+    async def _abort(self) -> None:
+        self._hand_back(await self._chat.client.abort())
+
+    def _hand_back(self, items: list[QueueItem]) -> None:
+        for item in items:
+            if item.id not in self._handed_back:
+                self._handed_back.add(item.id)
+                self._add_to_draft(item.text)
+
+    def _add_to_draft(self, text: str) -> None:
+        buffer = self._input.default_buffer
+        buffer.document = Document("\n".join(filter(None, [buffer.text, text])))
+
+    def _prompt(self) -> StyleAndTextTuples:
+        if question := self._questions.open_question:
+            return [("class:ask", f"{question}: ")]
+        return [("class:preview", self._screen.preview()), ("bold", "> ")]
+
+    def _status(self) -> str:
+        state, phase = self._chat.state, self._screen.phase
+        if state is None:
+            return "starting"
+        usage = state.context_usage
+        parts = [one_line(state.model.id) if state.model else "no model"]
+        parts += [f"context {usage.percent:.0f}%"] if usage and usage.percent is not None else []
+        parts += [f"${self._cost:.2f}"] if self._cost else []
+        if phase == "idle":
+            return " · ".join([*parts, "/help"])
+        spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
+        return " · ".join([f"{spinner} {_BUSY.get(phase, phase)}", *parts, "Ctrl+C stops"])
+
+
+class _Completer(Completer):
+    def __init__(self) -> None:
+        self.lines: dict[str, str] = {}
+        """What can be typed, and what it does."""
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
+        typed = document.text_before_cursor
+        for line, about in self.lines.items():
+            if typed and line.startswith(typed) and (" " in line) == (" " in typed):
+                yield Completion(line, -len(typed), display_meta=one_line(about))
+
+
+def _stored_history() -> History:
+    path = own_dir(default_agent_dir(), "chat") / "history"
+    try:
+        make_private_dirs(path.parent)
+        path.touch(mode=0o600)
+    except OSError:
+        return InMemoryHistory()
+    return FileHistory(path)

@@ -1,0 +1,59 @@
+"""Putting the server's questions to the user, one at a time, on the chat's input line."""
+
+import anyio
+
+from pi_rpc.cli.chat.screen import Screen
+from pi_rpc.types.approvals import Approval, ApprovalRequest
+from pi_rpc.types.dialogs import Dialog
+from pi_rpc.types.jsonio import encode_json
+
+_YES = ("y", "yes")
+
+
+class Questions:
+    def __init__(self, screen: Screen) -> None:
+        self.open_question: str | None = None
+        """While there is one, the next line is its answer."""
+        self._screen = screen
+        self._turn = anyio.Lock()
+        self._answer = ""
+        self._answered = anyio.Event()
+
+    def answer(self, line: str) -> None:
+        self._answer, self.open_question = line, None
+        self._answered.set()
+
+    async def approve(self, request: ApprovalRequest) -> Approval:
+        async with self._turn:
+            if request.patch:
+                self._screen.patch(request.patch)
+                self._screen.approved.add(request.tool_call_id)
+            elif request.tool_name == "bash":
+                self._screen.say(f"$ {request.args.get('command')}", "bold")
+            else:
+                self._screen.say(
+                    f"{request.tool_name} {encode_json(request.args).decode()}", "bold"
+                )
+            line = (await self._read("Allow? y, a (always), n, or say what to do instead")).strip()
+        if line.lower() in (*_YES, "a", "always"):
+            return Approval(decision="allow" if line.lower() in _YES else "allowAlways")
+        return Approval(decision="deny", reason=None if line.lower() in ("n", "no") else line)
+
+    async def ask(self, dialog: Dialog) -> object:
+        async with self._turn:
+            self._screen.say("\n".join(filter(None, [dialog.title, dialog.message])), "bold")
+            if dialog.kind == "confirm":
+                return (await self._read("y or n")).strip().lower() in _YES
+            options = {str(number): each for number, each in enumerate(dialog.options or (), 1)}
+            for number, option in options.items():
+                self._screen.say(f"{number:>3}. {option}")
+            line = await self._read("Number" if options else "Answer")
+            return options.get(line.strip()) if options else line
+
+    async def _read(self, question: str) -> str:
+        self.open_question, self._answered = question, anyio.Event()
+        try:
+            await self._answered.wait()
+        finally:
+            self.open_question = None
+        return self._answer

@@ -1,0 +1,164 @@
+"""What the chat prints: for good in the scrollback, and for now in a preview."""
+
+from collections.abc import Callable
+
+from rich.markdown import Markdown
+from rich.text import Text
+
+from pi_rpc.cli.chat.paragraphs import Paragraphs
+from pi_rpc.cli.terminal import console, one_line, plain
+from pi_rpc.client import Event
+from pi_rpc.types.events import AgentSettled, CompactionEnd, ToolExecutionEnd, ToolExecutionStart
+from pi_rpc.types.messages import Message, text_of
+from pi_rpc.types.replies import AssistantMessageEvent
+from pi_rpc.types.state import Phase, QueueItem
+
+_PREVIEW_LINES = 6
+_PREVIEW_CHARS = 2000
+_OUTPUT_LINES = 6
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+class Screen:
+    """Every text from a model, a file or a command goes through `plain`."""
+
+    def __init__(self, *, interactive: bool) -> None:
+        self.phase: Phase = "idle"
+        self.queue: list[QueueItem] = []
+        self.failed = False
+        self.approved: set[str] = set()
+        """The calls whose patch the user has seen already."""
+        self.hand_back: Callable[[list[QueueItem]], None] = self._say_undelivered
+        self._interactive = interactive
+        self._console = console(plain=not interactive)
+        self._reply = Paragraphs()
+        self._tools: dict[str, ToolExecutionStart] = {}
+        self._activity = ""
+
+    def say(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(plain(text), style), soft_wrap=True)
+
+    def fail(self, message: str) -> None:
+        self.failed = True
+        self.say(message, "red")
+
+    def patch(self, patch: str) -> None:
+        lines = plain(patch).removesuffix("\n").split("\n")
+        coloured = (Text(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)
+        self._console.print(Text("\n").join(coloured), soft_wrap=True)
+
+    def message(self, message: Message) -> None:
+        """One of the history's."""
+        if message["role"] == "user":
+            self.say(f"> {text_of(message['content'])}", "bold cyan")
+        elif message["role"] == "assistant":
+            self._prose(text_of(message["content"]))
+        elif message["role"] == "custom" and message["display"]:
+            self.say(text_of(message["content"]), "magenta")
+
+    def preview(self) -> str:
+        """What is in progress, in a few lines."""
+        running = [f"● {one_line(start.title)}" for start in self._tools.values()]
+        activity = self._activity.rstrip().split("\n")[-_PREVIEW_LINES:]
+        queued = [f"(queued) {one_line(item.text)}" for item in self.queue[:_PREVIEW_LINES]]
+        lines = [self._reply.preview(_PREVIEW_LINES), *running, *activity, *queued]
+        return plain("".join(f"{line}\n" for line in lines if line))
+
+    def on_event(self, envelope: Event) -> None:
+        event = envelope.event
+        if event.type == "message_update":
+            self._piece(event.assistant_message_event)
+        elif event.type == "message_end":
+            self._end_message(event.message)
+        elif event.type == "tool_execution_start":
+            self._tools[event.tool_call_id] = event
+        elif event.type == "tool_execution_update" or event.type == "bash_execution_update":
+            self._note_activity(event.delta)
+        elif event.type == "tool_execution_end":
+            self._end_tool(self._tools.pop(event.tool_call_id), event)
+        elif event.type == "phase_changed":
+            self.phase, self._activity = event.phase, ""
+        elif event.type == "queue_update":
+            self.queue = event.items
+        elif event.type == "agent_settled":
+            self._settle(event)
+        else:
+            self._remark(envelope)
+
+    def _remark(self, envelope: Event) -> None:
+        event = envelope.event
+        if event.type == "auto_retry_start":
+            self.say(
+                f"{event.error_message} Trying again in {event.delay_ms / 1000:g} s.", "yellow"
+            )
+        elif event.type == "compaction_end":
+            self._end_compaction(event)
+        elif event.type == "diagnostic" or event.type == "notice":
+            self.say(event.message, "yellow")
+        elif event.type == "extension_error":
+            self.say(f"{event.extension_path} failed in {event.event}: {event.error}", "red")
+
+    def _piece(self, piece: AssistantMessageEvent) -> None:
+        if piece["type"] == "text_delta":
+            for part in self._reply.add(piece["delta"]):
+                self._prose(part)
+        elif piece["type"] == "text_end":
+            self._prose(self._reply.finish())
+        elif piece["type"] == "thinking_delta":
+            self._note_activity(piece["delta"])
+        elif piece["type"] == "thinking_end":
+            self._activity = ""
+
+    def _note_activity(self, text: str) -> None:
+        self._activity = (self._activity + text)[-_PREVIEW_CHARS:]
+
+    def _prose(self, text: str) -> None:
+        if not text.strip():
+            return
+        if self._interactive:
+            # A link's address is shown, so that its text cannot pass for another.
+            self._console.print(Markdown(plain(text), hyperlinks=False, code_theme="ansi_dark"), "")
+        else:
+            self.say(text)
+
+    def _end_message(self, message: Message) -> None:
+        self._activity = ""
+        if message["role"] == "assistant":
+            self._prose(self._reply.finish())  # A reply that is cut short has no `text_end`.
+        else:
+            self.message(message)
+
+    def _end_tool(self, start: ToolExecutionStart, end: ToolExecutionEnd) -> None:
+        self._activity = ""
+        self.say(f"● {one_line(start.title)}", "red" if end.is_error else "yellow")
+        details = end.result.details
+        patch = details.get("patch") if isinstance(details, dict) else None
+        if isinstance(patch, str) and start.tool_call_id not in self.approved:
+            self.patch(patch)
+        elif end.is_error or start.kind not in ("read", "edit"):
+            lines = text_of(end.result.content).strip().split("\n")
+            hidden = [f"({len(lines) - _OUTPUT_LINES} earlier lines)"] * (
+                len(lines) > _OUTPUT_LINES
+            )
+            self.say(
+                "\n".join(f"  {line[:200]}" for line in hidden + lines[-_OUTPUT_LINES:]), "dim"
+            )
+
+    def _end_compaction(self, end: CompactionEnd) -> None:
+        if result := end.result:
+            sizes = f"{result.tokens_before:,} tokens to about {result.estimated_tokens_after:,}"
+            self.say(f"Compacted the context from {sizes}.", "dim")
+        elif end.error_message and end.reason != "manual":
+            self.say(end.error_message, "yellow")
+
+    def _settle(self, settled: AgentSettled) -> None:
+        if settled.error:
+            self.fail(settled.error.message)
+        elif settled.aborted:
+            self.say("Stopped.", "yellow")
+        self.approved.clear()
+        self.hand_back(settled.cleared or [])
+
+    def _say_undelivered(self, items: list[QueueItem]) -> None:
+        for item in items:
+            self.say(f"Not sent: {item.text}")

@@ -1,0 +1,76 @@
+"""Spawning the server, and choosing between a terminal and a pipe."""
+
+import shlex
+import signal
+import sys
+
+import anyio
+
+from pi_rpc.cli.arguments import Arguments, server_argv
+from pi_rpc.cli.chat.commands import Chat
+from pi_rpc.cli.chat.screen import Screen
+from pi_rpc.cli.opening import open_session
+from pi_rpc.cli.terminal import complain, plain
+from pi_rpc.client import ServerExitedError, spawn
+from pi_rpc.types.tasks import background_tasks
+from pi_rpc.workspace.threads import run_in_daemon_thread
+
+
+def main(arguments: Arguments) -> int:
+    return anyio.run(_chat, arguments)
+
+
+async def _chat(arguments: Arguments) -> int:
+    interactive = sys.stdin.isatty() and sys.stdout.isatty()
+    screen = Screen(interactive=interactive)
+    async with spawn(*server_argv(arguments), on_stderr=_pass_on) as client:
+        chat = Chat(client, screen)
+        try:
+            await (_interactive if interactive else _piped)(chat, arguments)
+        except ServerExitedError:
+            complain("The server has exited.")
+            screen.failed = True
+    if (
+        (state := chat.state)
+        and state.session_file
+        and await anyio.Path(state.session_file).exists()
+    ):
+        complain(f"To go on later: pi-rpc chat --session {shlex.quote(state.session_id)}")
+    return 1 if screen.failed else 0
+
+
+async def _interactive(chat: Chat, arguments: Arguments) -> None:
+    from pi_rpc.cli.chat.keyboard import Keyboard  # A pipe need not wait for prompt_toolkit.
+
+    await Keyboard(chat).run(arguments)
+    chat.screen.failed = False  # The user has seen every failure, and went on.
+
+
+async def _piped(chat: Chat, arguments: Arguments) -> None:
+    """Each line is a turn, and waits for the one before."""
+    async with background_tasks() as tasks:
+        tasks.start_soon(_stop_turns_on_interrupt, chat, tasks.cancel_scope)
+        chat.greet(await open_session(chat.client, arguments))
+        while line := await run_in_daemon_thread(_read_line):
+            if not await chat.handle(line.decode("utf-8-sig", "replace")):
+                return
+            await chat.client.wait_for_idle()
+            await chat.refresh()
+
+
+def _read_line() -> bytes:
+    # Unbuffered, since a thread that is left inside a buffer's lock makes Python abort at exit.
+    with open(0, "rb", buffering=0, closefd=False) as stdin:
+        return stdin.readline()
+
+
+async def _stop_turns_on_interrupt(chat: Chat, reading: anyio.CancelScope) -> None:
+    with anyio.open_signal_receiver(signal.SIGINT) as signals:
+        async for _ in signals:
+            if chat.screen.phase == "idle":
+                reading.cancel()
+            await chat.client.abort()
+
+
+def _pass_on(text: str) -> None:
+    print(plain(text), end="", file=sys.stderr)

@@ -1,0 +1,158 @@
+import json
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+import sys
+import termios
+import time
+from contextlib import contextmanager
+
+import pyte
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pi_rpc.cli.chat.paragraphs import Paragraphs
+from tests.support.sessions import call, calls, summary, write_settings
+from tests.support.wire import PATIENCE
+
+CHAT = [sys.executable, "-m", "pi_rpc", "chat", "--scripted-model=script.json"]
+FIX = call("edit", path="calc.py", edits=[{"oldText": "n - 2", "newText": "n - 1"}])
+CTRL_C = "\x03"
+
+
+@pytest.fixture(autouse=True)
+def calc(project):
+    (project / "calc.py").write_bytes(b"def f(n):\r\n    return n - 2\r\n")
+    return project / "calc.py"
+
+
+def test_each_piped_line_is_a_turn_or_a_command_and_the_output_is_plain(project, agent_dir, calc):
+    write_settings(agent_dir, {"compaction": {"keepRecentTokens": 2}})
+    script = [summary("Short.", repeat=True), calls(FIX), "**Fixed** \x1b[2J.", "Second.", "Third."]
+    (project / "script.json").write_text(json.dumps(script))
+    lines = [
+        *("fix it", "/diff", "!echo mine", "", "second", "/tree", "/compact", "/model", "/stats"),
+        *("/branch 2", "/fork", "/resume", "/nonsense", "/model claude-haiku-4-5", "third"),
+        *("quit", "never sent"),
+    ]
+    ran = subprocess.run(
+        CHAT, input="\r\n".join(lines), text=True, capture_output=True, cwd=project
+    )
+    expected = [
+        *(
+            r"Session [0-9a-f-]{36} in",
+            "> fix it",
+            r"\+    return n - 1",
+            r"\*\*Fixed\*\* \\x1b\[2J",
+        ),
+        *("modified calc.py", "!echo mine\nmine", "Second.", "1. fix it\n2. second", "Compacted"),
+        *(
+            "Using anthropic/scripted-model",
+            "2 prompts, 3 replies",
+            "Back before prompt 2",
+            "Session",
+        ),
+        *(
+            r" 2\. .* fix it",
+            "/nonsense: there is no such command",
+            "Using anthropic/claude-haiku",
+            "Third.",
+        ),
+    ]
+    assert re.search(".*".join(expected), ran.stdout, re.DOTALL), ran.stdout + ran.stderr
+    assert "\x1b" not in ran.stdout
+    assert "never sent" not in ran.stdout
+    assert "pi-rpc chat --session" in ran.stderr
+    assert ran.returncode == 1  # For the one line that failed.
+    assert calc.read_bytes() == b"def f(n):\r\n    return n - 1\r\n"
+
+
+class Terminal:
+    """A real pseudo-terminal, and an emulator that shows what a user would see in it."""
+
+    def __init__(self, descriptor):
+        self._descriptor = descriptor
+        self.screen = pyte.Screen(100, 80)
+        self.screen.write_process_input = self.type
+        self._stream = pyte.ByteStream(self.screen)
+
+    def type(self, keys):
+        os.write(self._descriptor, keys.encode())
+
+    def wait_for(self, pattern):
+        deadline = time.monotonic() + PATIENCE  # The spinner never stops writing.
+        while not re.search(pattern, shown := "\n".join(map(str.rstrip, self.screen.display))):
+            assert time.monotonic() < deadline, shown.rstrip()
+            assert select.select([self._descriptor], [], [], PATIENCE)[0], shown
+            self._stream.feed(os.read(self._descriptor, 65536))
+        return shown
+
+    def colour_of(self, text):
+        row = next(number for number, line in enumerate(self.screen.display) if text in line)
+        return self.screen.buffer[row][self.screen.display[row].index(text)].fg
+
+
+@contextmanager
+def chat_in_terminal(project):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(ours, (80, 100))
+    environment = {"TERM": "xterm-256color", "PYTHONUTF8": "1", "NO_COLOR": ""}
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    with subprocess.Popen(CHAT, cwd=project, env=os.environ | environment, **streams) as process:
+        try:
+            yield Terminal(ours), process
+        finally:
+            process.kill()
+            os.close(ours)
+            os.close(theirs)
+
+
+def test_a_user_approves_steers_stops_and_outlives_a_crash_in_a_terminal(project, calc):
+    script = [
+        calls(FIX, text="A **bold** plan \x1b[2J."),
+        calls(call("bash", command="echo pid=$PPID; tail -f /dev/null")),
+        {"text": "Done as told.", "expect": {"lastMessageContains": "also this"}},
+    ]
+    (project / "script.json").write_text(json.dumps(script))
+    with chat_in_terminal(project) as (terminal, process):
+        terminal.wait_for(r"scripted-model · context \d+%")
+        terminal.type("fix it\r")
+        assert "A bold plan \\x1b[2J." in terminal.wait_for(r"return n - 1[^$]*Allow\?")
+        assert terminal.colour_of("+    return n - 1") == "green"
+        assert b"n - 2" in calc.read_bytes()
+        terminal.type("y\r")
+        terminal.wait_for(r"\$ echo pid(.|\n)*Allow\?")
+        terminal.type("a\r")
+        server = int(re.search(r"pid=(\d+)", terminal.wait_for(r"pid=\d+"))[1])
+
+        terminal.type("also this\r")
+        terminal.wait_for(r"\(queued\) also this")
+        terminal.type(CTRL_C)
+        terminal.wait_for(r"Stopped\.\n> also this")  # It is back on the input line.
+        terminal.type("\r")
+        terminal.wait_for("Done as told")
+        terminal.type("/sta")
+        terminal.wait_for("show tokens and cost")
+        terminal.type("\t")
+        terminal.wait_for("> /stats")
+
+        os.kill(server, signal.SIGKILL)
+        terminal.wait_for(r"The server has exited(.|\n)*pi-rpc chat --session [0-9a-f-]{36}")
+        assert process.wait(PATIENCE) == 1
+    assert b"n - 1" in calc.read_bytes()
+
+
+@given(st.data())
+def test_a_reply_is_cut_into_the_same_parts_however_it_streams(data):
+    parts = ["One\nline.\n", "````md\n```\n\nstill code\n````\n", "- item\n\n  more of it\n", "End"]
+    text = "\n".join(parts)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(text)))))
+    paragraphs, drawn = Paragraphs(), []
+    for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True):
+        drawn += paragraphs.add(text[start:end])
+    assert paragraphs.preview(2) == "End"
+    assert [*drawn, paragraphs.finish()] == [*parts[:2], "\n".join(parts[2:])]
