@@ -31,9 +31,11 @@ _MODULES = (
     "pi_rpc.cli.main",
     "pi_rpc.cli.serve",
     "pi_rpc.cli.setup",
+    "pi_rpc.server.endpoint",
     "pi_rpc.server.serve",
     "anyio._backends._asyncio",
     "filelock",
+    "httpcore2",
     "jsonschema",
 )
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -168,14 +170,15 @@ def _become_server(line: socket.socket, stdio: Sequence[int]) -> NoReturn:
 
 def _warm_up() -> None:
     """This starts no thread, since a fork would lack it."""
-    from pi_rpc.providers.apis import LOADERS
+    gc.disable()
+    from pi_rpc.providers.anthropic_messages.client import MessagesClient
+    from pi_rpc.providers.transport import tls_context
     from pi_rpc.types.records import Record
 
-    gc.disable()
     for name in _MODULES:
         import_module(name)
-    for load in LOADERS.values():
-        load()()
+    tls_context()
+    MessagesClient()
     for record in _descendants(Record):
         record.model_rebuild(raise_errors=False)
     gc.freeze()

@@ -131,7 +131,7 @@ class Block(Part):
     deltas: list[str | Gate] = []
     """Its text, or a call's arguments as JSON, with gates where the stream is to wait."""
     unfinished: bool = False
-    """The block's end is never sent. For the last block of a reply with a `fault`."""
+    """Its end is not sent, so it lasts until the reply ends or breaks off."""
 
 
 class TokenCounts(Part):

@@ -1,8 +1,8 @@
 """From what one server said once to a pattern of what any server must say."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import count
 from typing import Any
 
 from pi_rpc.testing.transcripts.format import Traffic
@@ -25,11 +25,10 @@ _KIND_OF_ID = {
     for field in fields.split()
 }
 _TIMES = ("timestamp", "created", "modified")
-_LEFT_OUT = ("durationMs", "responseId", "responseModel", "params.seq")
+_LEFT_OUT = ("durationMs", "responseId", "responseModel", "thinkingSignature", "params.seq")
 _PROSE = (
-    "error.message errorMessage finalError diagnostics.message event.message event.error "
-    "event.title runningTools.title modelFallbackMessage unavailableReason argumentsError preview "
-    "tools.description thinkingSignature extensionPath"
+    "error.message errorMessage finalError diagnostics.message modelFallbackMessage preview "
+    "unavailableReason argumentsError tools.description systemPrompt patch"
 )
 _UNSTABLE = (
     "serverInfo capabilities contextUsage tokensBefore estimatedTokensAfter delayMs pid result.seq "
@@ -53,7 +52,8 @@ class Generalizer:
         self._any_place: re.Pattern[str] | None = None
         self._placeholders: dict[tuple[bool, object], str] = {}
         self._literals: set[str] = set()
-        self._counts: Counter[str] = Counter()
+        self._numbers: dict[str, Iterator[int]] = {}
+        self._adopted: set[str] = set()
 
     @property
     def paths(self) -> Collection[str]:
@@ -71,9 +71,8 @@ class Generalizer:
     def adopt(self, variables: Mapping[str, object]) -> None:
         """Use the names that an author gave to these values."""
         for name, value in variables.items():
-            kind = kind_of(name)
-            self._counts[kind] = max(self._counts[kind], int(name.removeprefix(kind) or 0))
-            self._placeholders.setdefault((kind == "cursor", value), f"${{{name}}}")
+            self._adopted.add(name)
+            self._placeholders.setdefault((kind_of(name) == "cursor", value), f"${{{name}}}")
 
     def portable(self, value: Any) -> Any:
         """With placeholders for the places alone, as the header needs it."""
@@ -120,6 +119,8 @@ class Generalizer:
     def _is_loose(self, owner: JsonObject, names: tuple[str, str]) -> bool:
         if names[1] == "event.message":
             return owner.get("type") == "diagnostic"
+        if names[0] == "title":
+            return "toolCallId" in owner
         if names[1] == "event.error":
             return owner.get("type") == "extension_error"
         is_prose = names[0] == "content" and "toolName" in owner and _answers_in_prose(owner)
@@ -145,8 +146,9 @@ class Generalizer:
     def _variable(self, kind: str, value: object) -> str:
         # A cursor is opaque, so it is no promise that one equals an id or a tool's name.
         if (key := (kind == "cursor", value)) not in self._placeholders:
-            self._counts[kind] += 1
-            self._placeholders[key] = f"${{{kind}{self._counts[kind]}}}"
+            names = (f"{kind}{number}" for number in self._numbers.setdefault(kind, count(1)))
+            name = next(name for name in names if name not in self._adopted)
+            self._placeholders[key] = f"${{{name}}}"
         return self._placeholders[key]
 
     def _text(self, text: str) -> str:

@@ -1,17 +1,18 @@
 """Finding transcripts and reading them. Every complaint names the file and the line."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pi_rpc.server.outbox import escape_line_separators
 from pi_rpc.testing.script import Part, Reply, ScriptError, parse_part
 from pi_rpc.testing.transcripts import format
 from pi_rpc.testing.transcripts.format import Header, MoreScript, MoreSetting, Step
 from pi_rpc.testing.transcripts.patterns import PLACES, check_placeholders
 from pi_rpc.types.errors import PiRpcError
-from pi_rpc.types.jsonio import JsonObject, decode_json
+from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
 from pi_rpc.workspace.config_files import config_text
 
 _LINE_BY_KEY: dict[str, type[Part]] = {
@@ -44,6 +45,8 @@ class Transcript:
     """With all that later lines add to it."""
     steps: Sequence[tuple[int, Step]]
     """Each with the number of its line."""
+    preamble: Sequence[str]
+    """The header's line and those that add to it, as they were written."""
 
 
 def shipped_suite() -> Path:
@@ -66,6 +69,7 @@ def load_transcript(path: Path) -> Transcript:
     header, known = None, set(PLACES)
     replies: dict[int, Reply] = {}
     steps: list[tuple[int, Step]] = []
+    preamble = []
     for number, text in _lines_of(path):
         try:
             line = _parse(text, known, is_first=header is None)
@@ -79,16 +83,22 @@ def load_transcript(path: Path) -> Transcript:
             replies[line.number] = line.reply
         else:
             steps.append((number, line))
+            continue
+        preamble.append(text)
     if header is None:
         raise TranscriptError(path, None, "The file is empty.")
     header.script.replies.extend(replies[number] for number in sorted(replies))
-    transcript = Transcript(path, header, steps)
+    transcript = Transcript(path, header, steps, preamble)
     _check_steps(transcript)
     return transcript
 
 
 def as_written(part: Part) -> JsonObject:
     return part.model_dump(by_alias=True, exclude_unset=True, warnings=False)
+
+
+def encode_lines(lines: Iterable[JsonObject]) -> bytes:
+    return b"".join(escape_line_separators(encode_json(line)) + b"\n" for line in lines)
 
 
 def _lines_of(path: Path) -> Iterator[tuple[int, str]]:

@@ -46,10 +46,12 @@ async def update(draft: Transcript, launcher: Launcher, timeout: float) -> None:
     generalizer.adopt(bound)
     for name, content in (draft.header.files | draft.header.sessions).items():
         generalizer.keep_stored(name, encode_json(content).decode())
-    header = {"transcript": format.VERSION, "about": draft.header.about, **as_written(draft.header)}
-    lines = [header, *(_line(item, generalizer) for item in updater.log)]
+    lines = [
+        *(text.encode() for text in draft.preamble),
+        *(encode_json(_line(item, generalizer)) for item in updater.log),
+    ]
     try:
-        replace_file(draft.path, b"".join(encode_json(line) + b"\n" for line in lines))
+        replace_file(draft.path, b"\n".join(lines) + b"\n")
     except OSError as error:
         raise TranscriptError(draft.path, None, f"{error.strerror}.") from None
     await Runner(load_transcript(draft.path), launcher, timeout).run()
