@@ -169,6 +169,22 @@ class BranchParams(SessionParams):
     """What the summary should take particular care of."""
     label: str | None = None
     """Goes on the summary if there is one, else on the entry."""
+    restore_files: bool = False
+    """Also put the files that the agent changed back as they were at that point."""
+    force: bool = False
+    """Restore even the files that the user has since changed. They are backed up first."""
+
+
+class DiffParams(SessionParams):
+    """Two entries. With neither, the last run."""
+
+    from_: str | None = Field(
+        default_factory=lambda: None,
+        alias="from",
+        description="By default the last prompt before `to`.",
+    )
+    to: str | None = None
+    """By default the leaf."""
 
 
 class SwitchParams(SessionParams):

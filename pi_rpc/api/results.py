@@ -14,7 +14,7 @@ from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import AssistantMessage, Message
 from pi_rpc.types.models import ModelInfo
 from pi_rpc.types.records import Record, Verbatim
-from pi_rpc.types.state import QueueItem, SessionState
+from pi_rpc.types.state import FileDiff, QueueItem, SessionState
 from pi_rpc.types.tools import ToolKind
 
 PROTOCOL_VERSION = 1
@@ -94,6 +94,13 @@ class Switched(Record):
     """Whether a hook refused, so that `state` is the old session's."""
     editor_text: str | None = None
     """The user message that a fork stepped before."""
+
+
+class Diff(Record):
+    """What the agent did to files."""
+
+    files: list[FileDiff]
+    """In the order of their paths."""
 
 
 class Exported(Record):

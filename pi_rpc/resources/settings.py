@@ -77,6 +77,13 @@ class ImageSettings(Record):
     block_images: StrictBool = False
 
 
+class CheckpointSettings(Record):
+    enabled: StrictBool = True
+    max_files: _Count = 50_000
+    max_file_bytes: _Count = 10 * 2**20
+    max_total_bytes: _Count = 2**30
+
+
 class ResourceLists(Record):
     extensions: list[_Path] | None = None
     skills: list[_Path] | None = None
@@ -120,6 +127,7 @@ class Settings(Record):
     pass_environment: list[str] = Field(default=[])
     """Variables that hold API keys and that the tools' commands may see all the same."""
     session_dir: _Path | None = None
+    checkpoints: CheckpointSettings = CheckpointSettings.model_construct()
 
     default_project_trust: TrustDefault = "ask"
     enable_skill_commands: StrictBool = True

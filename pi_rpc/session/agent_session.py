@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pi_rpc.providers.model import Model
 from pi_rpc.session import annotations, preflight, report
 from pi_rpc.session.branching import Brancher
+from pi_rpc.session.checkpoints import diffs
 from pi_rpc.session.events import Drain, Listener
 from pi_rpc.session.export.files import ExportFormat, export_session
 from pi_rpc.session.extension_commands import CommandInfo, list_commands, run_command
@@ -40,6 +41,7 @@ from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.state import (
     BranchResult,
     CompactionResult,
+    FileDiff,
     Permissions,
     Phase,
     Position,
@@ -238,17 +240,31 @@ class AgentSession:
         summarize: bool = False,
         instructions: str | None = None,
         label: str | None = None,
+        restore_files: bool = False,
+        force: bool = False,
         signal: AbortSignal | None = None,
     ) -> BranchResult:
-        """Go on from another entry, or from the very start if `None`."""
+        """Go on from another entry, or from the very start if `None`.
+
+        `restore_files` also puts the files that the agent changed back as they were there. If
+        that would lose the user's own changes it raises `ConflictError`, unless `force`.
+        """
         return await self._brancher.branch(
             entry_id,
             position=position,
             summarize=summarize,
             instructions=instructions,
             label=label,
+            restore_files=restore_files,
+            force=force,
             caller=signal,
         )
+
+    async def diff(
+        self, start: str | None = None, end: str | None = None, *, signal: AbortSignal | None = None
+    ) -> list[FileDiff]:
+        """What the agent did to files between two entries, by default in the last run."""
+        return await diffs.diff(self._parts, start, end, signal)
 
     async def bash(
         self, command: str, *, exclude_from_context: bool = False, signal: AbortSignal | None = None

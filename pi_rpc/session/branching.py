@@ -1,7 +1,7 @@
 """Moving the leaf to another place in the tree."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import get_args
 
 from pi_rpc.extensions.hook_types import (
@@ -10,6 +10,7 @@ from pi_rpc.extensions.hook_types import (
     SummaryDraft,
     TreePreparation,
 )
+from pi_rpc.session.checkpoints.restore import Restore
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.summaries import prompts
@@ -59,6 +60,8 @@ class Brancher:
         summarize: bool,
         instructions: str | None,
         label: str | None,
+        restore_files: bool,
+        force: bool,
         caller: AbortSignal | None,
     ) -> BranchResult:
         parts, old_leaf = self._parts, self._manager.leaf_id
@@ -66,6 +69,7 @@ class Brancher:
         new_leaf, editor_text = locate(self._manager, entry_id, position)
         if label and entry_id is None and not summarize:
             raise InvalidParamsError("label", "needs an entry or a summary to go on")
+        restore = Restore(parts, entry_id, position, force=force) if restore_files else None
         ancestor, left = self._entries_left(new_leaf)
         preparation = TreePreparation(
             target_id=entry_id,
@@ -83,14 +87,23 @@ class Brancher:
                 return BranchResult(leaf_id=old_leaf, vetoed=True)
             summary = None
             if summarize:
+                if restore:
+                    await restore.check(signal)  # Before a summary is paid for.
                 focus = verdict.custom_instructions or instructions
                 summary = await self._summary_entry(left, verdict.summary, focus, signal)
-            summary_id = self._move(new_leaf, summary, verdict.label or label, entry_id)
+            async with restore.applied(signal) if restore else nullcontext() as plan:
+                summary_id = self._move(new_leaf, summary, verdict.label or label, entry_id)
             leaf_id = self._manager.leaf_id
             if leaf_id != old_leaf:
                 moved = SessionTree(old_leaf_id=old_leaf, new_leaf_id=leaf_id)
                 await parts.events.emit(moved, signal)
-        return BranchResult(leaf_id=leaf_id, editor_text=editor_text, summary_entry_id=summary_id)
+        return BranchResult(
+            leaf_id=leaf_id,
+            editor_text=editor_text,
+            summary_entry_id=summary_id,
+            restored=list(plan.changes) if plan else None,
+            not_restored=plan.left_out or None if plan else None,
+        )
 
     def _entries_left(self, new_leaf: str | None) -> tuple[str | None, list[Entry]]:
         """The last entry that both branches share, and the present branch's entries after it."""

@@ -48,6 +48,7 @@ class Lifecycle:
             with anyio.CancelScope(shield=True):  # Half a set of guards is worse than the wait.
                 await parts.services.reload(trust_project=trust_project)
             parts.refresh_model()
+            parts.checkpoints.try_again()
         await self._greet_extensions(SessionStart(reason="reload"))
 
     async def is_vetoed(self, question: HookEvent, signal: AbortSignal) -> bool:
@@ -96,4 +97,5 @@ class Lifecycle:
             logger.error("The last entries could not be stored. %s", error.message)
         finally:
             await parts.workspace.aclose()
+            await parts.checkpoints.aclose()
             await parts.services.aclose()

@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 from pi_rpc.providers.model import Model
 from pi_rpc.resources.system_prompt import build_system_prompt
 from pi_rpc.session.approvals import Approvals
+from pi_rpc.session.checkpoints.keeper import CheckpointKeeper
 from pi_rpc.session.context_meter import ContextMeter
 from pi_rpc.session.diagnostics import Diagnostics
 from pi_rpc.session.events import EventHub
@@ -56,6 +57,7 @@ class SessionParts:
         )
         self.tools = Toolbox(services, options, self.workspace)
         self.approvals = Approvals(manager.session_id, services.cwd, options, self.hooks)
+        self.checkpoints = CheckpointKeeper(services, manager, self.diagnostics)
         self.meter = ContextMeter(manager, self._preamble_tokens)
         self._model_awaits_record = False
         self.phase.before_release = self.write_all_deferred

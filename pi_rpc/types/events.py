@@ -50,6 +50,8 @@ class AgentSettled(Record):
     """Of the whole run: replies, tools and summaries."""
     cleared: list[QueueItem] | None = None
     """What a failed or aborted run left undelivered."""
+    changed_files: list[str] | None = None
+    """Relative to cwd, unless outside it. Absent if the run only read, or lacks a checkpoint."""
 
 
 class TurnStart(Record):

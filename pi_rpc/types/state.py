@@ -98,6 +98,8 @@ class PromptResult(Record):
     usage: Verbatim[Usage] | None = None
     cleared: list[QueueItem] | None = None
     """Input that was handed back."""
+    changed_files: list[str] | None = None
+    """As in `agent_settled`."""
     text: str | None = None
     """Of the run's last reply."""
 
@@ -122,3 +124,18 @@ class BranchResult(Record):
     editor_text: str | None = None
     """The user message that was stepped before, for the user to change and send again."""
     summary_entry_id: str | None = None
+    restored: list[str] | None = None
+    """With `restoreFiles`, the files that were written or deleted. Relative to cwd if inside."""
+    not_restored: list[str] | None = None
+    """Files that were left as they are: too large to be kept, or with another in their way."""
+
+
+class FileDiff(Record):
+    """What happened to one file."""
+
+    path: str
+    """Relative to cwd, unless outside it."""
+    status: Literal["added", "modified", "deleted"]
+    """A renamed file is one deleted and one added."""
+    patch: str | None = None
+    """A unified diff. Absent if the file is binary or too large, or no line of it changed."""

@@ -8,6 +8,7 @@ from pi_rpc.api.paging import first_page, page_of
 from pi_rpc.api.params import (
     BranchParams,
     CompactParams,
+    DiffParams,
     EntriesParams,
     ExportParams,
     LabelParams,
@@ -16,7 +17,7 @@ from pi_rpc.api.params import (
     SessionParams,
     SnapshotParams,
 )
-from pi_rpc.api.results import Done, Entries, Exported, Messages, Snapshot, Tree
+from pi_rpc.api.results import Diff, Done, Entries, Exported, Messages, Snapshot, Tree
 from pi_rpc.session.stats import SessionStats
 from pi_rpc.store.context import SessionContext
 from pi_rpc.types.errors import (
@@ -111,7 +112,7 @@ async def compact(call: Call, params: CompactParams) -> CompactionResult:
     return await session.compact(params.instructions, signal=call.signal)
 
 
-@method("session/branch", errors=_SUMMARY_ERRORS)
+@method("session/branch", errors=[ConflictError, *_SUMMARY_ERRORS])
 async def branch(call: Call, params: BranchParams) -> BranchResult:
     """Move the leaf. Nothing is deleted, and the move survives a restart."""
     if params.to_start == (params.entry_id is not None):
@@ -124,8 +125,18 @@ async def branch(call: Call, params: BranchParams) -> BranchResult:
         summarize=params.summarize,
         instructions=params.instructions,
         label=params.label,
+        restore_files=params.restore_files,
+        force=params.force,
         signal=call.signal,
     )
+
+
+@method("session/diff", "read", errors=[StorageFailedError])
+async def diff(call: Call, params: DiffParams) -> Diff:
+    """What the agent did to files, by its tools and its commands alike."""
+    session = await call.session()
+    call.let_others_in()
+    return Diff(files=await session.diff(params.from_, params.to, signal=call.signal))
 
 
 @method("session/label", errors=[StorageFailedError])

@@ -8,6 +8,7 @@ import anyio
 from pi_rpc.agent.agent import Agent
 from pi_rpc.agent.host import Delivery
 from pi_rpc.extensions.hook_types import BeforeAgentStartEvent
+from pi_rpc.session.checkpoints.recorder import Recorder
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.queues import Input
@@ -107,23 +108,24 @@ class RunDriver:
             self.current.signal.abort()  # Tools must not change files that no history records.
 
     async def _drive(self, run: Run, is_retry: bool) -> None:
+        recorder = Recorder(self._parts.checkpoints, run.signal)
         # Only the run's own signal stops it, so that it settles however its owner leaves.
         with anyio.CancelScope(shield=True):
             try:
-                await self._work(run, is_retry)
+                await self._work(run, recorder, is_retry)
             except (NoModelError, AuthRequiredError) as error:
                 run.fail("auth", error.message)
             except Exception as error:
                 logger.exception("A run failed")
                 run.fail("internal", describe_exception(error))
             finally:
-                await self._settle(run)
+                await self._settle(run, recorder)
 
-    async def _work(self, run: Run, is_retry: bool) -> None:
+    async def _work(self, run: Run, recorder: Recorder, is_retry: bool) -> None:
         parts = self._parts
         parts.models.require_usable()
         recovery = Recovery(parts, self._compactor, run)
-        host = RunHost(parts, self._calls, run, recovery)
+        host = RunHost(parts, self._calls, run, recovery, recorder)
         agent = Agent(host, run.signal)
         await recovery.compact_if_due()
         opening = host.take_steering() if is_retry else await self._opening(run, host)
@@ -164,14 +166,15 @@ class RunDriver:
         self._parts.write_all_deferred()
         await self._parts.history.sync()
 
-    async def _settle(self, run: Run) -> None:
+    async def _settle(self, run: Run, recorder: Recorder) -> None:
         parts = self._parts
         parts.write_all_deferred()
         if run.stopped:
             run.cleared += [*run.hand_back_prompt(), *parts.queues.clear_due()]
         run.closing = True
-        settled = run.settled_event()
+        settled = run.settled_event(recorder.changed_files)
         try:
+            await recorder.finish()
             await parts.hooks.notify(settled, run.signal)
         finally:
             run.keep_promises(settled)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pi_rpc.agent.host import Delivery, Stored, TurnSetup
 from pi_rpc.extensions.hook_types import ToolCallEvent, ToolResultEvent
 from pi_rpc.providers.reply import Reply
+from pi_rpc.session.checkpoints.recorder import Recorder
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.runs.recovery import Recovery
@@ -23,12 +24,18 @@ class RunHost:
     """The `AgentHost` of one run."""
 
     def __init__(
-        self, parts: SessionParts, calls: ModelCalls, run: Run, recovery: Recovery
+        self,
+        parts: SessionParts,
+        calls: ModelCalls,
+        run: Run,
+        recovery: Recovery,
+        recorder: Recorder,
     ) -> None:
         self._parts = parts
         self._calls = calls
         self._run = run
         self._recovery = recovery
+        self._recorder = recorder
 
     async def emit(self, event: SessionEvent) -> None:
         await self._parts.events.emit(event, self._run.signal)
@@ -39,6 +46,7 @@ class RunHost:
     async def store(self, message: Message) -> Stored:
         entry_id = self._parts.manager.reserve_id()
         message = await self._parts.hooks.message_end(message, entry_id, self._run.signal)
+        await self._recorder.note(message, entry_id)
         self._parts.history.store_message(message, entry_id)
         self._run.count(message)
         return Stored(message, entry_id)
@@ -94,6 +102,18 @@ class RunHost:
         return batch
 
     async def before_tool(
+        self, call: ToolCallBlock, tool: Tool, arguments: JsonObject
+    ) -> JsonObject | ToolResult:
+        try:
+            verdict = await self._clear(call, tool, arguments)
+            if not isinstance(verdict, ToolResult):
+                self._recorder.expect(call["id"], tool, verdict)
+            return verdict
+        finally:
+            # A hook may have waited for the user, whose edits meanwhile are not the agent's.
+            await self._recorder.look_before(afresh=bool(self._parts.hooks.handlers("tool_call")))
+
+    async def _clear(
         self, call: ToolCallBlock, tool: Tool, arguments: JsonObject
     ) -> JsonObject | ToolResult:
         hooks = self._parts.hooks

@@ -65,7 +65,7 @@ class Run(Activity):
         prompt, self.prompt = self.prompt, None
         return [prompt.as_item("prompt")] if prompt else []
 
-    def settled_event(self) -> AgentSettled:
+    def settled_event(self, changed_files: list[str] | None) -> AgentSettled:
         outcome: Outcome = "aborted" if self.signal.aborted else "completed"
         return AgentSettled(
             run_id=self.id,
@@ -74,6 +74,7 @@ class Run(Activity):
             error=self.error,
             usage=self._usage,
             cleared=list(self.cleared) or None,
+            changed_files=changed_files,
         )
 
     def keep_promises(self, settled: AgentSettled) -> None:

@@ -1,0 +1,1 @@
+"""Files that follow the session tree: what each tool call changed, shown and undone."""

@@ -1,0 +1,97 @@
+"""A session's way to its checkpoints, and whether it is taking any."""
+
+import os
+from collections.abc import Callable
+from weakref import WeakSet
+
+from anyio import to_thread
+
+from pi_rpc.session.diagnostics import Diagnostics
+from pi_rpc.session.services import AgentSessionServices
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.workspace.checkpoints.limits import Limits, UnavailableError
+from pi_rpc.workspace.checkpoints.store import CheckpointStore
+from pi_rpc.workspace.locations import own_dir
+
+_memory_only: "WeakSet[CheckpointKeeper]" = WeakSet()
+"""Those of the open memory-only sessions, among which a fork finds its source's store."""
+
+
+class CheckpointKeeper:
+    def __init__(
+        self, services: AgentSessionServices, manager: SessionManager, diagnostics: Diagnostics
+    ) -> None:
+        self._services = services
+        self._manager = manager
+        self._diagnostics = diagnostics
+        self._unavailable: str | None = None
+        self.named: set[str] = set()
+        """Files that tools have edited by name. They are recorded even if they are ignored."""
+        self.store: CheckpointStore = self._inherited_store() or self._new_store()
+        if manager.session_file is None:
+            _memory_only.add(self)
+
+    @property
+    def why_off(self) -> str | None:
+        if not self._services.settings.checkpoints.enabled:
+            return "checkpoints.enabled is false"
+        return self._unavailable
+
+    def report(self, error: OSError) -> None:
+        if isinstance(error, UnavailableError):
+            self._unavailable = str(error)
+            self.warn(f"Checkpoints are off, so files cannot be restored: {error}.")
+        else:
+            self.warn(f"A checkpoint failed: {error.strerror or error}.")
+
+    def warn(self, message: str) -> None:
+        self._diagnostics.add(Diagnostic(severity="warning", message=message))
+
+    def try_again(self) -> None:
+        self._unavailable = None
+
+    async def aclose(self) -> None:
+        _memory_only.discard(self)
+        if self.store.is_temporary and all(each.store is not self.store for each in _memory_only):
+            await to_thread.run_sync(self.store.discard)
+
+    def _inherited_store(self) -> CheckpointStore | None:
+        if self._manager.session_file or not (first := self._manager.get_entries(limit=1)):
+            return None
+        for other in _memory_only:
+            same_place = other._services.cwd == self._services.cwd
+            if same_place and other._manager.get_entries(limit=1) == first:
+                return other.store
+        return None
+
+    def _new_store(self) -> CheckpointStore:
+        return CheckpointStore(
+            self._services.cwd,
+            own_dir(self._services.agent_dir, "checkpoints"),
+            self._limits,
+            left_out=self._own_files(),
+            temporary=self._manager.session_file is None,
+        )
+
+    def _limits(self) -> Limits:
+        settings = self._services.settings.checkpoints
+        return Limits(
+            max_files=settings.max_files,
+            max_file_bytes=settings.max_file_bytes,
+            max_total_bytes=settings.max_total_bytes,
+        )
+
+    def _own_files(self) -> Callable[[str], bool]:
+        """They may lie in the working directory, and must never be put back as they were."""
+        agent_dir, session_file = self._services.agent_dir, self._manager.session_file
+        own = (own_dir(agent_dir, ""), agent_dir / "sessions")
+        folders = tuple(os.path.realpath(folder) + "/" for folder in own)
+        keys = os.path.realpath(agent_dir / "auth.json")
+        sessions = os.path.realpath(session_file.parent) if session_file else None
+
+        def is_own(path: str) -> bool:
+            is_session = path.endswith(".jsonl") and path.rpartition("/")[0] == sessions
+            return is_session or path == keys or path.startswith(folders)
+
+        return is_own

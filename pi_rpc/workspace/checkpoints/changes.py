@@ -1,0 +1,58 @@
+"""What a file held, and how that changed. A path is relative to the root, unless outside it."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeAlias
+
+
+class Version(NamedTuple):
+    mode: int
+    """All of `st_mode`, since git keeps only one bit of the permissions."""
+    size: int
+    blob: str | None
+    """The git object with its bytes. `None` if they are too many, or cannot be read."""
+    modified_ns: int = 0
+    """Tells apart the versions that have no blob."""
+
+
+class Change(NamedTuple):
+    """`None` stands for no file."""
+
+    before: Version | None
+    after: Version | None
+
+
+Changes: TypeAlias = Mapping[str, Change]
+
+
+def compare(before: Mapping[str, Version | None], after: Mapping[str, Version | None]) -> Changes:
+    paths = [path for path in before.keys() | after.keys() if before.get(path) != after.get(path)]
+    return {path: Change(before.get(path), after.get(path)) for path in sorted(paths)}
+
+
+def combine(series: Iterable[Changes]) -> Changes:
+    """What changes that were made one after another come to."""
+    before: dict[str, Version | None] = {}
+    after: dict[str, Version | None] = {}
+    for changes in series:
+        for path, change in changes.items():
+            before.setdefault(path, change.before)
+            after[path] = change.after
+    return compare(before, after)
+
+
+def invert(changes: Changes) -> Changes:
+    return {path: Change(after, before) for path, (before, after) in changes.items()}
+
+
+def is_kept(change: Change) -> bool:
+    """Whether the change can be shown, made and undone."""
+    return all(version.blob for version in change if version)
+
+
+def blob_sizes(versions: Iterable[Version | None]) -> dict[str, int]:
+    return {version.blob: version.size for version in versions if version and version.blob}
+
+
+def blobs_of(changes: Changes) -> dict[str, int]:
+    """The size of each blob on either side."""
+    return blob_sizes(version for change in changes.values() for version in change)

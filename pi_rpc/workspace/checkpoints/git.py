@@ -1,0 +1,88 @@
+"""Running git on a repository of our own, out of reach of all that the user has set up.
+
+It has no index, no configuration and no shared ref, so a killed git leaves no lock in the way.
+"""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple
+
+from pi_rpc.workspace.checkpoints.limits import UnavailableError
+from pi_rpc.workspace.processes import Processes
+from pi_rpc.workspace.threads import run_in_daemon_thread
+
+_REDIRECTING = 'umask 077; given=$1 output=$2; shift 2; exec "$@" <"$given" >"$output"'
+_SETTINGS = (
+    "core.compression=1",
+    "fastimport.unpackLimit=0",  # A pack is synced to the disk, and loose objects are not.
+)
+_TIMEOUT_SECONDS = 300
+
+
+class Output(NamedTuple):
+    data: bytes
+    warnings: bytes
+
+
+class Git:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.scratch = directory / "scratch"
+        self._processes = Processes()
+
+    def create(self) -> None:
+        """Not by `git init`, which costs a process and copies the machine's hooks."""
+        for name in ("", "objects", "objects/pack", "refs", self.scratch.name):
+            (self.directory / name).mkdir(mode=0o700, exist_ok=True)
+        head = self.directory / "HEAD"
+        head.touch(0o600)
+        if not head.stat().st_size:
+            head.write_text("ref: refs/heads/main\n")
+
+    async def run(
+        self,
+        *arguments: str,
+        given: bytes = b"",
+        work_tree: Path | None = None,
+        settings: Sequence[str] = (),
+    ) -> Output:
+        """Raises `OSError` if git fails. Cancellation kills it."""
+        options = [word for setting in (*_SETTINGS, *settings) for word in ("-c", setting)]
+        command = [find_git(), "--no-optional-locks", "--literal-pathspecs", *options, *arguments]
+        with (
+            NamedTemporaryFile(dir=self.scratch) as source,
+            NamedTemporaryFile(dir=self.scratch) as output,
+        ):
+            if given:
+                await run_in_daemon_thread(lambda: Path(source.name).write_bytes(given))
+            async with self._processes.start(
+                ["/bin/sh", "-c", _REDIRECTING, "sh", source.name, output.name, *command],
+                cwd=work_tree or self.directory,
+                environment=self._environment(work_tree),
+                timeout=_TIMEOUT_SECONDS,
+            ) as process:
+                warnings = b"".join([piece async for piece in process])
+            if status := await process.wait():
+                said = warnings.decode(errors="replace").strip().partition("\n")[0]
+                raise OSError(f"git {arguments[0]} failed: {said or f'exit status {status}'}")
+            return Output(await run_in_daemon_thread(output.read), warnings)
+
+    def _environment(self, work_tree: Path | None) -> dict[str, str]:
+        return {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "HOME": str(self.directory),
+            "LC_ALL": "C",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_ATTR_NOSYSTEM": "1",
+            "GIT_DIR": str(self.directory),
+            "GIT_WORK_TREE": str(work_tree or self.directory),
+        }
+
+
+def find_git() -> str:
+    if (program := shutil.which("git")) is None:
+        raise UnavailableError("git is not installed, or is not on the PATH")
+    return os.path.abspath(program)  # noqa: PTH100

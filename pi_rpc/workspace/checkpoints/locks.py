@@ -1,0 +1,36 @@
+"""The kernel's locks, which are free the moment their holder dies. Close the file to let go."""
+
+import fcntl
+import os
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+
+from pi_rpc.workspace.locations import make_private_dirs
+
+_POLL_SECONDS = 0.02
+
+
+async def share(path: Path) -> BinaryIO:
+    """Wait for whoever has the lock alone. Its folder is made if need be."""
+    while True:
+        make_private_dirs(path.parent)
+        if lock := _try(path, fcntl.LOCK_SH):
+            return lock
+        await anyio.sleep(_POLL_SECONDS)
+
+
+def try_alone(path: Path) -> BinaryIO | None:
+    return _try(path, fcntl.LOCK_EX)
+
+
+def _try(path: Path, kind: int) -> BinaryIO | None:
+    with suppress(BlockingIOError, FileNotFoundError), ExitStack() as stack:
+        file = stack.enter_context(os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b"))
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # Or it was just deleted.
+            stack.pop_all()
+            return file
+    return None

@@ -1,0 +1,67 @@
+"""Keeping checkpoints within their room. It blocks."""
+
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pi_rpc.workspace.checkpoints import locks
+from pi_rpc.workspace.checkpoints.changes import blobs_of
+from pi_rpc.workspace.checkpoints.git import Git
+from pi_rpc.workspace.checkpoints.objects import BACKUP_REFS, packs_of
+from pi_rpc.workspace.checkpoints.records import Records, load, record_name
+
+LOCK = "lock"
+"""Shared by all who use a store, and touched by them. Pruning has it alone."""
+OWNER = "owner"
+"""Only a temporary store has this lock, which is held for as long as it is wanted."""
+_MAX_PACKS = 100
+_UNUSED_SECONDS = 30 * 24 * 3600
+_BLOCK_BYTES = 4096
+
+
+def is_due(git: Git, max_bytes: int) -> bool:
+    packs = packs_of(git)
+    return len(packs) > _MAX_PACKS or sum(path.stat().st_size for path in packs) > max_bytes
+
+
+def drop_oldest(git: Git, records: Records, present: Mapping[str, int], room: int) -> set[str]:
+    """Keep the newest records that fit beside the present files. Gives the blobs still needed."""
+    needed, kept = set(present), set()
+    room -= sum(present.values())
+    paths = records.newest_first()
+    for path in paths:
+        sizes = blobs_of(load(path) or {})
+        room -= _BLOCK_BYTES + sum(size for blob, size in sizes.items() if blob not in needed)
+        if room < 0:
+            break
+        needed.update(sizes)
+        kept.add(path.name)
+    for path in reversed(paths[len(kept) :]):
+        path.unlink()
+    for ref in (git.directory / BACKUP_REFS).glob("*"):
+        if record_name(ref.name) not in kept:
+            ref.unlink()
+    return needed
+
+
+def sweep(stores: Path) -> None:
+    """Delete the stores that have long been unused, and the temporary ones of dead processes."""
+    for folder in stores.iterdir():
+        with suppress(OSError):
+            if (folder / OWNER).exists():
+                _delete_unless_held(folder / OWNER)
+            elif (folder / LOCK).stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                _delete_unless_held(folder / LOCK)
+
+
+def _delete_unless_held(path: Path) -> None:
+    if lock := locks.try_alone(path):
+        with lock:
+            # The lock goes last, so that nobody gets in early and a cut-off sweep is finished.
+            for each in sorted(
+                path.parent.iterdir(), key=lambda each: (each == path, each.is_dir())
+            ):
+                shutil.rmtree(each) if each.is_dir() else each.unlink()
+            path.parent.rmdir()

@@ -1,0 +1,129 @@
+"""Finding out what files hold now, and keeping the bytes that are new."""
+
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+from anyio import to_thread
+
+from pi_rpc.workspace.checkpoints.changes import Version
+from pi_rpc.workspace.checkpoints.git import Git
+from pi_rpc.workspace.checkpoints.known_files import Known, KnownFiles, signature_of
+from pi_rpc.workspace.checkpoints.limits import Limits, UnavailableError
+from pi_rpc.workspace.checkpoints.objects import add_blobs, blob_id
+from pi_rpc.workspace.threads import run_in_daemon_thread
+
+_BATCH_BYTES = 32 * 1024 * 1024
+_SECOND_NS = 10**9
+_UNREACHABLE = Version(0, 0, None)
+
+
+class Scan:
+    """One look at some files. An abandoned thread can spoil nothing but the scan itself."""
+
+    def __init__(self, git: Git, root: Path, known: KnownFiles, limits: Limits) -> None:
+        self._git = git
+        self._root = root
+        self._known = known
+        self._limits = limits
+        self._versions: dict[str, Version | None] = {}
+        self._unread: deque[tuple[str, os.stat_result]] = deque()
+
+    async def of(self, listed: Iterable[str], others: Iterable[str]) -> dict[str, Version | None]:
+        """`listed` paths were just found in their folders; `others` may lead anywhere."""
+        await run_in_daemon_thread(partial(self._look, listed, others))
+        while self._unread:
+            files, contents = await run_in_daemon_thread(self._read_batch)
+            await add_blobs(self._git, contents)
+            await to_thread.run_sync(self._known.add, files)
+        return self._versions
+
+    def _look(self, listed: Iterable[str], others: Iterable[str]) -> None:
+        prefix, most = os.path.join(self._root, ""), self._limits.max_total_bytes // 2  # noqa: PTH118
+        if sum(self._look_at(path, prefix + path) for path in listed) > most:
+            raise UnavailableError(f"the files in {self._root} take more than {most:,} bytes")
+        names_in = cache(_names_in)
+        for path in others:
+            if path in self._versions:
+                continue
+            if _is_named_exactly(place := self._root / path, names_in):
+                self._look_at(path, str(place))
+            else:
+                self._versions[path] = None
+
+    def _look_at(self, path: str, place: str) -> int:
+        """Gives the number of bytes that the file takes in the repository."""
+        try:
+            status = os.lstat(place)
+        except OSError as error:
+            self._versions[path] = _UNREACHABLE if isinstance(error, PermissionError) else None
+            return 0
+        if stat.S_ISDIR(status.st_mode):
+            self._versions[path] = None
+            return 0
+        self._versions[path] = _unkept(status)
+        if status.st_size > self._limits.max_file_bytes:
+            return 0
+        known = self._known.files.get(path)
+        if known and known.signature == signature_of(status):
+            self._versions[path] = known.version
+        elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            self._unread.append((path, status))
+        return status.st_size
+
+    def _read_batch(self) -> tuple[dict[str, Known], list[bytes]]:
+        files, contents, size = {}, [], 0
+        while self._unread and size < _BATCH_BYTES:
+            path, status = self._unread.popleft()
+            signature = signature_of(status) if _has_settled(status) else ()
+            try:
+                data = _read(self._root / path, status)
+            except FileNotFoundError:
+                self._versions[path] = None
+                continue
+            except OSError:
+                continue
+            self._versions[path] = version = Version(status.st_mode, len(data), blob_id(data))
+            size += len(data)
+            known = self._known.files.get(path)
+            if known is None or known.version.blob != version.blob:
+                contents.append(data)
+            if known != (signature, version):
+                files[path] = Known(signature, version)
+        return files, contents
+
+
+def _unkept(status: os.stat_result) -> Version:
+    return Version(status.st_mode, status.st_size, None, status.st_mtime_ns)
+
+
+def _has_settled(status: os.stat_result) -> bool:
+    """Whether another write would get a later time. Some disks count in steps of two seconds."""
+    tick = _SECOND_NS // 20 if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
+    return status.st_ctime_ns + tick < time.time_ns()
+
+
+def _read(place: Path, status: os.stat_result) -> bytes:
+    if stat.S_ISLNK(status.st_mode):
+        return os.readlink(bytes(place))  # noqa: PTH115 (pathlib would tidy the text)
+    with os.fdopen(os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return file.read(status.st_size) or b""
+
+
+def _is_named_exactly(place: Path, names_in: Callable[[Path], set[str] | None]) -> bool:
+    """Not by way of a folder that has become a symlink, nor in another letter case."""
+    names = names_in(place.parent)
+    return names is None or place.name in names
+
+
+def _names_in(folder: Path) -> set[str] | None:
+    if os.path.realpath(folder) != str(folder):
+        return set()
+    with suppress(OSError):
+        return {path.name for path in folder.iterdir()}
+    return None

@@ -1,0 +1,150 @@
+"""The checkpoints of one directory. Any number of sessions and processes may share them.
+
+Failures are `OSError`s. Cancelling a method kills its git and leaves the store sound.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import anyio
+from anyio import to_thread
+
+from pi_rpc.workspace.checkpoints import locks, objects, pruning
+from pi_rpc.workspace.checkpoints.changes import (
+    Changes,
+    Version,
+    blob_sizes,
+    compare,
+)
+from pi_rpc.workspace.checkpoints.git import Git, find_git
+from pi_rpc.workspace.checkpoints.known_files import KnownFiles
+from pi_rpc.workspace.checkpoints.limits import Limits, UnavailableError
+from pi_rpc.workspace.checkpoints.listing import Listing, list_files
+from pi_rpc.workspace.checkpoints.records import Records, record_name
+from pi_rpc.workspace.checkpoints.scanning import Scan
+from pi_rpc.workspace.threads import run_in_daemon_thread
+
+FIRST_LISTING_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    listing: Listing
+    files: dict[str, Version | None]
+
+
+class CheckpointStore:
+    """Making one touches nothing. All but `records.read` and `prune` need it to be `in_use`."""
+
+    def __init__(
+        self,
+        root: Path,
+        stores: Path,
+        limits: Callable[[], Limits],
+        *,
+        left_out: Callable[[str], bool] = lambda path: False,
+        temporary: bool = False,
+    ) -> None:
+        self.root = Path(os.path.realpath(root))
+        name = f"temporary-{os.urandom(8).hex()}" if temporary else record_name(str(self.root))
+        self.folder = stores / name
+        self.git = Git(self.folder / "repository.git")
+        self.records = Records(self.folder / "records")
+        self._known = KnownFiles(self.folder / "known-files.jsonl")
+        self._limits = limits
+        self._left_out = left_out
+        self.is_temporary = temporary
+        self._owner: BinaryIO | None = None
+        self._latest: Snapshot | None = None
+
+    @asynccontextmanager
+    async def in_use(self) -> AsyncIterator[Self]:
+        """Nothing is pruned during the block."""
+        find_git()
+        with await locks.share(self.folder / pruning.LOCK) as lock:
+            if self.is_temporary and self._owner is None:
+                self._owner = await locks.share(self.folder / pruning.OWNER)
+            os.utime(lock.fileno())
+            await to_thread.run_sync(self._prepare)
+            yield self
+
+    def name_of(self, path: Path) -> str | None:
+        """What a file is called in changes, unless it is one that is never recorded."""
+        real = Path(os.path.realpath(path))
+        name = real.relative_to(self.root) if real.is_relative_to(self.root) else real
+        if ".git" in map(str.casefold, name.parts) or self._left_out(str(real)):
+            return None
+        return str(name)
+
+    async def snapshot(self, also: Iterable[str] = ()) -> Snapshot:
+        """The files that are not ignored, and these whether they are or not."""
+        patience = None if self._latest else FIRST_LISTING_SECONDS
+        with anyio.move_on_after(patience) as listing_time:
+            listing = await list_files(self.git, self.root, self._limits().max_files)
+        if listing_time.cancelled_caught:
+            raise UnavailableError(f"{self.root} is too large to list in {patience:g} seconds")
+        prefix = os.path.join(self.root, "")  # noqa: PTH118
+        listed = (path for path in listing.files if not self._left_out(prefix + path))
+        self._latest = Snapshot(listing, await self._scan().of(listed, also))
+        return self._latest
+
+    async def changes_since(self, before: Snapshot) -> Changes:
+        after = await self.snapshot(also=before.files)
+        # A file that is no longer ignored is not new, and what it held is unknown.
+        return await run_in_daemon_thread(
+            lambda: {
+                path: change
+                for path, change in compare(before.files, after.files).items()
+                if path in before.files or not before.listing.hides(path)
+            }
+        )
+
+    async def versions_of(self, paths: Iterable[str]) -> dict[str, Version | None]:
+        return await self._scan().of((), paths)
+
+    async def back_up(self, changes: Changes) -> str:
+        """Commit what the changes would overwrite, and give the ref."""
+        name = time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
+        files = {path: before for path, (before, _) in changes.items() if before}
+        await to_thread.run_sync(self.records.write, name, compare(files, {}))
+        return await objects.commit_backup(self.git, name, files)
+
+    async def prune(self) -> None:
+        """Make room if that is due and nobody is using the store, and delete abandoned stores."""
+        await run_in_daemon_thread(partial(pruning.sweep, self.folder.parent))
+        most = self._limits().max_total_bytes
+        if self._latest is None or not (lock := locks.try_alone(self.folder / pruning.LOCK)):
+            return
+        with lock:
+            if await to_thread.run_sync(pruning.is_due, self.git, most):
+                needed = await to_thread.run_sync(self._forget, self._latest.files, most * 3 // 4)
+                await objects.keep_only(self.git, needed)
+
+    def discard(self) -> None:
+        """Delete a temporary store, with the folders above it that it alone was in. It blocks."""
+        if self._owner:
+            with self._owner, suppress(OSError):
+                shutil.rmtree(self.folder)
+                self.folder.parent.rmdir()
+                self.folder.parent.parent.rmdir()
+
+    def _prepare(self) -> None:
+        self.git.create()
+        self.records.folder.mkdir(mode=0o700, exist_ok=True)
+        self._known.refresh()
+
+    def _scan(self) -> Scan:
+        return Scan(self.git, self.root, self._known, self._limits())
+
+    def _forget(self, present: Collection[str], room: int) -> set[str]:
+        self._known.refresh()
+        self._known.replace({p: known for p, known in self._known.files.items() if p in present})
+        sizes = blob_sizes(known.version for known in self._known.files.values())
+        return pruning.drop_oldest(self.git, self.records, sizes, room)
