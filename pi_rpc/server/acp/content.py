@@ -1,0 +1,120 @@
+"""ACP's content blocks: from a prompt to our parameters, and from messages to chunks."""
+
+import base64
+from collections.abc import Iterator, Sequence
+
+from pi_rpc.api.params import AttachmentParams
+from pi_rpc.server.acp.params import Block, Resource
+from pi_rpc.types.attachments import EmbeddedText
+from pi_rpc.types.errors import InvalidParamsError
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import AssistantBlock, Message, UserBlock
+from pi_rpc.workspace.charsets import detect_charset
+from pi_rpc.workspace.positions import path_of
+
+AGENT = "agent_message_chunk"
+THOUGHT = "agent_thought_chunk"
+USER = "user_message_chunk"
+
+
+class _EmbeddedParams(AttachmentParams):
+    text: str
+
+    def to_attachment(self) -> EmbeddedText:
+        return EmbeddedText(uri=self.uri, text=self.text)
+
+
+def prompt_params(blocks: Sequence[Block]) -> JsonObject:
+    """The `text`, `images` and `attachments` of our own prompt.
+
+    A resource is named in the text, where the user put it. Its content goes beside the text, so
+    that a template or a command does not take it for arguments.
+    """
+    text, images, attachments, after_text = "", [], [], False
+    for index, block in enumerate(blocks):
+        if block.type == "text":
+            text = _joined(text, "\n" if after_text else " ", block.text)
+        elif block.type == "image":
+            images.append({"data": block.data, "mimeType": block.mime_type})
+        elif block.type == "resource_link":
+            text = _joined(text, " ", _name(block.uri))
+        else:
+            resource = block.resource
+            text = _joined(text, " ", _name(resource.uri))
+            if resource.text is None and resource.mime_type.startswith("image/"):
+                images.append({"data": resource.blob, "mimeType": resource.mime_type})
+            else:
+                attachments.append(
+                    _EmbeddedParams(uri=resource.uri, text=_text_in(resource, index))
+                )
+        after_text = block.type == "text"
+    if not (text.strip() or images):
+        raise InvalidParamsError("prompt", "is blank")
+    return {"text": text, "images": images, "attachments": attachments}
+
+
+def chunk(kind: str, message_id: str, text: str) -> JsonObject:
+    return _chunk(kind, message_id, {"type": "text", "text": text})
+
+
+def aside(message_id: str, text: str) -> JsonObject:
+    """Words of our own among the model's. Many clients run all the chunks together."""
+    return chunk(AGENT, message_id, f"\n\n[{text}]\n\n")
+
+
+def chunks_of(message: Message, message_id: str) -> Iterator[JsonObject]:
+    """What the user or the agent said in a whole message."""
+    if message["role"] == "user":
+        yield from _chunks(USER, message_id, message["content"])
+    elif message["role"] == "assistant" or (message["role"] == "custom" and message["display"]):
+        yield from _chunks(AGENT, message_id, message["content"])
+
+
+def to_block(block: UserBlock) -> JsonObject:
+    if block["type"] == "image":
+        return {"type": "image", "data": block["data"], "mimeType": block["mimeType"]}
+    return {"type": "text", "text": block["text"]}
+
+
+def _chunks(
+    kind: str, message_id: str, content: str | Sequence[UserBlock | AssistantBlock]
+) -> Iterator[JsonObject]:
+    if isinstance(content, str):
+        yield chunk(kind, message_id, content)
+        return
+    gap = ""
+    for block in content:
+        if block["type"] == "text" and block["text"]:
+            yield chunk(kind, message_id, gap + block["text"])
+            gap = "\n"
+        elif block["type"] == "image":
+            yield _chunk(kind, message_id, to_block(block))
+        elif block["type"] == "thinking" and block["thinking"] and not block.get("redacted"):
+            yield chunk(THOUGHT, message_id, block["thinking"])
+
+
+def _chunk(kind: str, message_id: str, content: JsonObject) -> JsonObject:
+    return {"sessionUpdate": kind, "messageId": message_id, "content": content}
+
+
+def _joined(before: str, gap: str, after: str) -> str:
+    touching = before[-1:].strip() and after[:1].strip()
+    return before + (gap if touching else "") + after
+
+
+def _name(uri: str) -> str:
+    """With an @, or a path that comes first would pass for a command."""
+    return f"@{path}" if (path := path_of(uri)) else uri
+
+
+def _text_in(resource: Resource, index: int) -> str:
+    if resource.text is not None:
+        return resource.text
+    field = f"prompt.{index}.resource.blob"
+    try:
+        data = base64.b64decode("".join(resource.blob.split()), validate=True)
+    except ValueError:
+        raise InvalidParamsError(field, "is not base64") from None
+    if not (charset := detect_charset(data)):
+        raise InvalidParamsError(field, f"{resource.uri} is neither text nor an image")
+    return charset.decoder().decode(data, final=True).removeprefix("\ufeff")

@@ -1,0 +1,98 @@
+"""A session's current branch, as the updates that would have drawn it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from pi_rpc.server.acp.content import aside, chunks_of
+from pi_rpc.server.acp.tool_calls import ShownCall, verbatim
+from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.store.normalize import message_of
+from pi_rpc.tools.arguments import check_arguments
+from pi_rpc.tools.tool import CallSummary, Tool
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import (
+    BashExecutionMessage,
+    Message,
+    ToolCallBlock,
+    is_unfinished,
+    tool_calls_of,
+)
+
+COMPACTED = "The earlier conversation was compacted into a summary."
+_BRANCHED = "Another branch was left here, and summarised."
+
+
+def replay(session: AgentSession) -> Iterator[JsonObject]:
+    """Compacted messages are there; attempts that were retried are not."""
+    tools = {tool.name: tool for tool in session.tools}
+    calls: dict[str, ShownCall] = {}
+    for id, message in _conversation(session):
+        if message["role"] != "toolResult":
+            yield from _unanswered(calls)
+            yield from _said(id, message)
+        elif call := calls.pop(message["toolCallId"], None):
+            yield _tool_call(call) | call.outcome(dict(message))
+        if message["role"] == "assistant" and not is_unfinished(message):
+            calls = {each["id"]: _shown(each, tools) for each in tool_calls_of(message)}
+    yield from _unanswered(calls)
+
+
+def _conversation(session: AgentSession) -> Iterator[tuple[str, Message]]:
+    entries = session.session_manager.get_branch()
+    hidden = {
+        str(entry.get("targetId"))
+        for entry in entries
+        if entry["type"] == "context_edit" and entry.get("replacement", False) is None
+    }
+    for entry in entries:
+        if entry["id"] not in hidden and (message := message_of(entry)):
+            yield entry["id"], message
+
+
+def _said(id: str, message: Message) -> Iterator[JsonObject]:
+    yield from chunks_of(message, id)
+    if message["role"] == "compactionSummary":
+        yield aside(id, COMPACTED)
+    elif message["role"] == "branchSummary":
+        yield aside(id, _BRANCHED)
+    elif message["role"] == "bashExecution":
+        yield _user_command(id, message)
+    elif message["role"] == "assistant" and message["stopReason"] == "error":
+        yield aside(id, f"This reply failed. {message.get('errorMessage', '')}".strip())
+
+
+def _unanswered(calls: dict[str, ShownCall]) -> Iterator[JsonObject]:
+    yield from map(_tool_call, calls.values())
+    calls.clear()
+
+
+def _tool_call(call: ShownCall) -> JsonObject:
+    return {"sessionUpdate": "tool_call", **call.fields("failed")}
+
+
+def _shown(call: ToolCallBlock, tools: Mapping[str, Tool]) -> ShownCall:
+    tool, summary = tools.get(call["name"]), CallSummary(call["name"])
+    if tool and tool.summarize:
+        with suppress(Exception):  # The call may have been wrong, or the tool another.
+            summary = tool.summarize(check_arguments(tool, call["arguments"]))
+    return ShownCall(
+        {
+            "toolCallId": call["id"],
+            "toolName": call["name"],
+            "args": call["arguments"],
+            "title": summary.title,
+            "kind": tool.kind if tool else "other",
+            "locations": [each.to_json() for each in summary.locations],
+        }
+    )
+
+
+def _user_command(id: str, message: BashExecutionMessage) -> JsonObject:
+    return {
+        "sessionUpdate": "tool_call",
+        "toolCallId": id,
+        "title": message["command"],
+        "kind": "execute",
+        "status": "completed" if message.get("exitCode") == 0 else "failed",
+        "content": [verbatim(message["output"])],
+    }

@@ -1,0 +1,94 @@
+"""Tool calls as ACP shows them: titles, locations, output and diffs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pi_rpc.server.acp.content import to_block
+from pi_rpc.types.conversion import fenced
+from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.messages import UserBlock
+
+_HUNK_HEADER = re.compile(r"^@@ -\d[^\n]*\n", re.MULTILINE)
+_ROW = re.compile(r"^([ +-])([^\n]*)\n(\\[^\n]*\n)?", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ShownCall:
+    """Made from a `tool_execution_start` event."""
+
+    start: JsonObject
+
+    @property
+    def path(self) -> str | None:
+        """The file that the call changes."""
+        locations = self.start.get("locations")
+        return locations[0]["path"] if locations and self.start["kind"] == "edit" else None
+
+    def fields(self, status: str) -> JsonObject:
+        start = self.start
+        return {
+            "toolCallId": start["toolCallId"],
+            "title": start["title"],
+            "name": start["toolName"],
+            "kind": start["kind"],
+            "status": status,
+            "locations": start.get("locations", []),
+            "rawInput": start["args"],
+        }
+
+    def outcome(self, result: JsonObject, replaced: str | None = None) -> JsonObject:
+        """The fields that a result sets. `replaced` is what a write found in the file."""
+        if result["isError"]:
+            return {"status": "failed", "content": output(result["content"])}
+        details = result["details"] if isinstance(result.get("details"), dict) else {}
+        content = self._diffs(details.get("patch"), replaced) or output(result["content"])
+        line = details.get("firstChangedLine")
+        has_line = self.path and isinstance(line, int) and line > 0
+        moved = {"locations": [{"path": self.path, "line": line}]} if has_line else {}
+        return {"status": "completed", "content": content, **moved}
+
+    def _diffs(self, patch: object, replaced: str | None) -> list[JsonObject]:
+        written = self.start["args"].get("content")
+        if self.path and isinstance(patch, str):
+            return diffs_in(patch, self.path)
+        if self.path and self.start["toolName"] == "write" and isinstance(written, str):
+            return [_diff(self.path, replaced, written)]
+        return []
+
+
+def output(blocks: Sequence[UserBlock]) -> list[JsonObject]:
+    return [
+        verbatim(block["text"])
+        if block["type"] == "text"
+        else {"type": "content", "content": to_block(block)}
+        for block in blocks
+    ]
+
+
+def verbatim(text: str) -> JsonObject:
+    """Clients render text as Markdown."""
+    return {"type": "content", "content": {"type": "text", "text": fenced(text)}}
+
+
+def diffs_in(patch: str, path: str) -> list[JsonObject]:
+    """One diff for each hunk of a unified diff, after any remark that heads it."""
+    header, *hunks = _HUNK_HEADER.split(patch)
+    is_new = header.startswith("--- /dev/null\n")
+    remark = [] if header.startswith("--- ") else [verbatim(header.partition("\n")[0])]
+    return remark + [
+        _diff(path, None if is_new else _without("+", hunk), _without("-", hunk)) for hunk in hunks
+    ]
+
+
+def _without(unwanted: str, hunk: str) -> str:
+    return "".join(
+        text + ("" if no_line_end else "\n")
+        for sign, text, no_line_end in _ROW.findall(hunk)
+        if sign != unwanted
+    )
+
+
+def _diff(path: str, old: str | None, new: str) -> JsonObject:
+    before = {} if old is None else {"oldText": old}
+    return {"type": "diff", "path": path, **before, "newText": new}
