@@ -36,6 +36,7 @@ class Lifecycle:
         started = SessionStart(reason=reason, previous_session_id=previous_session_id)
         # Listeners come first here: a client must hear of a session before it hears from it.
         parts.events.deliver(started)
+        parts.services.mcp.start(parts.tasks, parts.workspace, parts.diagnostics.announce)
         await self._greet_extensions(started)
 
     async def reload(self, *, trust_project: bool) -> None:

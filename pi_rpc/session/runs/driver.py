@@ -127,6 +127,8 @@ class RunDriver:
         recovery = Recovery(parts, self._compactor, run)
         host = RunHost(parts, self._calls, run, recovery, recorder)
         agent = Agent(host, run.signal)
+        with run.signal.scope():
+            await parts.services.mcp.wait_for_tools()
         await recovery.compact_if_due()
         opening = host.take_steering() if is_retry else await self._opening(run, host)
         while opening is not None and (opening or not run.stopped):

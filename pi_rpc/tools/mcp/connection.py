@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
+from importlib.metadata import distributions
 
 import anyio
 import httpx2
@@ -12,7 +13,6 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 from pydantic import ValidationError
 
-from pi_rpc import __version__
 from pi_rpc.tools.mcp.endpoints import Address, DisconnectedError, Endpoint, ServerError, Streams
 from pi_rpc.tools.mcp.http import explain_http, open_http
 from pi_rpc.tools.mcp.outbox import never_blocking
@@ -25,6 +25,7 @@ from pi_rpc.types.tasks import background_tasks
 from pi_rpc.types.validation import describe_invalid
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
+_VERSION = next((each.version for each in distributions(name="pi-rpc")), "unknown")
 _GOODBYE_SECONDS = 0.4  # With the second that hooks get, within the 1.5 s of a shutdown.
 _MAX_TOOLS = 500
 _RELIST_PAUSE_SECONDS = 0.25
@@ -115,7 +116,7 @@ class Connection:
         client = Client(
             never_blocking(streams, self._fail),
             mode=mode,
-            client_info=types.Implementation(name="pi-rpc", version=__version__),
+            client_info=types.Implementation(name="pi-rpc", version=_VERSION),
             message_handler=self._hear,
             list_roots_callback=self._roots,
             middleware=[self._sift_tools],
