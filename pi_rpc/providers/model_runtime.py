@@ -36,7 +36,7 @@ _FIRST_RETRY_MS = 500
 _LONGEST_BACKOFF_MS = 8000
 
 
-def preload_sdk(model: Model | None = None) -> None:
+def preload_sdk(model: Model | None) -> None:
     """Start importing the model's SDK in the background, so that no prompt has to wait for it."""
     api = model.api if model else ANTHROPIC_API
     if api in apis.LOADERS:

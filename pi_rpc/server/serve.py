@@ -14,6 +14,7 @@ import anyio
 from pi_rpc.providers.model_runtime import preload_sdk
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
+from pi_rpc.server.preload import expected_model
 from pi_rpc.server.server import Server
 from pi_rpc.server.stdio import PrivateStdio
 from pi_rpc.server.tap import Tap
@@ -72,7 +73,7 @@ async def _preload(server: Server) -> None:
         await server.outbox.first_written.wait()
         mark("write the first response")
     if not server.ending.aborted:
-        preload_sdk()
+        preload_sdk(expected_model(server.endpoint.connection.sessions))
         await run_in_daemon_thread(lambda: import_module("filelock"))  # For the first write.
 
 

@@ -1,0 +1,61 @@
+import json
+from contextlib import closing
+
+import pytest
+
+from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.open_sessions import OpenSessions, Startup
+from pi_rpc.server.preload import expected_model
+from pi_rpc.types.tasks import background_tasks
+from tests.support.commands import Lifeline
+from tests.support.real_server import spawned, without_the_sdk
+
+CLAUDE = {"ANTHROPIC_API_KEY": "k"}
+DEFAULT = {"defaultProvider": "openai", "defaultModel": "gpt"}
+
+
+@pytest.fixture(autouse=True)
+def local_model(agent_dir):
+    local = {"baseUrl": "http://127.0.0.1:1", "api": "openai-completions", "apiKey": "k"}
+    providers = {"local": {**local, "models": [{"id": "m"}]}}
+    (agent_dir / "models.json").write_text(json.dumps({"providers": providers}))
+
+
+@pytest.mark.parametrize(
+    ("environ", "options", "settings", "provider"),
+    [
+        ({}, {}, {}, "local"),
+        (CLAUDE, {}, {}, "anthropic"),
+        (CLAUDE, {"model": "local/m"}, {}, "local"),
+        (CLAUDE, {"provider": "local"}, {}, "local"),
+        (CLAUDE, {"scoped_models": ["local/*"]}, {}, "local"),
+        (CLAUDE, {}, {"enabledModels": ["local/*"]}, "local"),
+        (CLAUDE, {}, DEFAULT, "anthropic"),
+        (CLAUDE, {}, {**DEFAULT, "defaultProvider": "unknown"}, "anthropic"),
+        ({**CLAUDE, "OPENAI_API_KEY": "k"}, {}, DEFAULT, "openai"),
+        ({**CLAUDE, "OPENAI_API_KEY": "k", "MODEL_ID": "m"}, {}, DEFAULT, "local"),
+    ],
+)
+async def test_the_expected_model_is_the_one_that_the_session_gets(
+    agent_dir, project, environ, options, settings, provider
+):
+    (agent_dir / "settings.json").write_text(json.dumps(settings))
+    async with background_tasks() as tasks:
+        factory = SessionFactory(environ=environ, **options)
+        sessions = OpenSessions(factory, Startup(cwd=project), tasks, lambda _: None)
+        expected = expected_model(sessions)
+        assert expected == (await sessions.get(None)).model == expected_model(sessions)
+        assert expected.provider == provider
+        await sessions.close_all()
+
+
+def test_a_bad_model_name_is_left_for_the_session_to_report(project):
+    factory = SessionFactory(model="m", provider="unknown")
+    assert expected_model(OpenSessions(factory, Startup(cwd=project), None, None)) is None
+
+
+async def test_a_server_for_a_chat_model_loads_that_sdk_unasked(project, tmp_path):
+    lifeline = Lifeline(tmp_path / "lifeline")
+    (tmp_path / "openai.py").write_text(f"import os\nos.system({lifeline.hold!r})\n")
+    with closing(lifeline), spawned(project, without_the_sdk(tmp_path)):
+        await lifeline.held()
