@@ -29,7 +29,8 @@ def test_models_are_listed_without_a_key_and_usable_with_one(runtime):
 def test_the_catalogue_needs_no_sdk_until_it_is_preloaded():
     code = (
         "import sys; from pi_rpc.providers.model_runtime import ModelRuntime;"
-        "ModelRuntime().available(); print({'anthropic', 'httpx2', 'PIL'} & set(sys.modules))"
+        "ModelRuntime().available();"
+        "print({'anthropic', 'openai', 'httpx2', 'PIL'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
@@ -107,6 +108,34 @@ def test_a_model_of_another_api_is_listed_with_the_reason(runtime):
     assert "its api is google-generative-ai" in models.unavailable_reason(models.resolve("gemini"))
 
 
+@pytest.mark.parametrize(
+    ("name", "variable", "address"),
+    [
+        ("openai", "OPENAI_API_KEY", "https://api.openai.com/v1"),
+        ("openrouter", "OPENROUTER_API_KEY", "https://openrouter.ai/api/v1"),
+        ("deepseek", "DEEPSEEK_API_KEY", "https://api.deepseek.com"),
+    ],
+)
+def test_a_built_in_service_needs_only_a_key(runtime, name, variable, address):
+    models = runtime({variable: "service-key-0001"})
+    model = models.resolve(f"{name}/some/id")
+    assert (model.api, models.address_of(model)) == ("openai-completions", address)
+    assert (model.cost, model.sees_images, models.unavailable_reason(model)) == (None, False, None)
+    assert (models.secrets, models.secret_variables) == ({"service-key-0001"}, {variable})
+    assert models.recall(name, "some/id") == model
+    assert f"Set {variable}" in runtime().unavailable_reason(model)
+    assert runtime(auth={name: {"type": "api_key", "key": "k"}}).unavailable_reason(model) is None
+
+
+def test_pis_keys_for_a_chat_model_load_as_they_are(runtime):
+    own = {"id": "m", "compat": {"supportsStore": True}, "samplingParams": {"top_k": 5}}
+    shared = {"supportsStore": False, "supportsDeveloperRole": False, "promptCacheKeyMode": "auto"}
+    models = runtime({}, {"openrouter": {"apiKey": "k", "compat": shared, "models": [own]}})
+    (model,) = models.available()
+    assert (model.compat, model.sampling_params) == (shared | own["compat"], {"top_k": 5})
+    assert models.diagnostics == []
+
+
 def test_overrides_change_only_what_they_name(runtime):
     override = {"contextWindow": 50_000, "cost": {"input": 1}, "thinkingLevelMap": {"low": None}}
     models = runtime(KEY, {"anthropic": {"modelOverrides": {"claude-opus-5-5": override}}})
@@ -134,6 +163,11 @@ def test_models_json_loads_as_people_save_it(agent_dir, encoding):
         (
             {"id": "bad", "cost": {"tiers": [{}]}},
             "models.0.cost.tiers.0.inputTokensAbove",
+            ["bad", "good"],
+        ),
+        (
+            {"id": "bad", "compat": {"thinkingFormat": "odd", "unknown": 1}},
+            "models.0.compat.thinkingFormat",
             ["bad", "good"],
         ),
         ({"name": "no id"}, "models.0.id", ["good"]),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pi_rpc.providers import history
 from pi_rpc.providers.images import ImageSize, count_to_drop
 from pi_rpc.providers.request import RequestMemo, RequestOptions
+from tests.support.chat_api import chat_accepted, chat_bytes, chat_model
 from tests.support.histories import (
     CLAUDE,
     PLAIN,
@@ -60,6 +61,22 @@ settings = st.fixed_dictionaries(
         "options": st.builds(RequestOptions, block_images=st.booleans()),
     }
 )
+quirks = st.fixed_dictionaries(
+    {},
+    optional={
+        "requiresAssistantAfterToolResult": st.just(True),
+        "requiresNonNullAssistantContent": st.just(True),
+        "requiresReasoningContentOnAssistantMessages": st.just(True),
+        "requiresThinkingAsText": st.just(True),
+        "requiresToolResultName": st.just(True),
+        "requiresToolsWithToolHistory": st.just(True),
+        "cacheControlFormat": st.just("anthropic"),
+    },
+)
+chat_models = st.builds(
+    chat_model, compat=quirks, input=st.sampled_from([("text",), ("text", "image")])
+)
+chat_signatures = st.sampled_from(["reasoning_content", '[{"type":"reasoning.text"}]', None])
 splices = st.tuples(st.integers(0, 12), st.integers(0, 3), st.lists(messages, max_size=3))
 
 
@@ -78,6 +95,33 @@ def test_a_memo_never_changes_the_bytes(context, edits, fields, later_fields):
         context[start : start + removed] = added
     for each in (fields, later_fields):
         assert encode(context, memo=memo, **each) == encode(context, **each)
+
+
+@st.composite
+def turns(draw):
+    """A model of either API, its level, and what its turn adds to the history."""
+    model = draw(chat_models | models)
+    is_chat = model.api == "openai-completions"
+    thoughts = st.builds(thinking, texts, chat_signatures) if is_chat else st.just(redacted())
+    blocks = draw(st.lists(thoughts | reply_blocks, max_size=4))
+    calls = [block for block in blocks if isinstance(block, dict) and block["type"] == "toolCall"]
+    results = [result(each["id"], *draw(user_blocks), error=draw(st.booleans())) for each in calls]
+    added = [assistant(*blocks, by=model), *results, *draw(st.lists(messages, max_size=2))]
+    return model, draw(st.sampled_from(["off", "medium"])), added
+
+
+@given(st.lists(turns(), min_size=2, max_size=5))
+def test_every_request_is_valid_however_the_provider_changes(session):
+    context, memo = [user("go", image())], RequestMemo()
+    for model, level, added in [*session, session[0]]:
+        is_chat = model.api == "openai-completions"
+        check, build = (chat_accepted, chat_bytes) if is_chat else (accepted, encode)
+        check(context, model, memo=memo, thinking_level=level)
+        context += added
+        check(context, model, memo=memo, thinking_level=level)
+        assert build(context, model, memo, thinking_level=level) == build(
+            context, model, thinking_level=level
+        )
 
 
 def tool_turn(number, *content, calls=1):
