@@ -280,7 +280,7 @@ def imported_by(statement):
 
 def test_importing_the_package_imports_nothing_heavy():
     assert not imported_by("import pi_rpc") & {"anyio", "asyncio", "pydantic"}
-    heavy = {"PIL", "anthropic", "filelock", "jsonschema", "pygls", "rich", "yaml"}
+    heavy = {"PIL", "anthropic", "filelock", "jsonschema", "mcp", "pygls", "rich", "yaml"}
     assert not imported_by("from pi_rpc import *") & heavy
 
 

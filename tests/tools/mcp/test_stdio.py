@@ -51,10 +51,16 @@ async def test_a_server_that_cannot_start_says_why(project, entry, problem):
         ),
         (unruly("while True: say('y' * 2**20, 1)"), "sent a message of more than 32 MiB."),
         (unruly("say('.' * 10**6 + 'the cause'); sys.exit(1)"), "....the cause"),
-        (unruly("while True: send(id=1, method='ping')"), "has stopped reading our messages."),
+        (
+            unruly("while True: send(id='1' * 9999, method='ping')"),
+            "has stopped reading our messages.",
+        ),
     ],
 )
-async def test_a_flood_or_a_missing_program_gives_a_short_diagnostic(project, entry, problem):
+async def test_a_flood_or_a_missing_program_gives_a_short_diagnostic(
+    project, monkeypatch, entry, problem
+):
+    monkeypatch.setattr("pi_rpc.tools.mcp.outbox._MAX_UNSENT", 10)
     async with connected(project, entry) as session:
         message = (await session.heard.until("diagnostic")).message
         assert problem in message
