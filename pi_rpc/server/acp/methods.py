@@ -199,10 +199,15 @@ async def _find(call: Call, params: acp.StoredSession) -> str:
         own_id, own_cwd = found.session_id, found.cwd
     if own_id != id:
         raise NotFoundError("session", id, "List the sessions to see their ids.")
-    with suppress(OSError):  # If its directory is gone, the project has moved.
-        if not own_cwd.samefile(cwd):
-            raise InvalidParamsError("cwd", f"the session works in {own_cwd}; open it from there")
+    if _is_elsewhere(own_cwd, cwd):
+        raise InvalidParamsError("cwd", f"the session works in {own_cwd}; open it from there")
     return str(found) if isinstance(found, Path) else id
+
+
+def _is_elsewhere(own_cwd: Path, cwd: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return not own_cwd.samefile(cwd)
+    return False  # Its own is gone, so the project may have moved.
 
 
 def _session_info(summary: SessionSummary) -> JsonObject:
