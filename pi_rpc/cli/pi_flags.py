@@ -50,8 +50,8 @@ def respell(argv: Sequence[str], thinking_levels: Collection[str]) -> list[str]:
     words = iter(argv)
     for word in words:
         flag = _SHORT.get(word, word)
-        if advice := _REFUSED.get(flag):
-            raise ValueError(f"pi's flag {word} is not supported. {advice}")
+        if advice := _REFUSED.get(flag.partition("=")[0]):
+            raise ValueError(f"pi's flag {word.partition('=')[0]} is not supported. {advice}")
         if flag in _WITHOUT_EFFECT_AND_WITH_VALUE:
             next(words, None)
         elif flag not in ("--model", "--name", "--system-prompt", "--append-system-prompt"):

@@ -122,7 +122,7 @@ def _pi_event(event: SessionEvent) -> JsonObject | None:
         return None  # Front ends draw it from the command's response, and would draw it twice.
     if event.type == "message_update":
         record["usage"] = no_usage()
-    elif event.type == "tool_execution_end" and not event.is_error:
+    elif event.type == "tool_execution_end":
         del record["result"]["isError"]
     elif event.type == "compaction_end" and event.result:
         record["result"] = pi_compaction(event.result)

@@ -1,0 +1,51 @@
+import shlex
+
+import pytest
+
+from pi_rpc.cli.arguments import parse_arguments
+
+
+def parsed(flags):
+    return vars(parse_arguments(["--mode", "rpc", *shlex.split(flags)]))
+
+
+@pytest.mark.parametrize(
+    ("pis", "ours"),
+    [
+        ("-c -a -ne -nt", "--continue --approve --no-extensions --no-tools"),
+        ("-na -n -c -e a.py", "--no-approve --name=-c --extension a.py"),
+        ("-t read,bash -xt bash", "--tools read,bash --exclude-tools bash"),
+        ("--offline --no-themes --theme dark.json --no-session", "--no-session"),
+        ("--model a/b:high", "--model=a/b --thinking high"),
+        ("--thinking low --model b:high", "--model=b --thinking low"),
+        ("--model qwen:7b", "--model=qwen:7b"),
+        ("--model max", "--model=max"),
+        ("--system-prompt prompt.md", "'--system-prompt=From a file'"),
+        ("--system-prompt '- Be brief'", "'--system-prompt=- Be brief'"),
+        (
+            "--append-system-prompt First --append-system-prompt prompt.md",
+            "'--append-system-prompt=First\n\nFrom a file'",
+        ),
+    ],
+)
+def test_pis_spelling_means_what_ours_does(pis, ours, project, monkeypatch):
+    monkeypatch.chdir(project)
+    (project / "prompt.md").write_text("From a file")
+    assert parsed(pis) == vars(parse_arguments(shlex.split(ours))) | {"mode": "rpc"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("-ns", "pi's flag -ns is not supported"),
+        ("--skill x", "--skill is not supported. Add the path"),
+        ("--api-key=secret", "--api-key is not supported"),
+        ("--model", "--model needs a value"),
+    ],
+)
+def test_a_flag_whose_feature_we_lack_is_refused_by_name(flags, complaint, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parsed(flags)
+    said = capsys.readouterr().err
+    assert complaint in said
+    assert "secret" not in said
