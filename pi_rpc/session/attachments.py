@@ -1,15 +1,15 @@
 """From the attachments of a prompt to what the model is shown of them."""
 
 import json
-import re
 from collections.abc import Sequence
 from functools import partial
 
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, count_lines, keep_head, with_notes
 from pi_rpc.types.attachments import Attachment, EmbeddedText, TextRange
+from pi_rpc.types.conversion import fenced
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError
 from pi_rpc.types.jsonio import without_surrogates
-from pi_rpc.types.messages import UserBlock, text_block
+from pi_rpc.types.messages import UserBlock, text_block, text_of
 from pi_rpc.workspace.charsets import detect_charset
 from pi_rpc.workspace.images import MAX_IMAGE_BYTES, ImageError, fit_image, image_format
 from pi_rpc.workspace.positions import index_in_line, path_of, split_lines
@@ -17,6 +17,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 MAX_ATTACHMENTS = 100
+_HEADING = "Attached: "
 _READ_BYTES = 16 * 1024 * 1024
 
 
@@ -48,6 +49,13 @@ async def read_attachments(
     return blocks
 
 
+def typed_text(content: str | Sequence[UserBlock]) -> str:
+    """The text of a user's message without its attachments."""
+    if isinstance(content, str):
+        return content
+    return text_of([block for block in content if not text_of([block]).startswith(f'{_HEADING}"')])
+
+
 async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
     if isinstance(attachment, EmbeddedText):
         return attachment.text
@@ -65,7 +73,7 @@ async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
 
 def _blocks(workspace: Workspace, attachment: Attachment, content: str | bytes) -> list[UserBlock]:
     path = path_of(attachment.uri)
-    heading = f"Attached: {_quoted(workspace.short_name(path) if path else attachment.uri)}"
+    heading = f"{_HEADING}{_quoted(workspace.short_name(path) if path else attachment.uri)}"
     if isinstance(content, str):
         return [_text(workspace, heading, content, attachment.range, complete=True)]
     if charset := detect_charset(content):
@@ -96,7 +104,7 @@ def _text(
         last, end = first + cut.output_lines - 1, first + cut.total_lines - 1
         total = end if complete else f"at least {end}"
         notes.append(f"Lines {first}-{last} of {total}. For more, read with offset={last + 1}.")
-    return text_block(with_notes(f"{heading}\n{_fenced(shown)}", notes))
+    return text_block(with_notes(f"{heading}\n{fenced(shown)}", notes))
 
 
 def _selection(workspace: Workspace, text: str, span: TextRange) -> str:
@@ -119,13 +127,6 @@ def _selection(workspace: Workspace, text: str, span: TextRange) -> str:
     parts = whole[:first], whole[first:last], whole[last:]
     cuts_a_key = "".join(map(workspace.redact, parts)) != workspace.redact(whole)
     return whole if cuts_a_key else parts[1]
-
-
-def _fenced(text: str) -> str:
-    """No text can close its fence, and none is escaped, so the model can copy it into an edit."""
-    fence = "`" * (max(map(len, re.findall("`{2,}", text)), default=2) + 1)
-    line_end = "" if text.endswith("\n") or not text else "\n"
-    return f"{fence}\n{text}{line_end}{fence}"
 
 
 def _quoted(name: str) -> str:

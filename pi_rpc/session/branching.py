@@ -11,6 +11,7 @@ from pi_rpc.extensions.hook_types import (
     TreePreparation,
 )
 from pi_rpc.session.checkpoints.restore import Restore
+from pi_rpc.session.attachments import typed_text
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.summaries import prompts
@@ -24,7 +25,7 @@ from pi_rpc.types.entries import Entry
 from pi_rpc.types.errors import InvalidParamsError, StorageFailedError
 from pi_rpc.types.events import SessionTree, SummarizationRetryAttemptStart
 from pi_rpc.types.jsonio import JsonObject
-from pi_rpc.types.messages import Message, text_of
+from pi_rpc.types.messages import Message
 from pi_rpc.types.state import BranchResult, Position
 from pi_rpc.types.tokens import estimate_tokens
 
@@ -42,7 +43,7 @@ def locate(
         return entry["id"], None
     message = message_of(entry)
     if message and (message["role"] == "user" or message["role"] == "custom"):
-        return manager.parent_of(entry["id"]), text_of(message["content"])
+        return manager.parent_of(entry["id"]), typed_text(message["content"])
     return manager.parent_of(entry["id"]), None
 
 

@@ -40,6 +40,7 @@ async def prepare_input(
         fitted = await anyio.to_thread.run_sync(_fit, event.images, resize) if event.images else []
         with signal.scope():
             attached = await read_attachments(parts.workspace, attachments)
+            await parts.phase.outwait_aborted_work()
     if signal.aborted:
         raise AbortedError("Aborted before the prompt was accepted. It was not sent.")
     message = user_message(expand(parts, event.text), [*fitted, *attached])

@@ -40,8 +40,8 @@ def describe_bash_execution(message: BashExecutionMessage) -> str:
 def fenced(text: str, language: str = "") -> str:
     """A Markdown code block that the text cannot close from inside."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    body = text.removesuffix("\n")
-    return f"{fence}{language}\n{body}\n{fence}"
+    line_end = "" if text.endswith("\n") or not text else "\n"
+    return f"{fence}{language}\n{text}{line_end}{fence}"
 
 
 def _convert(message: Message) -> LlmMessage | None:

@@ -116,7 +116,7 @@ class NotFoundError(PiRpcError):
         id: StrPath,
         advice: str = "",
     ) -> None:
-        noun = "queued item" if kind == "queueItem" else kind
+        noun = {"queueItem": "queued item", "file": "file or directory"}.get(kind, kind)
         super().__init__(f"There is no {noun} '{id}'. {advice}".strip(), kind=kind, id=str(id))
 
 

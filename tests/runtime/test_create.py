@@ -241,7 +241,6 @@ async def test_a_prompt_that_times_out_is_aborted_and_the_session_goes_on(projec
         with pytest.raises(TimeoutError):
             async with asyncio.timeout(None) as timeout:
                 await session.prompt("Slow")
-        await session.wait_for_idle()
         assert (await session.prompt("Quick")).text == "Done."
     assert [event.outcome for event in heard.of("agent_settled")] == ["aborted", "completed"]
 

@@ -8,6 +8,7 @@ from pi_rpc.session.attachments import read_attachments
 from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError
 from tests.support.editor import KEY, FakeEditor, span
+from tests.support.sessions import scripted_session
 
 
 @pytest.fixture
@@ -126,3 +127,11 @@ async def test_what_cannot_be_shown_is_refused_by_its_field(editor, content, pla
 async def test_the_number_of_attachments_is_limited(editor):
     with pytest.raises(InvalidParamsError, match="attachments: may have at most 100"):
         await read_attachments(editor.workspace, [Attachment(uri=editor.uri)] * 101)
+
+
+async def test_going_back_before_a_prompt_gives_its_text_without_the_attachments(project):
+    (project / "a.txt").write_text("alpha")
+    async with scripted_session(project, "Ok.") as (session, _, _):
+        await session.prompt("Look", attachments=[Attachment(uri=(project / "a.txt").as_uri())])
+        prompt_id = session.session_manager.context.entry_ids[0]
+        assert (await session.branch(prompt_id, position="before")).editor_text == "Look"

@@ -8,11 +8,11 @@ from pi_rpc.api.initialize_params import InitializeParams
 from pi_rpc.api.method import Call, method
 from pi_rpc.api.params import Params
 from pi_rpc.api.results import PROTOCOL_VERSION, InitializeResult, OpenRpcDocument, ServerInfo
-from pi_rpc.types.errors import InvalidRequestError
+from pi_rpc.types.errors import AbortedError, InvalidRequestError, NotFoundError
 from pi_rpc.workspace.positions import path_of
 
 
-@method("initialize", errors=[InvalidRequestError])
+@method("initialize", errors=[InvalidRequestError, NotFoundError, AbortedError])
 async def initialize(call: Call, params: InitializeParams) -> InitializeResult:
     """Say what the client can do, and open the first session. Optional, but it must come first."""
     if call.sessions.used:
