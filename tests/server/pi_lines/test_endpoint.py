@@ -198,17 +198,19 @@ async def test_a_tools_updates_hold_its_output_so_far(project):
         assert (update["toolName"], update["args"]) == ("bash", {"command": command})
 
 
-async def test_a_front_end_that_stops_reading_holds_a_command_up_and_loses_nothing(project):
+async def test_a_front_end_that_stops_reading_holds_the_work_up_and_loses_nothing(project):
     async with served(project) as front:
         await front.call("get_state")
         front.stop_reading()
-        id = front.post("bash", command="head -c 4000000 /dev/zero | tr '\\0' x; touch ended")
+        id = front.post("bash", command="head -c 4000000 /dev/zero | tr '\\0' x")
         with anyio.fail_after(PATIENCE):
             while front.server.outbox._unwritten <= 1024 * 1024:
                 await anyio.wait_all_tasks_blocked()
+        naming = front.post("set_session_name", name="Held up")
         await anyio.wait_all_tasks_blocked()
-        assert not (project / "ended").exists()
+        assert front.server.endpoint.connection.sessions.peek(None).state().name is None
         front.resume_reading()
+        await front.result(naming)
         assert (await front.result(id))["truncated"] is True
         assert sum(len(each["delta"]) for each in front.events("bash_execution_update")) == 4e6
 
