@@ -183,9 +183,7 @@ class Reply:
         index = draft.index
         draft.block = block = _parse_tool_call(draft) if draft.kind == "toolcall" else _prose(draft)
         if block["type"] == "toolCall":
-            await self.on_update(
-                {"type": "toolcall_end", "contentIndex": index, "toolCall": block}
-            )
+            await self.on_update({"type": "toolcall_end", "contentIndex": index, "toolCall": block})
         elif block["type"] == "text":
             await self.on_update(
                 {"type": "text_end", "contentIndex": index, "content": block["text"]}
