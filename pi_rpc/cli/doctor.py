@@ -20,7 +20,7 @@ from pi_rpc.session.model_choice import no_model_error
 from pi_rpc.store.layout import project_folder
 from pi_rpc.store.manager import SessionManager
 
-_FILES = ("settings.json", "models.json", "auth.json", "trust.json")
+_FILES = ("settings.json", "models.json", "auth.json", "mcp.json", "trust.json")
 _VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "MODEL_ID")
 
 
@@ -36,6 +36,7 @@ async def _examine(factory: SessionFactory, cwd: Path, resumed: str | None) -> i
     manager = SessionManager.in_memory(cwd)
     async with create_agent_session_runtime(factory, session_manager=manager) as runtime:
         session = runtime.session
+        await session.services.mcp.wait_for_tools()
         for heading, finding in _findings(session, factory).items():
             print(plain(f"{heading + ':':<18}{finding or 'none'}"))
         problems = [(each.severity, each.message) for each in session.state().diagnostics]

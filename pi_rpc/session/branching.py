@@ -10,8 +10,8 @@ from pi_rpc.extensions.hook_types import (
     SummaryDraft,
     TreePreparation,
 )
-from pi_rpc.session.checkpoints.restore import Restore
 from pi_rpc.session.attachments import typed_text
+from pi_rpc.session.checkpoints.restore import Restore
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.summaries import prompts
