@@ -99,6 +99,9 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     )
     replay = command("replay", "FILE", "play the server's side of a transcript to a client")
     replay.add_argument("paths", nargs=1, metavar="FILE", help="or the name of a shipped one")
+    # A client may add these to whatever command it is given.
+    replay.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)
+    _add_server_flags(replay)
     for each in (chat, run, sessions, models, doctor):
         _add_server_flags(each)
     try:
