@@ -21,7 +21,7 @@ from pi_rpc.store.layout import project_folder
 from pi_rpc.store.manager import SessionManager
 
 _FILES = ("settings.json", "models.json", "auth.json", "mcp.json", "trust.json")
-_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "MODEL_ID")
+_VARIABLES = ("ANTHROPIC_BASE_URL", "MODEL_ID")
 
 
 def main(arguments: Arguments) -> int:
@@ -54,12 +54,13 @@ async def _examine(factory: SessionFactory, cwd: Path, resumed: str | None) -> i
 
 def _findings(session: AgentSession, factory: SessionFactory) -> dict[str, object]:
     home, model, resources = factory.home, session.model, session.services.resources
+    variables = [*sorted(session.services.model_runtime.secret_variables), *_VARIABLES]
     return {
         "version": f"pi-rpc {__version__}, Python {platform.python_version()}",
         "directory": session.cwd,
         "agent directory": home,
         "files there": ", ".join(name for name in _FILES if (home / name).exists()),
-        "variables set": ", ".join(name for name in _VARIABLES if os.environ.get(name)),
+        "variables set": ", ".join(name for name in variables if os.environ.get(name)),
         "sessions": factory.session_dir_for(session.cwd) or project_folder(home, session.cwd),
         "model": model and f"{model.key}, thinking {session.thinking_level}",
         "limits": model and f"window {model.context_window:,}, output {model.max_tokens:,} tokens",
