@@ -27,4 +27,4 @@ def recorder_for(
         raise InvalidParamsError("--record", "records our own protocol only. Leave out --mode.")
     kept = {name: value for name, value in vars(arguments).items() if name not in _LOCAL}
     in_force = {"session": startup.session, "model": factory.model, "provider": factory.provider}
-    return Recorder(absolute(file), factory, server_argv(Arguments(**kept | in_force)))
+    return Recorder(absolute(file), factory, startup, server_argv(Arguments(**kept | in_force)))

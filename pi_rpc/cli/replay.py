@@ -8,6 +8,7 @@ from pathlib import Path
 from pi_rpc.cli.arguments import Arguments
 from pi_rpc.testing.transcripts.loading import TranscriptError, load_transcript, shipped_suite
 from pi_rpc.testing.transcripts.replay import Replay
+from pi_rpc.workspace.locations import absolute
 
 _DEPARTED = 3
 _READ_SIZE = 256 * 1024
@@ -18,8 +19,9 @@ def main(arguments: Arguments) -> int:
     shipped = shipped_suite() / f"{path.name.removesuffix('.jsonl')}.jsonl"
     is_a_name = len(path.parts) == 1 and not os.path.lexists(path) and os.path.lexists(shipped)
     transcript = load_transcript(shipped if is_a_name else path)
+    project = absolute(arguments.cwd or ".")
     try:
-        return Replay(transcript, partial(os.read, 0, _READ_SIZE), _write).play()
+        return Replay(transcript, project, partial(os.read, 0, _READ_SIZE), _write).play()
     except TranscriptError as departure:
         from pi_rpc.cli.terminal import complain
 

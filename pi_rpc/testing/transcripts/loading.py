@@ -161,8 +161,5 @@ def _check_steps(transcript: Transcript) -> None:
                 has_input = isinstance(step, format.Restart)
         if problem:
             raise TranscriptError(transcript.path, number, problem)
-    if not any(
-        isinstance(step, format.Send | format.Raw | format.Expect | format.Exit)
-        for _, step in transcript.steps
-    ):
+    if all(isinstance(step, format.Note) for _, step in transcript.steps):
         raise TranscriptError(transcript.path, None, "It has a header and nothing to check.")

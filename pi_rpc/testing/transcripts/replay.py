@@ -31,7 +31,11 @@ class Replay:
     """`read` gives the client's next bytes, and none once they have ended."""
 
     def __init__(
-        self, transcript: Transcript, read: Callable[[], bytes], write: Callable[[bytes], object]
+        self,
+        transcript: Transcript,
+        project: Path,
+        read: Callable[[], bytes],
+        write: Callable[[bytes], object],
     ) -> None:
         self._transcript = transcript
         self._read = read
@@ -39,7 +43,7 @@ class Replay:
         self._decoder = FrameDecoder()
         self._frames: deque[Frame] = deque()
         self._input_ended = False
-        self._variables = Variables({**places_of(Path.cwd(), Path.home()), "modelUrl": ""})
+        self._variables = Variables({**places_of(project, Path.home()), "modelUrl": ""})
         self._client_ids: dict[str, object] = {}
         """By the `repr` of the id in the transcript."""
         self._seqs: dict[str, int] = {}

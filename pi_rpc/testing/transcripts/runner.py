@@ -68,7 +68,7 @@ class Runner:
             case format.Expect():
                 await self._inbox.expect(step)
             case format.Reached():
-                await self._model.reached(step.reached)
+                await self._await_gate(step.reached)
             case format.Open():
                 self._model.open(step.open)
             case format.Close():
@@ -115,6 +115,15 @@ class Runner:
             if not step.keep_running:
                 await self._server.kill()
             await self._start_server(step.restart)
+
+    async def _await_gate(self, gate: str) -> None:
+        """A server that has failed will never get there, so that is not waited out."""
+        with anyio.CancelScope() as waiting:
+            async with background_tasks() as tasks:
+                tasks.start_soon(self._server.call_on_failure, waiting.cancel)
+                await self._model.reached(gate)
+        if waiting.cancelled_caught:
+            await self._server.more()
 
     async def _expect_exit(self, expected: int) -> None:
         status = await self._server.exit_status()

@@ -50,7 +50,9 @@ class Scratch:
 
     def check(self, check: FileCheck, variables: Variables) -> None:
         try:
-            text = (self.project / check.file).read_bytes().decode(errors="replace")
+            text = (
+                Path(self.project, variables.fill(check.file)).read_bytes().decode(errors="replace")
+            )
         except OSError as error:
             raise DepartureError(f"{check.file}: {error.strerror}.") from None
         if check.text is not None and (differences := variables.match(check.text, text)):
@@ -68,8 +70,8 @@ def _write(folder: Path, files: Mapping[str, Content], variables: Variables) -> 
             if not name.endswith("/"):
                 path.write_bytes(data := _file_bytes(variables.fill(content)))
                 path.chmod(0o755 if data.startswith(b"#!") else 0o644)
-        except OSError as error:
-            raise DepartureError(f"The file {name} cannot be made: {error.strerror}.") from None
+        except (OSError, ValueError) as error:
+            raise DepartureError(f"The file {name} cannot be made: {error}") from None
 
 
 def _file_bytes(content: Content) -> bytes:

@@ -110,6 +110,11 @@ class ServerProcess:
             raise DepartureError(f"The server exited with status {await self.exit_status()}.")
         await self._changed.wait()
 
+    async def call_on_failure(self, callback: Callable[[], None]) -> None:
+        while not (self._problem or self._output_ended):
+            await self._changed.wait()
+        callback()
+
     async def write(self, data: bytes) -> None:
         """If the server is gone, the next wait for its output says so."""
         rest = memoryview(data)

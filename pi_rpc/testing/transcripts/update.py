@@ -16,6 +16,7 @@ from pi_rpc.testing.transcripts.loading import (
     Transcript,
     TranscriptError,
     as_written,
+    encode_lines,
     load_transcript,
 )
 from pi_rpc.testing.transcripts.patterns import PLACES, Variables, operator_of
@@ -46,12 +47,10 @@ async def update(draft: Transcript, launcher: Launcher, timeout: float) -> None:
     generalizer.adopt(bound)
     for name, content in (draft.header.files | draft.header.sessions).items():
         generalizer.keep_stored(name, encode_json(content).decode())
-    lines = [
-        *(text.encode() for text in draft.preamble),
-        *(encode_json(_line(item, generalizer)) for item in updater.log),
-    ]
+    preamble = "".join(f"{text}\n" for text in draft.preamble).encode()
+    steps = encode_lines(_line(item, generalizer) for item in updater.log)
     try:
-        replace_file(draft.path, b"\n".join(lines) + b"\n")
+        replace_file(draft.path, preamble + steps)
     except OSError as error:
         raise TranscriptError(draft.path, None, f"{error.strerror}.") from None
     await Runner(load_transcript(draft.path), launcher, timeout).run()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pi_rpc.providers.claude_models import ANTHROPIC, claude_models
+from pi_rpc.providers.claude_models import ANTHROPIC, ANTHROPIC_API, claude_models
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.session.agent_session import AgentSession
@@ -24,11 +24,14 @@ def settings_file(session: AgentSession) -> list[JsonObject]:
     return [values]
 
 
-def models_setting(runtime: ModelRuntime, used: Iterable[Model]) -> JsonObject:
-    """Built-in models are spelt out only if they were used, since a release may change them."""
-    configured = [model for model in runtime.models() if model not in claude_models()]
+def configured_models(runtime: ModelRuntime) -> list[Model]:
+    return [model for model in runtime.models() if model not in claude_models()]
+
+
+def models_setting(runtime: ModelRuntime, models: Iterable[Model]) -> JsonObject:
+    """`models` are spelt out in full, since a release may change a built-in one."""
     providers: JsonObject = {}
-    for model in {each.key: each for each in (*configured, *used)}.values():
+    for model in models:
         provider = providers.setdefault(model.provider, {"baseUrl": MODEL_URL, "models": []})
         provider["models"].append(_entry(model))
         if model.provider != ANTHROPIC and not runtime.unavailable_reason(model):
@@ -41,7 +44,7 @@ def models_setting(runtime: ModelRuntime, used: Iterable[Model]) -> JsonObject:
 
 
 def _entry(model: Model) -> JsonObject:
-    entry = model.info.to_json()
+    entry = {**model.info.to_json(), "api": ANTHROPIC_API}
     del entry["provider"]
     if model.price_tiers:
         entry["cost"]["tiers"] = [tier.to_json() for tier in model.price_tiers]

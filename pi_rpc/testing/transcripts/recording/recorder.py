@@ -20,13 +20,18 @@ from pi_rpc.providers.reply import Reply
 from pi_rpc.providers.request import ModelRequest
 from pi_rpc.providers.secrets import ALL_SECRETS
 from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.server.framing import Frame, Framing
 from pi_rpc.server.messages import parse_frame
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.store.layout import claimed
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.testing.transcripts.recording.configuration import MODEL_URL, models_setting
+from pi_rpc.testing.transcripts.recording.configuration import (
+    MODEL_URL,
+    configured_models,
+    models_setting,
+)
 from pi_rpc.testing.transcripts.recording.surroundings import Surroundings
 from pi_rpc.testing.transcripts.recording.transcriber import Transcriber
 from pi_rpc.types.errors import StorageFailedError, describe_exception
@@ -39,7 +44,7 @@ logger = logging.getLogger(__name__)
 P = ParamSpec("P")
 
 _LONG_PAUSE_SECONDS = 0.1
-# Until a session is open, the paths in a message cannot be told from others.
+# Until the project is known, its paths cannot be told from others.
 _FIRST_PAUSE_SECONDS = 5.0
 _LAST_WRITE_SECONDS = 0.3
 _MAX_BACKLOG = 200_000
@@ -49,7 +54,9 @@ _MAX_PARSED_BYTES = 1024 * 1024
 class Recorder:
     """The server's `Tap`. If anything fails, the recording stops and the connection goes on."""
 
-    def __init__(self, path: Path, factory: SessionFactory, flags: Sequence[str]) -> None:
+    def __init__(
+        self, path: Path, factory: SessionFactory, startup: Startup, flags: Sequence[str]
+    ) -> None:
         self._path = path
         self._file = _create(path)
         self._written = 0
@@ -59,17 +66,19 @@ class Recorder:
         self._transcriber = transcriber = Transcriber(self._write, ALL_SECRETS)
         # Making this also learns the keys, before any message can hold one.
         self._models = ModelRuntime(factory.home, environ=factory.environ)
-        self._used: dict[str, Model] = {}
+        self._used = {model.key: model for model in configured_models(self._models)}
         self._surroundings = Surroundings(
-            factory.home,
-            ALL_SECRETS,
+            factory,
+            startup,
             lambda setting: self._post(transcriber.set_up, setting),
             lambda path, pattern: self._post(transcriber.generalizer.add_place, path, pattern),
         )
         self.factory = _RecordingFactory(**vars(factory), recorder=self)
         """The one to serve with."""
         transcriber.generalizer.add_place(MODEL_URL, "${modelUrl}")
-        transcriber.set_up({"flags": list(flags), **models_setting(self._models, ())})
+        transcriber.set_up(
+            {"flags": list(flags), **models_setting(self._models, self._used.values())}
+        )
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
@@ -140,7 +149,7 @@ class Recorder:
         with suppress(queue.Empty):
             return self._work.get_nowait()
         self._transcriber.pause(is_long=False)
-        patience = _LONG_PAUSE_SECONDS if self._surroundings.latest else _FIRST_PAUSE_SECONDS
+        patience = _LONG_PAUSE_SECONDS if self._surroundings.project else _FIRST_PAUSE_SECONDS
         with suppress(queue.Empty):
             return self._work.get(timeout=patience)
         self._transcriber.pause(is_long=True)

@@ -26,6 +26,7 @@ _ERRORS: dict[FailureKind, tuple[int, str]] = {
     "overflow": (413, "request_too_large"),
     "invalid_request": (400, "invalid_request_error"),
 }
+_STOP_REASONS = {"refusal": "refusal", "overflow": "model_context_window_exceeded"}
 
 
 @dataclass
@@ -36,13 +37,14 @@ class _Block:
     """Each with the number of characters before it."""
     ended: bool = False
 
-    def to_json(self) -> JsonObject:
+    def to_json(self, settled_length: Callable[[str], int]) -> JsonObject:
         text, start = "".join(self.pieces), 0
         deltas: list[object] = []
         for offset, gate in self.gates:
             deltas += [text[start:offset], {"gate": gate}]
             start = offset
-        block = {**self.opening, "deltas": list(filter(None, [*deltas, text[start:]]))}
+        deltas.append(text[start : len(text) if self.ended else settled_length(text)])
+        block = {**self.opening, "deltas": list(filter(None, deltas))}
         return block if self.ended else {**block, "unfinished": True}
 
 
@@ -57,6 +59,10 @@ class RecordedReply:
         self._stream: list[_Block | str] = []
         self._blocks: list[_Block] = []
 
+    @property
+    def is_in_a_block(self) -> bool:
+        return bool(self._blocks) and not self._blocks[-1].ended
+
     def add(self, piece: Any) -> None:
         kind, _, stage = piece["type"].partition("_")
         if stage == "start":
@@ -65,25 +71,28 @@ class RecordedReply:
             self._stream.append(self._blocks[-1])
         elif stage == "delta":
             self._blocks[piece["contentIndex"]].pieces.append(piece["delta"])
-        else:
-            self._blocks[piece["contentIndex"]].ended = True
+        elif all(block.ended for block in self._blocks[:-1]):
+            # Some APIs end all blocks together with the reply, as happens to unfinished ones.
+            self._blocks[-1].ended = piece["contentIndex"] == len(self._blocks) - 1
 
     def hold(self, gate: str, settled_length: Callable[[str], int]) -> None:
         """Put a gate where the reply has got to."""
         self.gate = gate
-        if self._blocks and not (last := self._blocks[-1]).ended:
+        if self.is_in_a_block:
+            last = self._blocks[-1]
             text = "".join(last.pieces)
             last.gates.append((len(text) if self.message else settled_length(text), gate))
         else:
             self._stream.append(gate)
 
-    def to_json(self) -> JsonObject:
+    def to_json(self, settled_length: Callable[[str], int]) -> JsonObject:
         """One that was aborted, or has not ended yet, stays silent after what came."""
         message, reply = self.message, {"when": self._when} if self._when else {}
         for block, whole in zip(self._blocks, message["content"] if message else (), strict=False):
             if whole.get("redacted"):
                 block.opening["type"] = "redactedThinking"
-        blocks = [{"gate": x} if isinstance(x, str) else x.to_json() for x in self._stream]
+        end = len if message else settled_length
+        blocks = [{"gate": x} if isinstance(x, str) else x.to_json(end) for x in self._stream]
         if message is None or message["stopReason"] == "aborted":
             return {**reply, "blocks": blocks, "fault": "silence"}
         ending = self._ending(message)
@@ -94,13 +103,12 @@ class RecordedReply:
         return {**reply, "blocks": blocks, "usage": counts, **ending}
 
     def _ending(self, message: AssistantMessage) -> JsonObject:
-        failure, reason = self.failure, message.get("rawStopReason")
-        if failure is None or reason:
-            return {"stopReason": reason} if reason else {}
+        if (failure := self.failure) is None:
+            return {"stopReason": "max_tokens"} if message["stopReason"] == "length" else {}
+        if message.get("rawStopReason") or failure.kind not in _ERRORS:
+            return {"stopReason": _STOP_REASONS.get(failure.kind, "unknown")}
         if failure.kind == "network" and failure.status is None:
             return {"fault": "cut"}
-        if failure.kind not in _ERRORS:
-            return {"stopReason": "unknown"}
         status, error_type = _ERRORS[failure.kind]
         error: JsonObject = {"status": status, "type": error_type, "message": failure.message}
         if self._blocks or failure.status == 200:

@@ -6,18 +6,22 @@ People attach recordings to bug reports, so nothing is taken on the chance that 
 import os
 import re
 from base64 import b64encode
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from pygls.uris import to_fs_path
 
+from pi_rpc.providers.secrets import ALL_SECRETS
+from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.store.layout import project_folder
+from pi_rpc.store.listing import find_session
 from pi_rpc.testing.transcripts.recording.configuration import settings_file
 from pi_rpc.testing.transcripts.traffic import dig
+from pi_rpc.types.errors import PiRpcError
 from pi_rpc.types.events import SessionEvent
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.workspace.locations import absolute
@@ -27,69 +31,82 @@ _MAX_SESSION_BYTES = 32 * 1024 * 1024
 _MAX_WORDS = 200
 _WORD = re.compile(r"[\w@+./-]+")
 _CREDENTIAL_FILES = ("auth.json", "models.json")
-_PLACEHOLDERS = {"files": "${project}", "agentFiles": "${agentDir}"}
+_PLACEHOLDERS = {"files": "${project}", "agentFiles": "${agentDir}", "sessions": "${sessions}"}
 
 
 class Surroundings:
     def __init__(
         self,
-        agent_dir: Path,
-        secrets: Collection[str],
+        factory: SessionFactory,
+        startup: Startup,
         set_up: Callable[[JsonObject], None],
         add_place: Callable[[str, str], None],
     ) -> None:
-        self.latest: AgentSession | None = None
-        self._agent_dir = agent_dir
-        self._secrets = secrets
+        self.project: Path | None = None
+        """Unknown until it is clear whether `initialize` names it."""
+        self._factory = factory
+        self._agent_dir = factory.home
+        self._startup = startup
         self._set_up = set_up
         self._add_place = add_place
+        self._latest: AgentSession | None = None
         self._roots: dict[Path, tuple[str, str]] = {}
         """For each folder whose files are copied: the header's field, and a prefix for names."""
-        self._seen = {agent_dir / name for name in (*_CREDENTIAL_FILES, "settings.json")}
+        self._seen = {factory.home / name for name in (*_CREDENTIAL_FILES, "settings.json")}
         self._early_requests: list[JsonObject] = []
-        self._expects_copy = False
         self._numbers = count(1)
-        self._add_root(agent_dir, "agentFiles")
+        self._add_root(factory.home, "agentFiles")
         add_place(str(absolute("~")), "${home}")
 
     def opened(self, session: AgentSession) -> None:
         """Before the session has done anything."""
-        is_first, self.latest = self.latest is None, session
-        if is_first:
-            self._add_root(session.cwd, "files")
-            self._add_place(str(project_folder(self._agent_dir, session.cwd)), "${sessions}")
-            self._set_up({"agentFiles": {"settings.json": settings_file(session)}})
+        is_first, self._latest = self._latest is None, session
+        if self.project is None:
+            self._settle_project(session.cwd)
         elif not self._name_of(session.cwd):
             self._add_root(session.cwd, "agentFiles", f"projects/{next(self._numbers)}/")
-        if (found := self._name_of(session.cwd)) and found[1] not in ("", "."):
+        if (found := self._name_of(session.cwd)) and found[1] != ".":
             self._set_up({found[0]: {f"{found[1]}/": ""}})
-        if session.session_file and self._expects_copy:
+        if is_first:
+            self._set_up({"agentFiles": {"settings.json": settings_file(session)}})
+        if session.session_file:
+            if is_first and self._startup.continue_latest:
+                self._copy_stored(session.session_file, "sessions")
             self._seen.add(session.session_file)
-        elif session.session_file:
-            self._copy_session(session.session_file)
-        self._expects_copy = False
         for path in session.services.resources.extension_paths:
             self._copy_extension(path)
-        while self._early_requests:
-            self.requested(self._early_requests.pop(0))
+        early, self._early_requests = self._early_requests, []
+        for request in early:
+            self.requested(request)
         session.subscribe(lambda event: self._on_event(event, session.cwd))
 
     def requested(self, request: JsonObject) -> None:
         """Before the request is handled."""
-        method, params = request.get("method"), request.get("params")
-        if method in ("session/fork", "session/import", "session/resume"):
-            self._expects_copy = method != "session/resume"
-        if self.latest is None:
-            self._early_requests.append(request)
-            return
-        for path in _attached(params):
-            self._copy(absolute(path, self.latest.cwd))
-        if method == "session/bash":
-            self._copy_named(dig(params, "command"), self.latest.cwd)
-        elif method == "session/import" and isinstance(path := dig(params, "path"), str):
-            self._copy_import(absolute(path, self.latest.cwd))
-        elif isinstance(text := dig(params, "text"), str) and text.startswith("/"):
-            self._copy_command(text.split()[0][1:], self.latest)
+        if self._latest is None:
+            self._early_requests.append(request)  # To be looked at again with its session.
+            if self._early_requests[0].get("method") == "initialize":
+                return
+        project = self.project or self._settle_project(self._startup.cwd or absolute("."))
+        cwd = self._latest.cwd if self._latest else project
+        for path in _attached(dig(request, "params", "attachments")):
+            self._copy(absolute(path, cwd))
+        match request.get("method"), request.get("params"):
+            case "session/bash", {"command": str(command)}:
+                self._copy_named(command, cwd)
+            case "session/resume" | "session/delete", {"session": str(reference)}:
+                self._copy_session(reference, cwd)
+            case "session/import", {"path": str(path)}:
+                self._copy_stored(absolute(path, cwd), "files")
+            case _, {"text": str(text)} if text.startswith("/") and self._latest:
+                self._copy_command(text.split()[0][1:], self._latest)
+
+    def _settle_project(self, cwd: Path) -> Path:
+        self.project = cwd
+        self._add_root(cwd, "files")
+        self._add_root(project_folder(self._agent_dir, cwd), "sessions")
+        if self._startup.session:
+            self._copy_session(self._startup.session, cwd)
+        return cwd
 
     def _on_event(self, event: SessionEvent, cwd: Path) -> None:
         if event.type == "tool_execution_start":
@@ -118,20 +135,26 @@ class Surroundings:
     def _copy_extension(self, path: Path) -> None:
         if path not in self._seen:
             name = f"extensions/{next(self._numbers):02}_{path.name}"  # They load in this order.
+            self._move(path, "agentFiles", name)
             for module in sorted(path.rglob("*.py")):
                 self._copy_as(module, "agentFiles", f"{name}/{module.relative_to(path)}")
             self._copy_as(path, "agentFiles", name)
 
-    def _copy_session(self, path: Path) -> None:
-        if path not in self._seen and path.is_file():
-            self._add_place(str(path), f"${{sessions}}/{path.name}")
-        self._copy_as(path, "sessions", path.name, _MAX_SESSION_BYTES)
+    def _copy_session(self, reference: str, cwd: Path) -> None:
+        with suppress(PiRpcError):
+            folder = self._factory.session_dir_for(cwd)
+            path = find_session(reference, agent_dir=self._agent_dir, session_dir=folder, cwd=cwd)
+            self._copy_stored(path, "sessions")
 
-    def _copy_import(self, path: Path) -> None:
-        field, name = self._name_of(path) or ("files", path.name)
+    def _copy_stored(self, path: Path, field_if_elsewhere: str) -> None:
+        field, name = self._name_of(path) or (field_if_elsewhere, path.name)
+        self._move(path, field, name)
+        self._copy_as(path, field, name, _MAX_SESSION_BYTES)
+
+    def _move(self, path: Path, field: str, name: str) -> None:
+        """From now on this path is spelt as that of its copy."""
         if path not in self._seen:
-            self._add_place(str(path), f"{_PLACEHOLDERS[field]}/{name}")
-            self._copy_as(path, field, name, _MAX_SESSION_BYTES)
+            self._add_place(str(path), f"{_PLACEHOLDERS[field]}/{name}".removesuffix("/"))
 
     def _copy(self, path: Path, unless: bytes | None = None) -> None:
         if path not in self._seen and (found := self._name_of(path)):
@@ -156,12 +179,12 @@ class Surroundings:
         try:
             self._set_up({field: {name: data.decode()}})
         except UnicodeDecodeError:
-            if not any(os.fsencode(secret) in data for secret in list(self._secrets)):
+            if not any(os.fsencode(secret) in data for secret in list(ALL_SECRETS)):
                 self._set_up({field: {name: {"base64": b64encode(data).decode()}}})
 
     def _add_root(self, folder: Path, field: str, prefix: str = "") -> None:
         self._roots[folder] = (field, prefix)
-        self._add_place(str(folder), f"{_PLACEHOLDERS[field]}/{prefix}".removesuffix("/"))
+        self._move(folder, field, prefix)
 
     def _name_of(self, path: Path) -> tuple[str, str] | None:
         for folder in (path, *path.parents):
@@ -171,8 +194,7 @@ class Surroundings:
         return None
 
 
-def _attached(params: Any) -> Iterator[str]:
-    attachments = dig(params, "attachments")
+def _attached(attachments: object) -> Iterator[str]:
     for attachment in attachments if isinstance(attachments, list) else ():
         if isinstance(uri := dig(attachment, "uri"), str):
             yield to_fs_path(uri) or uri

@@ -18,12 +18,14 @@ from pi_rpc.server.messages import parse_frame
 from pi_rpc.testing.transcripts import traffic
 from pi_rpc.testing.transcripts.format import VERSION
 from pi_rpc.testing.transcripts.generalize import Generalizer
+from pi_rpc.testing.transcripts.loading import encode_lines
 from pi_rpc.testing.transcripts.recording.replies import RecordedReply
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
 from pi_rpc.types.messages import AssistantMessage
 from pi_rpc.workspace.redaction import REDACTED, redact
 
-# These tell of what a recording leaves behind: other sessions, unused skills, broken files.
+# These tell of what a recording leaves behind: other sessions, unused skills, broken files and
+# the API that the real model spoke.
 _NOT_REPRODUCED = (
     "diagnostics",
     "result.sessions",
@@ -31,8 +33,11 @@ _NOT_REPRODUCED = (
     "result.models",
     "streamingMessage.content",
     "runningTools.output",
+    "api",
+    "rawStopReason",
 )
 _ENDS_OF_DELTAS = ("message_update", "message_end", "tool_execution_end", "phase_changed")
+_STOPS = re.compile(rb'(/abort|/cancelRequest|/cancel_request|"shutdown|"exit)"')
 _PLAIN_WORDS = re.compile(r"[\w ,.?!]{1,40}")
 
 
@@ -58,7 +63,7 @@ class Transcriber:
         self._was_told_to_exit = False
 
     def set_up(self, setting: JsonObject) -> None:
-        for field in ("files", "sessions"):
+        for field in ("files", "agentFiles", "sessions"):
             for name, content in setting.get(field, {}).items():
                 if name.endswith(".jsonl") and isinstance(content, str):
                     self.generalizer.keep_stored(name, content)
@@ -90,6 +95,7 @@ class Transcriber:
 
     def asked(self, number: int, last_input: str | None) -> None:
         """`last_input` is the user's latest text, or `None` if this asks for a summary."""
+        self._place_sends()  # This may be their first effect, if events are muted.
         words = _PLAIN_WORDS.match(redact(last_input or "", list(self._secrets)))
         # Without this, two sessions could take each other's replies.
         when: JsonObject = {"contains": words[0].strip()} if words else {}
@@ -116,8 +122,7 @@ class Transcriber:
 
     def pause(self, *, is_long: bool) -> None:
         """Nothing is happening, so write what can be written. A long pause is a first effect."""
-        if is_long and self._unplaced:
-            self._flush_deltas()
+        if is_long:
             self._place_sends()
         # A reply is written whole, so not for each piece of it, and before the lines that need it.
         are_whole = all(reply.message for reply in self._unwritten.values())
@@ -134,9 +139,17 @@ class Transcriber:
     def _place_sends(self) -> None:
         if not self._unplaced:
             return
+        # After an abort, what was held back for being half of something could no longer come.
+        is_last_chance = any(frame is None or _STOPS.search(frame) for frame in self._unplaced)
+        for number, reply in self._replies.items():
+            if is_last_chance and reply.is_in_a_block:
+                self._go_on(number)
+        self._flush_deltas(whole=is_last_chance)
         for number, reply in self._replies.items():
             if reply.gate is None:
-                reply.hold(f"gate{next(self._gates)}", self._settled_length)
+                reply.hold(
+                    f"gate{next(self._gates)}", len if is_last_chance else self._settled_length
+                )
                 self._unwritten[number] = reply
                 self._lines.append({"reached": reply.gate})
         for frame in self._unplaced:
@@ -186,10 +199,13 @@ class Transcriber:
         lines = [
             *([] if self._has_header else [self._header()]),
             *({"setup": portable(setting)} for setting in self._setups),
-            *({"reply": portable(r.to_json()), "number": n} for n, r in self._unwritten.items()),
+            *(
+                {"reply": portable(reply.to_json(self._settled_length)), "number": number}
+                for number, reply in self._unwritten.items()
+            ),
             *self._lines,
         ]
-        self._write(self._redacted(b"".join(encode_json(line) + b"\n" for line in lines)))
+        self._write(self._redacted(encode_lines(lines)))
         self._has_header, self._must_commit = True, False
         self._setups, self._unwritten, self._lines = [], {}, []
 
