@@ -39,6 +39,8 @@ _PATHS_IN_A_MESSAGE = 5
 @dataclass(frozen=True)
 class Plan:
     changes: Changes = field(default_factory=dict)
+    done_by_user: Changes = field(default_factory=dict)
+    """Files that are already as wanted. They are recorded too, so that they can be redone."""
     left_out: list[str] = field(default_factory=list)
     """Files that differ from what is wanted, and cannot be restored."""
     overruled: list[str] = field(default_factory=list)
@@ -67,19 +69,17 @@ class Restore:
         async with AsyncExitStack() as stack:
             with as_request(self._parts, signal):
                 plan = await self._plan(stack)
-                if plan.changes:
-                    backup = await self._store.back_up(plan.changes)
-                    contents = await read_blobs(self._store.git, blobs_of(plan.changes))
-                    await self._require_unchanged(plan.changes)
-            if not plan.changes:
+                backup, contents = await self._prepare(plan.changes) if plan.changes else ("", {})
+            if not plan.changes and not plan.done_by_user:
                 yield plan
                 return
-            key = restore_key(self._parts.manager.session_id, self._last_entry_id())
-            await self._apply(key, plan.changes, contents)
+            manager = self._parts.manager
+            key = restore_key(manager.session_id, manager.get_entries()[-1]["id"])
+            await self._apply(key, plan.changes, plan.done_by_user, contents)
             try:
                 yield plan
             except BaseException:
-                await self._apply(key, invert(plan.changes), contents)
+                await self._apply(key, invert(plan.changes), {}, contents)
                 raise
             if plan.overruled:
                 self._say_how_to_recover(plan.overruled, backup)
@@ -113,6 +113,11 @@ class Restore:
         changes = {path: change for path, change in possible.items() if path not in obstructed}
         return Plan(
             changes,
+            done_by_user={
+                path: Change(each.left, each.wanted)
+                for path, each in reversals.items()
+                if path not in differing
+            },
             left_out=[path for path in differing if path not in changes],
             overruled=[path for path in disputed if path in changes],
         )
@@ -125,29 +130,31 @@ class Restore:
         require_records(parts, timeline, range(moment + 1, timeline.end_of_work + 1), ahead)
         return await run_in_daemon_thread(partial(timeline.back_to, moment))
 
-    async def _require_unchanged(self, changes: Changes) -> None:
-        """What was saved while the backup was made is in no backup."""
-        present = await self._store.versions_of(changes)
+    async def _prepare(self, changes: Changes) -> tuple[str, Mapping[str, bytes]]:
+        """Gives the ref of the backup, and the blobs that the changes need."""
+        backup = await self._store.back_up(changes)
+        contents = await read_blobs(self._store.git, blobs_of(changes))
+        present = await self._store.versions_of(changes)  # What was saved since is in no backup.
         if changed := [path for path, change in changes.items() if change.before != present[path]]:
             raise ConflictError(f"{_some(changed)} changed just now. Try again.", *changed)
+        return backup, contents
 
-    async def _apply(self, key: str, changes: Changes, contents: Mapping[str, bytes]) -> None:
+    async def _apply(
+        self, key: str, changes: Changes, done: Changes, contents: Mapping[str, bytes]
+    ) -> None:
         records, root = self._store.records, self._store.root
 
         def apply_and_record() -> None:
             earlier = records.read([key]).get(key, {})
             restoring.apply(root, changes, contents)
             try:
-                records.write(key, combine([earlier, changes]))
+                records.write(key, combine([earlier, done, changes]))
             except OSError:
                 restoring.apply(root, invert(changes), contents)
                 raise
 
         with anyio.CancelScope(shield=True), as_request(self._parts, AbortSignal()):
             await to_thread.run_sync(apply_and_record)
-
-    def _last_entry_id(self) -> str:
-        return self._parts.manager.get_entries()[-1]["id"]
 
     def _say_how_to_recover(self, paths: list[str], backup: str) -> None:
         command = f"git --git-dir={shlex.quote(str(self._store.git.directory))} show {backup}:PATH"

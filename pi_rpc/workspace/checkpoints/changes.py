@@ -25,7 +25,7 @@ Changes: TypeAlias = Mapping[str, Change]
 
 
 def compare(before: Mapping[str, Version | None], after: Mapping[str, Version | None]) -> Changes:
-    paths = [path for path in before.keys() | after.keys() if before.get(path) != after.get(path)]
+    paths = {path for path, version in before.items() ^ after.items() if version}
     return {path: Change(before.get(path), after.get(path)) for path in sorted(paths)}
 
 

@@ -14,7 +14,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 
 # To a repository with no index every file is untracked, so this lists them and reads none.
 _STATUS = ("status", "--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--")
-_UNREADABLE = re.compile(rb"could not open directory '(.*)': ")
+_UNREADABLE = re.compile(r"could not open directory '(.*)': ")
 
 
 @dataclass
@@ -63,19 +63,15 @@ async def _list(
 
 def _take(output: Output, lead: str, prefix: str, listing: Listing) -> list[str] | None:
     """Add to the listing, and give the nested repositories; `None` if git would not look in."""
-    nested = []
-    unreadable = [b"!! " + path for path in _UNREADABLE.findall(output.warnings)]
-    for line in map(os.fsdecode, [*output.data.split(b"\0")[:-1], *unreadable]):
-        if lead.startswith(line[3:]):
-            return None
-        path = prefix + line[3 + len(lead) :]
-        if line.startswith("!!"):
-            listing.hidden.add(path.removesuffix("/"))
-        elif path.endswith("/"):
-            nested.append(path)
-        else:
-            listing.files.append(path)
-    return nested
+    lines, start = os.fsdecode(output.data).split("\0"), len(f"?? {lead}")
+    lines += [f"!! {path}" for path in _UNREADABLE.findall(os.fsdecode(output.warnings))]
+    hidden = [line for line in lines if line[:1] == "!"]
+    found = [prefix + line[start:] for line in lines if line[:1] == "?"]
+    if any(len(line) <= start for line in hidden) or prefix in found:
+        return None
+    listing.hidden.update(prefix + line[start:].removesuffix("/") for line in hidden)
+    listing.files += [path for path in found if path[-1] != "/"]
+    return [path for path in found if path[-1] == "/"]
 
 
 def _is_top(folder: Path) -> bool:

@@ -60,8 +60,6 @@ def _delete_unless_held(path: Path) -> None:
     if lock := locks.try_alone(path):
         with lock:
             # The lock goes last, so that nobody gets in early and a cut-off sweep is finished.
-            for each in sorted(
-                path.parent.iterdir(), key=lambda each: (each == path, each.is_dir())
-            ):
-                shutil.rmtree(each) if each.is_dir() else each.unlink()
+            for each in sorted(path.parent.iterdir(), key=lambda e: (e == path, e.is_dir())):
+                (shutil.rmtree if each.is_dir() else Path.unlink)(each)
             path.parent.rmdir()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from anyio import to_thread
+from anyio import Event, to_thread
 
 from pi_rpc.workspace.checkpoints.changes import Version
 from pi_rpc.workspace.checkpoints.git import Git
@@ -29,9 +29,12 @@ class Scan:
     def __init__(self, git: Git, root: Path, known: KnownFiles, limits: Limits) -> None:
         self._git = git
         self._root = root
+        self._prefix = os.path.join(root, "")  # noqa: PTH118 (pathlib is too slow for each file)
         self._known = known
         self._limits = limits
         self._versions: dict[str, Version | None] = {}
+        self.looked_ahead = Event()
+        self._unchanged: dict[str, Version] = {}
         self._unread: deque[tuple[str, os.stat_result]] = deque()
 
     async def of(self, listed: Iterable[str], others: Iterable[str]) -> dict[str, Version | None]:
@@ -43,9 +46,29 @@ class Scan:
             await to_thread.run_sync(self._known.add, files)
         return self._versions
 
+    async def look_ahead(self) -> None:
+        """Check the known files, which is most of the work, while git is still listing."""
+        await run_in_daemon_thread(self._find_unchanged)
+        self.looked_ahead.set()
+
+    def _find_unchanged(self) -> None:
+        prefix, most = self._prefix, self._limits.max_file_bytes
+        for path, (signature, version) in self._known.files.copy().items():
+            try:
+                if signature == signature_of(os.lstat(prefix + path)) and version.size <= most:
+                    self._unchanged[path] = version
+            except OSError:
+                continue
+
     def _look(self, listed: Iterable[str], others: Iterable[str]) -> None:
-        prefix, most = os.path.join(self._root, ""), self._limits.max_total_bytes // 2  # noqa: PTH118
-        if sum(self._look_at(path, prefix + path) for path in listed) > most:
+        size, most = 0, self._limits.max_total_bytes // 2
+        for path in listed:
+            if version := self._unchanged.get(path):
+                self._versions[path] = version
+                size += version.size
+            else:
+                size += self._look_at(path, self._prefix + path)
+        if size > most:
             raise UnavailableError(f"the files in {self._root} take more than {most:,} bytes")
         names_in = cache(_names_in)
         for path in others:
@@ -63,18 +86,16 @@ class Scan:
         except OSError as error:
             self._versions[path] = _UNREACHABLE if isinstance(error, PermissionError) else None
             return 0
-        if stat.S_ISDIR(status.st_mode):
-            self._versions[path] = None
-            return 0
-        self._versions[path] = _unkept(status)
-        if status.st_size > self._limits.max_file_bytes:
-            return 0
-        known = self._known.files.get(path)
-        if known and known.signature == signature_of(status):
+        size, known = status.st_size, self._known.files.get(path)
+        fits = size <= self._limits.max_file_bytes
+        if fits and known and known.signature == signature_of(status):
             self._versions[path] = known.version
-        elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            return size
+        self._versions[path] = None if stat.S_ISDIR(status.st_mode) else _unkept(status)
+        if fits and (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             self._unread.append((path, status))
-        return status.st_size
+            return size
+        return 0
 
     def _read_batch(self) -> tuple[dict[str, Known], list[bytes]]:
         files, contents, size = {}, [], 0

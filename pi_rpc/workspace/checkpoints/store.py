@@ -16,6 +16,7 @@ from typing import BinaryIO, Self
 import anyio
 from anyio import to_thread
 
+from pi_rpc.types.tasks import background_tasks
 from pi_rpc.workspace.checkpoints import locks, objects, pruning
 from pi_rpc.workspace.checkpoints.changes import (
     Changes,
@@ -85,14 +86,14 @@ class CheckpointStore:
 
     async def snapshot(self, also: Iterable[str] = ()) -> Snapshot:
         """The files that are not ignored, and these whether they are or not."""
-        patience = None if self._latest else FIRST_LISTING_SECONDS
-        with anyio.move_on_after(patience) as listing_time:
-            listing = await list_files(self.git, self.root, self._limits().max_files)
-        if listing_time.cancelled_caught:
-            raise UnavailableError(f"{self.root} is too large to list in {patience:g} seconds")
+        scan = self._scan()
+        async with background_tasks() as tasks:
+            tasks.start_soon(scan.look_ahead)
+            listing = await self._list()
+            await scan.looked_ahead.wait()
         prefix = os.path.join(self.root, "")  # noqa: PTH118
         listed = (path for path in listing.files if not self._left_out(prefix + path))
-        self._latest = Snapshot(listing, await self._scan().of(listed, also))
+        self._latest = Snapshot(listing, await scan.of(listed, also))
         return self._latest
 
     async def changes_since(self, before: Snapshot) -> Changes:
@@ -134,6 +135,13 @@ class CheckpointStore:
                 shutil.rmtree(self.folder)
                 self.folder.parent.rmdir()
                 self.folder.parent.parent.rmdir()
+
+    async def _list(self) -> Listing:
+        with anyio.move_on_after(None if self._latest else FIRST_LISTING_SECONDS):
+            return await list_files(self.git, self.root, self._limits().max_files)
+        raise UnavailableError(
+            f"{self.root} is too large to list in {FIRST_LISTING_SECONDS:g} seconds"
+        )
 
     def _prepare(self) -> None:
         self.git.create()

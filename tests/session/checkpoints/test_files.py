@@ -142,6 +142,15 @@ async def test_the_users_edits_are_not_the_agents(project):
             await restore(session)
 
 
+async def test_a_file_that_the_user_already_put_back_is_no_conflict_and_can_be_redone(project):
+    async with scripted_session(project) as (session, model, _):
+        await run(session, model, write("a"))
+        tip = session.session_manager.leaf_id
+        (project / "a").unlink()
+        assert await restore(session) == []
+        assert await restore(session, tip) == ["a"]
+
+
 async def test_a_conflict_changes_nothing_and_what_force_overwrites_can_be_had_back(project):
     sh(project, "echo old > gone; echo old > folder")
     async with scripted_session(project) as (session, model, _):
