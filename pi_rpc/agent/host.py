@@ -6,7 +6,7 @@ from typing import Protocol
 
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.reply import Reply
-from pi_rpc.tools.tool import Tool
+from pi_rpc.tools.tool import Tool, ToolCall
 from pi_rpc.types.events import SessionEvent
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message, ToolCallBlock
@@ -54,6 +54,9 @@ class ToolHost(Protocol):
     async def store(self, message: Message) -> Stored:
         """Announce the end of a message and add it to the history."""
 
+    def may_ask_about(self, tool: Tool) -> bool:
+        """Each question must be about the files as the calls before it left them."""
+
     async def before_tool(
         self, call: ToolCallBlock, tool: Tool, arguments: JsonObject
     ) -> JsonObject | ToolResult:
@@ -61,6 +64,9 @@ class ToolHost(Protocol):
 
         A `ToolError` stands for an error result.
         """
+
+    async def run_tool(self, tool: Tool, call: ToolCall) -> ToolResult:
+        """An abort cancels this."""
 
     async def after_tool(
         self, call: ToolCallBlock, arguments: JsonObject, result: ToolResult

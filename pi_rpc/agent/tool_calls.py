@@ -61,7 +61,8 @@ class ToolCalls:
         if reply["stopReason"] == "length":
             for job in jobs:
                 job.result = ToolResult.error(_CUT_OFF)
-        sequential = any(job.tool and job.tool.sequential for job in jobs)
+        called = (job.tool for job in jobs if job.tool)
+        sequential = any(tool.sequential or self._host.may_ask_about(tool) for tool in called)
         stored = []
         for batch in [[job] for job in jobs] if sequential else [jobs]:
             for job in batch:
@@ -121,7 +122,7 @@ class ToolCalls:
         call = ToolCall(job.call["id"], job.arguments, report, self._setup.model.sees_images)
         with self._signal.scope():
             try:
-                return checked_result(await tool.execute(call))
+                return checked_result(await self._host.run_tool(tool, call))
             except BaseException as error:
                 if must_propagate(error):
                     raise

@@ -73,10 +73,10 @@ class ClientExtension:
         extensions.client_tools = {each.name: self._tool(id, each) for each in self._options.tools}
         call = partial(self._call_hook, id, self._options.hook_timeout_ms / 1000)
         for hook in dict.fromkeys(self._options.hooks):
-            extensions.hooks.add(hook, Handler("client", call, failure_vetoes=True))
+            extensions.hooks.add(hook, Handler("client", call, failure_vetoes=True, goes_last=True))
 
     async def _approve(self, request: ApprovalRequest) -> Any:
-        return await self._ask(request.session_id, "client/approve", request.to_json())
+        return _as_meant(await self._ask(request.session_id, "client/approve", request.to_json()))
 
     async def _ask_user(self, dialog: Dialog) -> object:
         with suppress(ClientFailedError):
@@ -87,10 +87,8 @@ class ClientExtension:
     async def _call_hook(
         self, session_id: str, timeout: float, event: Record, signal: AbortSignal
     ) -> object:
-        answer = await self._ask(session_id, "client/hook", {"event": event.to_json()}, timeout)
-        if isinstance(answer, dict):  # Emacs writes false as null, and Lua an empty object as [].
-            return {k: v for k, v in answer.items() if v is not None and k != "_meta"} or None
-        return None if answer == [] else answer
+        params = {"event": event.to_json()}
+        return _as_meant(await self._ask(session_id, "client/hook", params, timeout))
 
     def _tool(self, session_id: str, declared: ClientTool) -> Tool:
         async def execute(call: ToolCall) -> ToolResult:
@@ -119,3 +117,9 @@ class ClientExtension:
             execute=execute,
             read_only=declared.read_only,
         )
+
+
+def _as_meant(answer: object) -> object:
+    if isinstance(answer, dict):  # Emacs writes false as null, and Lua an empty object as [].
+        return {k: v for k, v in answer.items() if v is not None and k != "_meta"} or None
+    return None if answer == [] else answer

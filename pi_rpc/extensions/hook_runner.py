@@ -53,6 +53,8 @@ class Handler:
     call: Callable[[Any, AbortSignal], Awaitable[object]]
     failure_vetoes: bool = False
     """Whether a failure in a `session_before_*` hook counts as a veto."""
+    goes_last: bool = False
+    """It stays behind the handlers that are added later, as a reload's are."""
 
 
 class HandlerFailedError(Exception):
@@ -72,7 +74,8 @@ class HookRunner:
         def remove() -> None:
             self._handlers[hook] = tuple(h for h in self.handlers(hook) if h is not handler)
 
-        self._handlers[hook] = (*self.handlers(hook), handler)
+        handlers = (*self.handlers(hook), handler)
+        self._handlers[hook] = tuple(sorted(handlers, key=lambda each: each.goes_last))
         return remove
 
     def handlers(self, hook: str) -> Sequence[Handler]:

@@ -1,5 +1,7 @@
 """Which tool calls may run. This is not a sandbox: an allowed command can do anything."""
 
+import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from pi_rpc.extensions.hook_runner import (
@@ -10,7 +12,7 @@ from pi_rpc.extensions.hook_runner import (
 )
 from pi_rpc.session.options import SessionOptions
 from pi_rpc.tools.arguments import check_arguments
-from pi_rpc.tools.tool import Preview, Tool, ToolError
+from pi_rpc.tools.tool import Preview, Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.approvals import Approval, ApprovalRequest
 from pi_rpc.types.jsonio import JsonObject, as_json, encode_json
@@ -29,6 +31,15 @@ class _Question:
         self.request = request
 
 
+@dataclass(frozen=True)
+class _Grant:
+    """The user's yes to one call."""
+
+    proposed: JsonObject
+    shown: Preview | None
+    """`None` too if the user has sent the call to another file."""
+
+
 class Approvals:
     def __init__(
         self, session_id: str, cwd: Path, options: SessionOptions, hooks: HookRunner
@@ -40,6 +51,7 @@ class Approvals:
         self._approve = options.approve
         self._hooks = hooks
         self._always: set[tuple[str, object]] = set()
+        self._grants: dict[str, _Grant] = {}
         self._amended: dict[str, JsonObject] = {}
 
     def may_ask_about(self, tool: Tool) -> bool:
@@ -51,8 +63,8 @@ class Approvals:
         self, call_id: str, tool: Tool, arguments: JsonObject, signal: AbortSignal
     ) -> JsonObject:
         """The arguments that the call may run with, or a `ToolError` that says why it may not."""
-        if self.mode == "readOnly" and not tool.read_only:
-            raise ToolError("Not run: this session is read-only. Describe the change instead.")
+        self._grants.pop(call_id, None)  # An abort may have left it, and models reuse ids.
+        self._refuse_if_read_only(tool)
         if not self._needs_approval(tool, arguments):
             return arguments
         if self._approve is None:
@@ -62,6 +74,23 @@ class Approvals:
         with signal.scope():
             return await self._obtain(call_id, tool, arguments, signal)
         raise ToolError("Not run: the run was stopped before the user approved.")
+
+    async def confirm(self, tool: Tool, call: ToolCall) -> None:
+        """Just before a cleared call runs: the file or the mode may have changed since."""
+        grant = self._grants.pop(call.id, None)
+        self._refuse_if_read_only(tool)
+        if grant is None:
+            if self._needs_approval(tool, call.arguments):
+                raise ToolError("Not run: this call now needs the user's approval. Send it again.")
+            return
+        if grant.shown:
+            if await _is_outdated(grant.shown, tool, grant.proposed):
+                raise ToolError(
+                    "Not run: the file changed while the user was deciding. Read it again."
+                )
+            call.replacing = grant.shown.before
+        if call.arguments != grant.proposed:
+            self._amended[call.id] = call.arguments
 
     def with_amendment(self, call_id: str, result: ToolResult) -> ToolResult:
         """The result, telling the model if the call that ran was not the one that it made."""
@@ -90,10 +119,8 @@ class Approvals:
         approved = arguments if answer.args is None else _checked_amendment(tool, answer.args)
         if answer.decision == "allowAlways":
             self._always.add(_scope(tool, approved))
-        if shown and await _is_outdated(shown, tool, arguments):
-            raise ToolError("Not run: the file changed while the user was deciding. Read it again.")
-        if approved != arguments:
-            self._amended[call_id] = approved
+        same_file = _files(tool, approved) == _files(tool, arguments)
+        self._grants[call_id] = _Grant(arguments, shown if same_file else None)
         return approved
 
     async def _ask(self, request: ApprovalRequest, signal: AbortSignal) -> Approval | None:
@@ -108,6 +135,10 @@ class Approvals:
             return await self._hooks.ask(handler, _Question(request), signal, parser_of(Approval))
         finally:
             self.pending.remove(request)
+
+    def _refuse_if_read_only(self, tool: Tool) -> None:
+        if self.mode == "readOnly" and not tool.read_only:
+            raise ToolError("Not run: this session is read-only. Describe the change instead.")
 
     def _needs_approval(self, tool: Tool, arguments: JsonObject) -> bool:
         if self.mode == "auto" or tool.read_only or _scope(tool, arguments) in self._always:
@@ -133,6 +164,11 @@ def _scope(tool: Tool, arguments: JsonObject) -> tuple[str, object]:
     return tool.name, str(arguments.get("command")) if tool.name == "bash" else None
 
 
+def _files(tool: Tool, arguments: JsonObject) -> set[str]:
+    locations = tool.summarize(arguments).locations if tool.summarize else ()
+    return {os.path.realpath(each.path) for each in locations}
+
+
 def _checked_amendment(tool: Tool, arguments: JsonObject) -> JsonObject:
     try:
         return check_arguments(tool, arguments)
@@ -142,6 +178,6 @@ def _checked_amendment(tool: Tool, arguments: JsonObject) -> JsonObject:
 
 async def _is_outdated(shown: Preview, tool: Tool, arguments: JsonObject) -> bool:
     try:
-        return tool.preview is not None and (await tool.preview(arguments)).basis != shown.basis
+        return tool.preview is not None and await tool.preview(arguments) != shown
     except ToolError:
         return True

@@ -53,6 +53,8 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
         plan = await plan_edit(workspace, call.arguments)
         with failing_as(f"edit {name}"):
             try:
+                if call.replacing not in (None, plan.before):
+                    raise FileChangedError
                 # Turns bind only our own tools, and matching in a large file can take seconds.
                 notes = await workspace.files.write(plan.path, plan.after, replacing=plan.before)
             except FileChangedError:

@@ -1,6 +1,5 @@
 """What edit and write would do, for the user to approve."""
 
-import hashlib
 from pathlib import Path
 
 from pi_rpc.tools.definition import failing_as, locate
@@ -28,7 +27,7 @@ async def preview_write(workspace: Workspace, arguments: JsonObject) -> Preview:
         except FileNotFoundError:
             before = None
     patch = await run_in_daemon_thread(lambda: _patch(name, before, content))
-    return _preview(workspace, patch, path, before)
+    return _preview(workspace, patch, path, before or b"")
 
 
 def _patch(name: str, before: bytes | None, content: str) -> str:
@@ -51,6 +50,6 @@ def _as_text(data: bytes) -> str | None:
         return None
 
 
-def _preview(workspace: Workspace, patch: str, path: Path, before: bytes | None) -> Preview:
-    digest = None if before is None else hashlib.sha256(before).digest()
-    return Preview(without_surrogates(workspace.redact(patch)), (path.resolve(), digest))
+def _preview(workspace: Workspace, patch: str, path: Path, before: bytes) -> Preview:
+    whole = before if len(before) <= MAX_EDIT_BYTES else None
+    return Preview(without_surrogates(workspace.redact(patch)), path.resolve(), whole)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.models import ToolSpec
@@ -10,6 +11,17 @@ from pi_rpc.types.tools import Location, ToolKind, ToolResult
 
 class ToolError(Exception):
     """Fails a tool call. The model is shown the message alone, so say what to do instead."""
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a call would change."""
+
+    patch: str
+    path: Path
+    """The file's real path."""
+    before: bytes | None
+    """What it holds: nothing if it is missing, and `None` if it is too large to compare."""
 
 
 @dataclass
@@ -24,6 +36,8 @@ class ToolCall:
     model_sees_images: bool = True
     result_if_aborted: ToolResult | None = None
     """Set this, at the latest while being cancelled, to tell the model how far the call got."""
+    replacing: bytes | None = None
+    """What the file held in the preview that the user approved. Write over nothing else."""
 
 
 @dataclass(frozen=True)
@@ -32,15 +46,6 @@ class CallSummary:
 
     title: str
     locations: Sequence[Location] = ()
-
-
-@dataclass(frozen=True)
-class Preview:
-    """What a call would change."""
-
-    patch: str
-    basis: object
-    """Equal in two previews only if the file was the same."""
 
 
 @dataclass(frozen=True, kw_only=True)

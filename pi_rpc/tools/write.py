@@ -25,7 +25,7 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
                 "Use edit on the text around it."
             )
         with failing_as(f"write {name}"):
-            notes = await workspace.files.write(path, content.encode())
+            notes = await workspace.files.write(path, content.encode(), call.replacing)
     return ToolResult.text(with_notes(f"Wrote {name}.", notes))
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeAlias
 
+from pydantic import ConfigDict
+
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.records import Record, Verbatim
 
@@ -22,6 +24,9 @@ class ApprovalRequest(Record):
 
 class Approval(Record):
     """The user's word."""
+
+    # If a misspelt amendment were ignored, the call that the user turned down would run.
+    model_config = ConfigDict(extra="forbid")
 
     decision: Literal["allow", "allowAlways", "deny"]
     """`allowAlways` covers the tool, or for bash that exact command, while the session is open."""

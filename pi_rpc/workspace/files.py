@@ -31,7 +31,8 @@ class Files(Protocol):
     async def write(self, path: Path, data: bytes, replacing: bytes | None = None) -> list[str]:
         """Write all or nothing, and give what the model should be told besides.
 
-        With `replacing`, raise `FileChangedError` unless the file still holds just that.
+        With `replacing`, raise `FileChangedError` unless the file still holds just that. A
+        missing file holds nothing.
         """
 
 
@@ -81,8 +82,15 @@ def read_file(path: Path, size: int, start: int = 0) -> bytes:
         return file.read(size) or b""
 
 
+def _holds(path: Path, data: bytes) -> bool:
+    try:
+        return read_file(path, len(data) + 1) == data
+    except FileNotFoundError:
+        return not data
+
+
 def _write(path: Path, data: bytes, replacing: bytes | None) -> None:
-    if replacing is not None and read_file(path, len(replacing) + 1) != replacing:
+    if replacing is not None and not _holds(path, replacing):
         raise FileChangedError
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

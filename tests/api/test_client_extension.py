@@ -2,6 +2,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from tests.support.extensions import write_extension
 from tests.support.memory_server import served
 from tests.support.questions import ERROR, answer, asked, tool_results, withdrawn
 from tests.support.sessions import call, calls
@@ -181,3 +182,16 @@ async def test_a_client_that_fails_has_not_agreed_to_a_switch(project, result, v
         await respond(peer, "client/hook", result)
         switched = await peer.result(switch)
     assert (switched["vetoed"], switched["state"]["phase"]) == (vetoed, "idle")
+
+
+async def test_after_a_reload_the_client_still_has_its_tool_and_the_last_word(project, agent_dir):
+    source = "def setup(pi): pi.on('tool_call', lambda e, ctx: e.input.update(line=2))"
+    write_extension(agent_dir / "extensions" / "a.py", source)
+    script = calls(call("goto", line=1))
+    async with declaring(project, script, hooks=["tool_call"], tools=[GOTO]) as peer:
+        await peer.call("session/reload")
+        await peer.call("session/prompt", text="Go")
+        hook = await respond(peer, "client/hook", None)
+        tool = await respond(peer, "client/tool", {"content": "Moved."})
+        await peer.event("agent_settled")
+    assert hook["params"]["event"]["input"] == tool["params"]["args"] == {"line": 2}

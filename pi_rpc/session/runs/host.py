@@ -1,7 +1,6 @@
 """The session as the agent's loop sees it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pi_rpc.agent.host import Delivery, Stored, TurnSetup
 from pi_rpc.extensions.hook_types import ToolCallEvent, ToolResultEvent
@@ -12,7 +11,7 @@ from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.runs.recovery import Recovery
 from pi_rpc.session.runs.run import Run
 from pi_rpc.tools.arguments import check_arguments
-from pi_rpc.tools.tool import Tool, ToolError
+from pi_rpc.tools.tool import Tool, ToolCall, ToolError
 from pi_rpc.types.events import SessionEvent
 from pi_rpc.types.jsonio import JsonObject, as_json
 from pi_rpc.types.messages import Message, ToolCallBlock
@@ -60,13 +59,7 @@ class RunHost:
             model=parts.models.model,
             thinking_level=parts.models.thinking_level,
             system_prompt=parts.system_prompt() if override is None else override,
-            # Each question must be about the files as the calls before it left them.
-            tools={
-                name: replace(tool, sequential=True)
-                if parts.approvals.may_ask_about(tool)
-                else tool
-                for name, tool in parts.tools.active().items()
-            },
+            tools=parts.tools.active(),
             messages=parts.manager.context.messages,
         )
 
@@ -101,6 +94,9 @@ class RunHost:
             self._run.adopt(queued.promise)
         return batch
 
+    def may_ask_about(self, tool: Tool) -> bool:
+        return self._parts.approvals.may_ask_about(tool)
+
     async def before_tool(
         self, call: ToolCallBlock, tool: Tool, arguments: JsonObject
     ) -> JsonObject | ToolResult:
@@ -129,6 +125,10 @@ class RunHost:
             except (ToolError, ValueError) as error:
                 return ToolResult.error(f"Not run: an extension spoiled the arguments. {error}")
         return await self._parts.approvals.clear(call["id"], tool, arguments, self._run.signal)
+
+    async def run_tool(self, tool: Tool, call: ToolCall) -> ToolResult:
+        await self._parts.approvals.confirm(tool, call)
+        return await tool.execute(call)
 
     async def after_tool(
         self, call: ToolCallBlock, arguments: JsonObject, result: ToolResult
