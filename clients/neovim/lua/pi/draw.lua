@@ -1,0 +1,199 @@
+-- Turns the protocol's messages and events into the transcript.
+local scratch = require("pi.scratch")
+local transcript = require("pi.transcript")
+
+local M = {}
+
+local PREVIEW_LINES, PREVIEW_BYTES = 5, 1000
+local THINKING = "· "
+
+--- Tool calls that have no result yet, by id.
+local calls = {}
+
+function M.note(text)
+  transcript.paragraph(text, "· ")
+end
+
+function M.error(text)
+  transcript.paragraph(text, "✗ ")
+end
+
+local function one_line(text)
+  local line = text:gsub("%c+", " ")
+  return #line > 200 and vim.fn.strcharpart(line, 0, 200) .. "…" or line
+end
+
+local function texts(content)
+  if type(content) == "string" then
+    return { content }
+  end
+  return vim.tbl_map(function(block) return block.text or "[image]" end, content)
+end
+
+local function start_call(id, title)
+  title = one_line(title)
+  calls[id] = { title = title, mark = transcript.heading("○ " .. title), tail = "" }
+end
+
+--- The server caps a result, so it can be shown whole.
+local function end_call(id, result, failed)
+  local call = calls[id]
+  if not call then
+    return
+  end
+  calls[id] = nil
+  local patch = type(result.details) == "table" and result.details.patch
+  local output = type(patch) == "string" and patch or table.concat(texts(result.content), "\n")
+  transcript.finish(call.mark, (failed and "✗ " or "● ") .. call.title, (output:gsub("\n$", "")))
+end
+
+local function ending(message)
+  if message.stopReason == "aborted" then
+    M.note("Stopped.")
+  elseif message.stopReason == "length" then
+    M.note("The reply reached the model's output limit.")
+  end
+end
+
+local roles = {}
+
+function roles.user(message)
+  for index, text in ipairs(texts(message.content)) do
+    local title, body = text:match("^(Attached: [^\n]*)\n(.*)")
+    if index > 1 and title then
+      transcript.finish(transcript.heading("○"), "● " .. one_line(title), body)
+    else
+      transcript.paragraph(text, "❯ ")
+    end
+  end
+end
+
+function roles.assistant(message)
+  for _, block in ipairs(message.content) do
+    if block.type == "text" then
+      transcript.paragraph(block.text)
+    elseif block.type == "thinking" then
+      transcript.paragraph(block.thinking, THINKING)
+    elseif block.type == "toolCall" and message.stopReason == "toolUse" then
+      -- A stored call has no title.
+      local subject = block.arguments.command or block.arguments.pattern or block.arguments.path
+      start_call(block.id, type(subject) == "string" and block.name .. " " .. subject or block.name)
+    end
+  end
+  if message.stopReason == "error" then
+    M.error(message.errorMessage or "The reply failed.")
+  end
+  ending(message)
+end
+
+function roles.toolResult(message)
+  end_call(message.toolCallId, message, message.isError)
+end
+
+function roles.bashExecution(message)
+  transcript.finish(transcript.heading("○"), "● !" .. one_line(message.command), message.output)
+end
+
+function roles.custom(message)
+  if message.display then
+    M.note(table.concat(texts(message.content), "\n"))
+  end
+end
+
+function roles.compactionSummary(message)
+  transcript.finish(transcript.heading("○"), "● Summary of earlier work", message.summary)
+end
+roles.branchSummary = roles.compactionSummary
+
+local function draw_message(message)
+  if roles[message.role] then
+    roles[message.role](message)
+  end
+end
+
+function M.snapshot(snapshot)
+  calls = {}
+  transcript.clear()
+  vim.tbl_map(M.events.diagnostic, snapshot.state.diagnostics)
+  if snapshot.state.modelFallbackMessage then
+    M.note(snapshot.state.modelFallbackMessage)
+  end
+  for _, message in ipairs(snapshot.messages) do
+    draw_message(message)
+  end
+  if snapshot.streamingMessage then
+    draw_message(snapshot.streamingMessage)
+  end
+end
+
+--- What to draw for each type of event.
+M.events = {}
+
+function M.events.message_update(event)
+  local piece = event.assistantMessageEvent
+  local kind, stage = piece.type:match("^(%a+)_(%a+)$")
+  if kind ~= "text" and kind ~= "thinking" then
+    return
+  end
+  local prefix = kind == "thinking" and THINKING or nil
+  if stage == "start" then
+    transcript.paragraph("", prefix)
+  elseif stage == "delta" then
+    transcript.append(piece.delta, prefix)
+  end
+end
+
+function M.events.message_end(event)
+  if event.message.role == "assistant" then
+    ending(event.message) -- Its blocks came as updates.
+  else
+    draw_message(event.message)
+  end
+end
+
+function M.events.tool_execution_start(event)
+  start_call(event.toolCallId, event.title)
+end
+
+function M.events.tool_execution_update(event)
+  local call = calls[event.toolCallId]
+  if call then
+    call.tail = (call.tail .. event.delta):sub(-PREVIEW_BYTES):gsub("^[\128-\191]+", "")
+    local lines = scratch.lines(call.tail:gsub("%z", " "):gsub("\n$", ""))
+    transcript.preview(call.mark, vim.list_slice(lines, math.max(1, #lines - PREVIEW_LINES + 1)))
+  end
+end
+
+function M.events.tool_execution_end(event)
+  end_call(event.toolCallId, event.result, event.isError)
+end
+
+function M.events.agent_settled(event)
+  if event.error then
+    M.error(event.error.message)
+  end
+end
+
+function M.events.auto_retry_start(event)
+  M.note(("%s\nTrying again (%d of %d)."):format(event.errorMessage, event.attempt, event.maxAttempts))
+end
+
+function M.events.compaction_end(event)
+  if event.result then
+    M.note("The context was compacted.")
+  elseif event.errorMessage and event.reason ~= "manual" then -- A request's failure is in its answer.
+    M.error(event.errorMessage)
+  end
+end
+
+function M.events.diagnostic(event)
+  local show = (event.severity or event.level) == "error" and M.error or M.note
+  show(event.path and event.path .. ": " .. event.message or event.message)
+end
+M.events.notice = M.events.diagnostic
+
+function M.events.extension_error(event)
+  M.error(event.extensionPath .. ": " .. event.error)
+end
+
+return M

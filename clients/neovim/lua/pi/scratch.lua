@@ -1,0 +1,35 @@
+-- Buffers for text that nobody has vetted.
+local M = {}
+
+--- A buffer with no file, in which a modeline is only text.
+function M.create(filetype, name)
+  local buffer = vim.api.nvim_create_buf(false, true)
+  vim.bo[buffer].modeline = false
+  if name then
+    -- `:bdelete` unloads a buffer and leaves its name taken.
+    pcall(vim.api.nvim_buf_delete, vim.fn.bufnr("^" .. name .. "$"), { force = true })
+    vim.api.nvim_buf_set_name(buffer, name)
+  end
+  vim.bo[buffer].filetype = filetype
+  return buffer
+end
+
+--- A read-only buffer of `lines` that goes when its window does.
+function M.view(filetype, lines)
+  local buffer = M.create(filetype)
+  vim.api.nvim_buf_set_lines(buffer, 0, -1, true, lines)
+  vim.bo[buffer].modifiable = false
+  vim.bo[buffer].bufhidden = "wipe"
+  return buffer
+end
+
+function M.lines(text)
+  return vim.split(text, "\r?\n")
+end
+
+--- `text` as a 'winbar' that shows it and evaluates nothing.
+function M.literal(text)
+  return (text:sub(1, 300):gsub("%c", " "):gsub("%%", "%%%%"))
+end
+
+return M

@@ -1,0 +1,47 @@
+-- The pi-rpc process, as a client of Neovim's LSP machinery.
+local buffers = require("pi.buffers")
+local config = require("pi.config")
+local questions = require("pi.questions")
+
+local M = {}
+
+--- Says what to do if the executable is missing.
+function M.missing()
+  if vim.fn.executable(config.cmd[1] or "") == 0 then
+    return ("Cannot find %q. Install pi-rpc, or give its path: require('pi').setup({ cmd = { '/path/to/pi-rpc' } })")
+      :format(config.cmd[1] or "")
+  end
+end
+
+--- Starts a server, and gives its client, or nil and the reason.
+---@param on { ready: function, event: function, exit: fun(code: integer, signal: integer) }
+function M.start(on)
+  if M.missing() then
+    return nil, M.missing()
+  end
+  local capabilities = vim.lsp.protocol.make_client_capabilities()
+  capabilities.general.positionEncodings = { "utf-8" } -- So that a column is a byte, as in the API.
+  local id = vim.lsp.start({
+    name = "pi-rpc",
+    cmd = config.cmd,
+    root_dir = vim.fn.getcwd(),
+    capabilities = capabilities,
+    init_options = { approvals = true, dialogs = true, save = true, diagnostics = true },
+    handlers = {
+      ["session/event"] = function(_, params) on.event(params) end,
+      ["client/approve"] = questions.approve,
+      ["client/dialog"] = questions.dialog,
+      ["client/save"] = buffers.save,
+      ["client/diagnostics"] = buffers.diagnostics,
+    },
+    on_init = vim.schedule_wrap(on.ready),
+    on_exit = vim.schedule_wrap(on.exit),
+  }, { attach = false, reuse_client = function() return false end })
+  if not id then
+    return nil, "Could not start pi-rpc. Run :checkhealth pi"
+  end
+  buffers.share(id)
+  return vim.lsp.get_client_by_id(id)
+end
+
+return M

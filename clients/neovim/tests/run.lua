@@ -1,0 +1,236 @@
+-- The plugin against the real server. Run with `nvim --clean --headless -l tests/run.lua`.
+local root = vim.fs.dirname(vim.fs.dirname(vim.fs.abspath(arg[0])))
+vim.opt.runtimepath:prepend(root)
+vim.cmd.runtime("plugin/pi.lua")
+vim.o.swapfile, vim.o.showmode = false, false
+
+local t = dofile(root .. "/tests/harness.lua")
+local pi = require("pi")
+
+local function replace(path, old, new)
+  return t.call("edit", { path = path, edits = { { oldText = old, newText = new } } })
+end
+
+local function allow()
+  t.status("needs approval")
+  t.press("gy")
+end
+
+local function health()
+  vim.cmd("silent checkhealth pi")
+  t.wait("the report", function() return vim.bo.filetype == "checkhealth" end)
+  local report = t.text("%")
+  vim.cmd("bwipeout")
+  return report
+end
+
+t.case("the help has a tag for each subcommand, and the tags file is current", {}, function()
+  vim.fn.mkdir("doc")
+  vim.fn.writefile(vim.fn.readfile(root .. "/doc/pi.txt"), "doc/pi.txt")
+  vim.cmd.helptags("doc")
+  t.equal(vim.fn.readfile(root .. "/doc/tags"), vim.fn.readfile("doc/tags"))
+  for _, name in ipairs(vim.fn.getcompletion("Pi ", "cmdline")) do
+    t.equal(vim.list_contains(vim.fn.getcompletion(":Pi-" .. name, "help"), ":Pi-" .. name), true)
+  end
+  t.equal(vim.fn.getcompletion("Pi re", "cmdline"), { "resume", "review" })
+end)
+
+t.case("a missing executable is named, and the message is kept", {}, function()
+  pi.setup({ cmd = { "no-such-pi-rpc" } })
+  vim.cmd.Pi("ask Hello")
+  t.shows('Cannot find "no-such-pi-rpc". Install pi-rpc')
+  t.equal(t.lines("pi://input"), { "Hello" })
+  t.equal(pi.statusline(), "")
+  assert(health():find("ERROR.*Cannot find"))
+end)
+
+t.case("a missing key is named, and the message is kept", {}, function()
+  pi.setup({ cmd = { "pi-rpc", "--model", "anthropic/claude-sonnet-4-5" } })
+  t.press("<CR>")
+  t.shows("ANTHROPIC_API_KEY")
+  t.equal(t.lines("pi://input"), { "Hello" })
+  assert(health():find("A prompt would fail.*ANTHROPIC_API_KEY"))
+  vim.lsp.get_clients({ name = "pi-rpc" })[1]:stop()
+  t.shows("pi-rpc ended")
+end)
+
+t.case("a prompt is answered, and the statusline has the model and the context", {
+  { "Hello", { thinking = "A greeting.", text = "Good day.\nWhat now?", usage = { input_tokens = 12000 } } },
+}, function()
+  pi.setup({ cmd = { "pi-rpc", "--scripted-model", t.script } })
+  t.press("<CR>")
+  t.shows("What now?")
+  t.idle()
+  t.equal(t.conversation(), { "❯ Hello", "", "· A greeting.", "", "Good day.", "What now?" })
+  t.equal(t.lines("pi://input"), { "" })
+  t.status("scripted-model · 12k/")
+end)
+
+t.case("the picker resumes a session", {}, function()
+  local before = t.conversation()
+  t.new_session()
+  t.equal(t.conversation(), {})
+  t.choose("Hello")
+  vim.cmd.Pi("resume")
+  t.shows("What now?")
+  t.equal(t.conversation(), before)
+end)
+
+t.case("typing steers a run, and an allowed call's output is folded", {
+  { "Count", t.call("bash", { command = "seq 3" }) },
+  { "Backwards", "Steered." },
+}, function()
+  t.new_session()
+  vim.cmd.Pi("ask Count")
+  t.status("needs approval")
+  t.press("iBackwards<CR><Esc>")
+  t.status("1 queued")
+  allow()
+  t.shows("│ 1\n│ 2\n│ 3\n\n❯ Backwards\n\nSteered.")
+  t.idle()
+  local function assert_folded()
+    vim.api.nvim_win_call(vim.fn.bufwinid("pi://chat"), function()
+      t.equal({ vim.fn.foldclosed(6), vim.fn.foldclosedend(6), vim.fn.foldlevel(6) }, { 5, 8, 1 })
+    end)
+  end
+  assert_folded()
+  vim.cmd.Pi("close")
+  t.press("")
+  assert_folded()
+end)
+
+t.case("a denial's reason reaches the model", {
+  { "Make a file", t.call("write", { path = "denied.txt", content = "x" }) },
+  { "not today", "Understood." },
+}, function()
+  vim.cmd.Pi("ask Make a file")
+  t.status("needs approval")
+  vim.cmd.Pi("deny not today")
+  t.shows("Understood.")
+  t.idle()
+  t.equal(vim.fn.filereadable("denied.txt"), 0)
+end)
+
+t.case("stop closes the approval, and hands queued input back once", {
+  { "Wait", t.call("bash", { command = "touch stopped.txt" }) },
+}, function()
+  vim.cmd.Pi("ask Wait")
+  t.status("needs approval")
+  t.press("iFirst<CR>Second<CR>Draft<Esc>")
+  t.status("2 queued")
+  vim.cmd.Pi("stop")
+  t.idle()
+  t.new_session()
+  t.equal(t.text("pi://input"), "First\n\nSecond\n\nDraft")
+  t.equal(#vim.api.nvim_list_wins(), 3)
+  t.equal(vim.fn.filereadable("stopped.txt"), 0)
+  t.press("ggdG")
+end)
+
+t.case("a range attaches unsaved lines, and an edit to them stays unsaved", {
+  { "typed 👍\nthree\n```", replace("unsaved.txt", "three", "3") },
+  { "unsaved.txt", "Edited the buffer." },
+}, function()
+  t.edit("unsaved.txt", { "one", "two", "three", "four" })
+  vim.api.nvim_buf_set_lines(0, 1, 2, true, { "typed 👍" })
+  vim.cmd("2,3Pi ask Look")
+  t.shows('Attached: "unsaved.txt", lines 2-3')
+  t.status("needs approval")
+  vim.cmd.Pi("review")
+  t.equal({ vim.wo.diff, vim.list_slice(t.lines("%"), 2) }, { true, { "one", "typed 👍", "3", "four" } })
+  vim.cmd.normal("gy")
+  t.shows("Edited the buffer.")
+  t.idle()
+  t.equal(vim.fn.tabpagenr("$"), 1)
+  t.equal(t.lines("unsaved.txt"), { "one", "typed 👍", "3", "four" })
+  t.equal(vim.fn.readfile("unsaved.txt"), { "one", "two", "three", "four" })
+end)
+
+t.case("a saved buffer is edited and saved, and the model hears of new errors", {
+  { "Break it", replace("checked.txt", "fine", "oops") },
+  { "No oops allowed", "I broke it." },
+}, function()
+  t.new_session()
+  t.edit("checked.txt", { "fine" })
+  vim.api.nvim_create_autocmd("BufWritePost", {
+    buffer = 0,
+    once = true,
+    callback = function(event)
+      local found = { { lnum = 0, col = 0, message = "No oops allowed" } }
+      vim.diagnostic.set(vim.api.nvim_create_namespace("linter"), event.buf, found)
+    end,
+  })
+  vim.cmd.Pi("ask Break it")
+  allow()
+  t.shows("I broke it.")
+  t.idle()
+  t.equal(vim.fn.readfile("checked.txt"), { "oops" })
+  vim.cmd.Pi("diff")
+  t.wait("the diff", function() return t.text("%"):find("-fine\n+oops", 1, true) ~= nil end)
+  vim.cmd.tabclose()
+end)
+
+t.case("branching restores files, asks before it overwrites the user's, and can return", {}, function()
+  t.edit("checked.txt", { "mine" })
+  t.choose("❯ Break it", "Restore the files", "Back them up")
+  vim.cmd.Pi("tree")
+  t.shows("Restored: checked.txt")
+  t.equal({ vim.fn.readfile("checked.txt"), t.lines("checked.txt") }, { { "fine" }, { "fine" } })
+  t.equal(t.lines("pi://input"), { "Break it" })
+  t.press("ggdG")
+  t.choose("I broke it.", "Keep the files")
+  vim.cmd.Pi("tree")
+  t.shows("I broke it.")
+  t.equal(vim.fn.readfile("checked.txt"), { "fine" })
+end)
+
+local ODD = "\27[2J\27]0;title\7 nul\0 %{1+1} é👍\nvim: set shiftwidth=13 :"
+t.case("control characters and modelines stay text", { { "Be odd", ODD } }, function()
+  vim.o.modeline = true
+  t.ask("Be odd", ODD)
+  vim.api.nvim_buf_call(vim.fn.bufnr("pi://chat"), function()
+    vim.cmd("doautocmd BufEnter") -- Reads modelines, where they are on.
+    t.equal(vim.bo.shiftwidth, 8)
+  end)
+end)
+
+t.case("20,000 deltas arrive whole, and 10 MB of output is capped", {
+  { "Flood", { text = ("é👍 x"):rep(20000) .. "END", chunkSize = 4 } },
+  { "Spill", t.call("bash", { command = "yes 0123456789 | head -c 10000000; echo spilt$((1+1))" }) },
+  { "spilt2", "That was a lot." },
+}, function()
+  t.new_session()
+  vim.cmd.Pi("ask Spill")
+  allow()
+  t.shows("That was a lot.")
+  t.idle()
+  t.shows("spilt2")
+  assert(#t.text("pi://chat") < 100000)
+  t.new_session()
+  vim.cmd.Pi("ask Flood")
+  t.shows("END")
+  t.idle()
+  t.equal(table.concat(t.conversation(), "", 3), ("é👍 x"):rep(20000) .. "END")
+  assert(vim.iter(t.conversation()):all(function(line) return #line < 4010 end))
+end)
+
+t.case("after a crash, queued input is back and the session resumes", {
+  { "Still there?", { text = "Still here.", expect = { contains = "Begin" } } },
+  { "Begin", { text = "Half a reply", gateAfterText = "never" } },
+}, function()
+  t.new_session()
+  vim.cmd.Pi("ask Begin")
+  t.shows("Half a reply")
+  vim.cmd.Pi("ask Still there?")
+  t.status("1 queued")
+  local servers = vim.api.nvim_get_proc_children(vim.fn.getpid())
+  t.equal(#servers, 1)
+  vim.uv.kill(servers[1], "sigkill")
+  t.shows("Send a message or run :Pi to resume the session.")
+  t.equal(t.lines("pi://input"), { "Still there?" })
+  t.press("<CR>")
+  t.shows("Still here.")
+  t.shows("❯ Begin")
+end)
+
+t.run()
