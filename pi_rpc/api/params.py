@@ -178,11 +178,8 @@ class BranchParams(SessionParams):
 class DiffParams(SessionParams):
     """Two entries. With neither, the last run."""
 
-    from_: str | None = Field(
-        default_factory=lambda: None,
-        alias="from",
-        description="By default the last prompt before `to`.",
-    )
+    from_: str | None = Field(default=None, alias="from")
+    """By default the last prompt before `to`."""
     to: str | None = None
     """By default the leaf."""
 

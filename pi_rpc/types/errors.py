@@ -17,7 +17,9 @@ FailureKind: TypeAlias = Literal[
     "storage",
     "internal",
 ]
-MissingKind: TypeAlias = Literal["session", "entry", "model", "tool", "queueItem", "file"]
+MissingKind: TypeAlias = Literal[
+    "session", "entry", "model", "tool", "queueItem", "file", "checkpoint"
+]
 StrPath: TypeAlias = str | PathLike[str]
 
 

@@ -30,6 +30,7 @@ def calc(project):
     return project / "calc.py"
 
 
+@pytest.mark.slow
 def test_each_piped_line_is_a_turn_or_a_command_and_the_output_is_plain(project, agent_dir, calc):
     write_settings(agent_dir, {"compaction": {"keepRecentTokens": 2}})
     script = [summary("Short.", repeat=True), calls(FIX), "**Fixed** \x1b[2J.", "Second.", "Third."]
@@ -111,6 +112,7 @@ def chat_in_terminal(project):
             os.close(theirs)
 
 
+@pytest.mark.slow
 def test_a_user_approves_steers_stops_and_outlives_a_crash_in_a_terminal(project, calc):
     script = [
         calls(FIX, text="A **bold** plan \x1b[2J."),

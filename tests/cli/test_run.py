@@ -13,6 +13,8 @@ from tests.support.commands import Lifeline
 from tests.support.sessions import call, calls, transcript
 from tests.support.stored_sessions import store_session, traces
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "a\x1b]0;title\x07\x9b2J\rb"
 SPELT_OUT = r"a\x1b]0;title\x07\x9b2J\rb"
 SCRIPTED = "pi-rpc: The model is scripted: its replies come from a file."

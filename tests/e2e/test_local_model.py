@@ -12,6 +12,8 @@ import pytest
 from tests.support import wire
 from tests.support.real_server import spawned
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = Path(__file__).parent / "local_model" / "tools.jinja"
 # A model this small cannot write a summary that ends.
 SUMMARY = """

@@ -204,6 +204,7 @@ async def test_nothing_starts_until_it_is_quiet_or_the_tools_are_needed(project,
         assert mcp_tools(runtime.session) == [RUN]
 
 
+@pytest.mark.slow
 async def test_a_server_ends_with_a_process_that_is_killed(project, agent_dir, tmp_path, lifeline):
     write_servers(agent_dir, s=unruly(f"say('noise'); say('noise\\n', 1); {lifeline.code}; hang()"))
     with spawned(project, without_the_sdk(tmp_path)) as peer:

@@ -273,6 +273,7 @@ def test_a_closed_session_refuses_writes(manager):
     assert transcript(manager) == ["q", "a"]
 
 
+@pytest.mark.slow
 def test_a_chain_of_120_000_entries_needs_no_recursion(write):
     line = b'{"type":"custom","id":"%d","parentId":"%d"}'
     lines = (line % (number, number - 1) for number in range(1, 120_000))

@@ -194,6 +194,7 @@ async def test_of_one_long_line_the_end_is_kept_in_whole_characters(bench, proje
     assert (cut["content"], cut["lastLinePartial"]) == ("€" * (51200 // 3), True)
 
 
+@pytest.mark.slow
 async def test_200_mb_of_output_takes_flat_memory_and_a_capped_file(bench):
     call = bench.call("bash", command="head -c 200000000 /dev/zero; echo; echo end")
     call.report = lambda _: anyio.lowlevel.checkpoint()

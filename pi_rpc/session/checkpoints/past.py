@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 from pi_rpc.session.checkpoints.timeline import Timeline
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.errors import AbortedError, MissingKind, NotFoundError, StorageFailedError
+from pi_rpc.types.errors import AbortedError, NotFoundError, StorageFailedError
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 
@@ -32,7 +31,7 @@ def require_records(
             why = parts.checkpoints.why_off
             cause = f"Checkpoints are off: {why}." if why else "It was pruned, or never taken."
             advice = f"What the tool of that entry did to files is unknown. {cause}"
-            raise NotFoundError(cast("MissingKind", "checkpoint"), entry_id, advice)
+            raise NotFoundError("checkpoint", entry_id, advice)
 
 
 def only_on_branch(parts: SessionParts, leaf: str | None, other: str | None) -> set[str]:

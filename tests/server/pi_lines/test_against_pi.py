@@ -18,6 +18,8 @@ from tests.support.extensions import write_extension
 from tests.support.real_server import SERVER
 from tests.support.sessions import call, calls, scripted_session, words
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[3] / "docs/pi-compatibility.md"
 LIMITS = {
     "input": ["text", "image"],

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import count
 
 import anyio
+import pytest
 
 from pi_rpc import SessionManager, ToolCall, tool
 from pi_rpc.testing import ScriptedModel
@@ -91,6 +92,7 @@ async def abort_after(project, instant):
         return None if in_time else counts
 
 
+@pytest.mark.slow
 async def test_an_abort_after_each_event_of_an_eventful_run_in_turn(project):
     for instant in count(1):
         if whole_run := await abort_after(project, instant):

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.mcp import SERVERS, connected, mcp_tools, problems, result_of, text_from
 
+pytestmark = pytest.mark.slow
+
 REAL = [sys.executable, str(SERVERS / "real.py")]
 
 
