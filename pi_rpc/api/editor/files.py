@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import anyio
 from pydantic import ValidationError
@@ -59,11 +60,13 @@ class EditorFiles:
         self._can = can
         self._ask = ask
         self._session_id = session_id
+        self._seen: WeakKeyDictionary[Buffer, str] = WeakKeyDictionary()
+        """Each buffer's text as this session last read or left it."""
 
     async def read(self, path: Path, size: int, start: int = 0) -> bytes:
-        if buffer := self._buffer_for(path):
-            return buffer.text.encode()[start : start + size]
-        return await self._disk.read(path, size, start)
+        if buffer := self._buffers.at(path):
+            self._seen[buffer] = buffer.text
+        return await self._peek(path, size, start)
 
     async def write(self, path: Path, data: bytes, replacing: bytes | None = None) -> list[str]:
         before = await self._findings(path) if self._can.diagnoses else None
@@ -75,6 +78,11 @@ class EditorFiles:
             errors = diagnostics.introduced(before, after)
             notes += [diagnostics.describe(errors, self._redact)] if errors else []
         return notes
+
+    async def _peek(self, path: Path, size: int, start: int = 0) -> bytes:
+        if buffer := self._buffer_for(path):
+            return buffer.text.encode()[start : start + size]
+        return await self._disk.read(path, size, start)
 
     def _buffer_for(self, path: Path) -> Buffer | None:
         """Reads come from where writes go, so that a write to the disk keeps the file's bytes."""
@@ -95,6 +103,8 @@ class EditorFiles:
             )
         if replacing not in (None, old.encode()):
             raise FileChangedError
+        if was_unsaved and not buffer.holds(self._seen.get(buffer, old)):
+            raise OSError("it has changed in the editor since you read it. Read it again")
         new = data.decode(errors="replace")
         if self._can.normalizes_line_ends:
             new = with_line_ends_of(old, new)
@@ -103,6 +113,7 @@ class EditorFiles:
             raise FileChangedError
         if edits:
             await self._apply(buffer, edits, new)
+        self._seen[buffer] = new
         # Only our own change is ours to save, and the user may have typed since.
         if was_unsaved or not buffer.holds(new):
             return [_NOT_SAVED]
@@ -152,7 +163,7 @@ class EditorFiles:
         """`None` if the client does not say."""
         text = ""
         with suppress(OSError):
-            text = (await self.read(path, _DIAGNOSED_BYTES)).decode(errors="replace")
+            text = (await self._peek(path, _DIAGNOSED_BYTES)).decode(errors="replace")
         uri = buffer.uri if (buffer := self._buffers.at(path)) else path.as_uri()
         with suppress(ClientFailedError, ValidationError):
             answer = await self._ask(

@@ -165,3 +165,17 @@ async def test_a_save_during_a_command_is_too_late_for_it_and_in_time_for_the_ne
     editor = FakeEditor(project).open("mine\n", "old\n")
     assert "Unsaved" in await editor.run("bash", command="echo mine > a.txt")
     assert await editor.run("bash", command="cat a.txt") == "mine\n"
+
+
+@pytest.mark.parametrize("at_first", ["one\n", "unsaved\n"])
+async def test_a_write_keeps_what_was_typed_since_the_file_was_read(project, at_first):
+    editor = FakeEditor(project, diagnostics=True).open(at_first, on_disk="one\n")
+    editor.handlers["client/diagnostics"] = lambda params: {"diagnostics": []}
+    await editor.read()
+    editor.type("mine\n")
+    assert "since you read it" in await editor.run("write", path="a.txt", content="two\n")
+    assert editor.text == "mine\n"
+    await editor.read()
+    for content in ("two\n", "three\n"):
+        await editor.run("write", path="a.txt", content=content)
+        assert (editor.text, editor.on_disk) == (content, "one\n")
