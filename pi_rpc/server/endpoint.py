@@ -120,8 +120,8 @@ class Endpoint(JsonRPCProtocol):
             self._handle_response(id, message["result"])
         else:
             said = error.get("message") if isinstance(error, dict) else error
-            failure = ClientFailedError(f"The client answered with an error: {said}.")
-            self._request_futures[id].set_exception(failure)
+            problem = f"The client answered with an error: {str(said).removesuffix('.')}."
+            self._request_futures[id].set_exception(ClientFailedError(problem))
 
     def _handle_request(self, msg_id: str | int, method_name: str, params: Any) -> None:
         send = _answer_to.get()

@@ -100,13 +100,15 @@ class Restore:
             await run_in_daemon_thread(partial(restoring.obstructed, self._store.root, possible))
         )
         unsaved = set(self._parts.workspace.unsaved_paths())
+        edited = {
+            path
+            for path in differing
+            if present[path] != reversals[path].left or reversals[path].loses_an_edit
+        }
         disputed = [
             path
             for path in differing
-            if present[path] != reversals[path].left
-            or reversals[path].loses_an_edit
-            or path in obstructed
-            or self._store.root / path in unsaved
+            if path in edited or path in obstructed or self._store.root / path in unsaved
         ]
         if disputed and not self._force:
             raise _conflict(disputed)
@@ -119,7 +121,7 @@ class Restore:
                 if path not in differing
             },
             left_out=[path for path in differing if path not in changes],
-            overruled=[path for path in disputed if path in changes],
+            overruled=[path for path in changes if path in edited],
         )
 
     async def _reversals(self) -> dict[str, Reversal]:
