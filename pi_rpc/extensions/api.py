@@ -2,18 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, get_args, overload
 
 from pi_rpc.extensions.context import CommandContext, ExtensionContext
 from pi_rpc.extensions.event_bus import EventBus
-from pi_rpc.extensions.extension import Command, Extension, call_plain_or_async
+from pi_rpc.extensions.extension import Command, Extension
 from pi_rpc.extensions.hook_runner import Handler, parser_of
 from pi_rpc.extensions.hook_types import CustomMessageDraft
 from pi_rpc.extensions.hooks import Hooks
 from pi_rpc.extensions.host import DeliverAs
-from pi_rpc.extensions.subscriptions import Subscriptions
+from pi_rpc.extensions.subscriptions import NoticeName, Subscriptions
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.tools.function import tool
 from pi_rpc.tools.tool import Tool
@@ -64,7 +65,7 @@ class ExtensionAPI(Subscriptions):
     def register_tool(self, definition: ToolT) -> ToolT:
         """Add a `Tool`, or a typed function as `@tool` would read it. Also a decorator."""
         made = definition if isinstance(definition, Tool) else tool(definition)
-        self._extension.on_loop(lambda: self._extension.tools.update({made.name: made}))
+        self._extension.add_tool(made)
         return definition
 
     @overload
@@ -85,7 +86,7 @@ class ExtensionAPI(Subscriptions):
         def register(function: CommandHandler) -> CommandHandler:
             async def call(event: CommandEvent, signal: AbortSignal) -> None:
                 context = CommandContext(self._extension, self._shared.cwd, signal)
-                await call_plain_or_async(function, event.arguments, context)
+                await self._extension.call(function, event.arguments, context)
 
             about = description or (inspect.getdoc(function) or "").partition("\n")[0]
             command = Command(about, Handler(self._extension.source, call))
@@ -157,11 +158,12 @@ class ExtensionAPI(Subscriptions):
         self._extension.in_session(lambda host: host.send(message, queue, trigger_turn))
 
     def _subscribe(self, hook: str, function: Callable[..., object]) -> Callable[[], None]:
-        extension = self._extension
+        extension, is_notice = self._extension, hook in get_args(NoticeName)
 
         async def call(event: object, signal: AbortSignal) -> object:
             context = ExtensionContext(extension, self._shared.cwd, signal)
-            return await call_plain_or_async(function, event, context)
+            # An event holds the history's own messages.
+            return await extension.call(function, deepcopy(event) if is_notice else event, context)
 
         handler = Handler(extension.source, call)
         remove = extension.on_loop(

@@ -1,10 +1,11 @@
 """One loaded extension: what it has registered, and the bridge between its code and the loop."""
 
+import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -12,7 +13,9 @@ import anyio
 
 from pi_rpc.extensions.hook_runner import Handler
 from pi_rpc.extensions.host import SessionHost
-from pi_rpc.tools.tool import Tool
+from pi_rpc.extensions.own_loop import OwnLoop, run_on
+from pi_rpc.tools.tool import Tool, ToolCall
+from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 T = TypeVar("T")
@@ -25,6 +28,8 @@ class Command:
 
 
 class Extension:
+    """None of its code runs on the session's loop, so none can stall the server."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self.tools: dict[str, Tool] = {}
@@ -34,16 +39,34 @@ class Extension:
         self.host: SessionHost | None = None
         self._loaded = True
         self._loop_thread = threading.get_ident()
-        self._loop = anyio.lowlevel.current_token()
+        self._loop = asyncio.get_running_loop()
+        self._token = anyio.lowlevel.current_token()
+        self._own_loop = OwnLoop()
 
     def unload(self) -> None:
         self._loaded, self.host = False, None
         self.on_unload.close()
+        self._own_loop.close()
+
+    async def call(self, function: Callable[..., object], *arguments: object) -> object:
+        """A plain function gets a thread of its own, and an async one the extension's loop."""
+        if inspect.iscoroutinefunction(function):
+            return await self._await(partial(function, *arguments))
+        outcome = await run_in_daemon_thread(_no_interrupts()(partial(function, *arguments)))
+        return await self._await(lambda: outcome) if inspect.isawaitable(outcome) else outcome
+
+    def add_tool(self, tool: Tool) -> None:
+        async def execute(call: ToolCall) -> ToolResult:
+            report = call.report
+            call.report = lambda output: run_on(self._loop, partial(report, output))
+            return await self._await(partial(tool.execute, call))
+
+        self.on_loop(lambda: self.tools.update({tool.name: replace(tool, execute=execute)}))
 
     def on_loop(self, action: Callable[[], T]) -> T:
         """Carry out an action of the extension's, from whichever thread it is in."""
         if threading.get_ident() != self._loop_thread:
-            return anyio.from_thread.run_sync(self.on_loop, action, token=self._loop)
+            return anyio.from_thread.run_sync(self.on_loop, action, token=self._token)
         if not self._loaded:
             raise RuntimeError(
                 "This extension is no longer loaded: its session closed or reloaded."
@@ -55,9 +78,20 @@ class Extension:
 
     def awaited(self, action: Callable[[SessionHost], Awaitable[T]]) -> Awaitable[T]:
         # A coroutine is true, so `if ctx.ui.confirm(...)` in a plain handler would always pass.
-        if threading.get_ident() != self._loop_thread:
-            raise TypeError("This call must be awaited, so the handler must be `async def`.")
-        return self.in_session(action)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise TypeError(
+                "This call must be awaited, so the handler must be `async def`."
+            ) from None
+        return run_on(self._loop, partial(self.in_session, action))
+
+    async def _await(self, function: Callable[[], Awaitable[T]]) -> T:
+        async def work() -> T:
+            with _no_interrupts():
+                return await function()
+
+        return await self._own_loop.run(work)
 
     def _require_host(self) -> SessionHost:
         if self.host is None:
@@ -65,9 +99,10 @@ class Extension:
         return self.host
 
 
-async def call_plain_or_async(function: Callable[..., object], *arguments: object) -> object:
-    """A plain function gets a thread, so that one which blocks cannot stall the server."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*arguments)
-    outcome = await run_in_daemon_thread(partial(function, *arguments))
-    return await outcome if inspect.isawaitable(outcome) else outcome
+@contextmanager
+def _no_interrupts() -> Iterator[None]:
+    """No signal reaches an extension's threads, so these can only be its own doing."""
+    try:
+        yield
+    except (KeyboardInterrupt, GeneratorExit) as error:
+        raise RuntimeError(f"it raised {type(error).__name__}") from error

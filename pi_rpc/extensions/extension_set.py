@@ -2,16 +2,15 @@
 
 import logging
 import traceback
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 import anyio
 
 from pi_rpc.extensions.api import CommandEvent, ExtensionAPI, Surroundings
 from pi_rpc.extensions.event_bus import EventBus
-from pi_rpc.extensions.extension import Command, Extension, call_plain_or_async
+from pi_rpc.extensions.extension import Command, Extension
 from pi_rpc.extensions.hook_runner import UNATTENDED_TIMEOUT, parser_of
 from pi_rpc.extensions.hook_types import ResourcesDiscoverEvent, ResourcesDiscoverResult
 from pi_rpc.extensions.hooks import Hooks
@@ -24,7 +23,6 @@ from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.errors import describe_exception
 from pi_rpc.types.events import ExtensionFailed
 from pi_rpc.workspace.redaction import redact
-from pi_rpc.workspace.threads import run_in_daemon_thread
 
 logger = logging.getLogger(__name__)
 
@@ -120,8 +118,8 @@ class ExtensionSet:
         """Says what went wrong, if anything did."""
         with anyio.move_on_after(UNATTENDED_TIMEOUT):
             try:
-                setup = await run_in_daemon_thread(partial(setup_of, source))
-                await call_plain_or_async(setup, ExtensionAPI(extension, self._shared))
+                setup = cast("Callable[..., object]", await extension.call(setup_of, source))
+                await extension.call(setup, ExtensionAPI(extension, self._shared))
             except BaseException as error:
                 if must_propagate(error):
                     raise

@@ -76,7 +76,7 @@ class ContextEvent(Record):
 
 
 class ContextResult(Answer):
-    messages: list[Message] | None = None
+    messages: list[Verbatim[Message]] | None = None
     """For this request only."""
 
 
@@ -123,7 +123,7 @@ class ToolResultResult(Answer):
 
 
 class MessageEndResult(Answer):
-    message: Message | None = None
+    message: Verbatim[Message] | None = None
     """Of the same role."""
 
 

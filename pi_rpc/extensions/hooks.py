@@ -1,9 +1,14 @@
 """How the answers of several handlers combine, hook by hook."""
 
-from typing import TypeVar
+from dataclasses import replace
+from functools import cache
+from typing import Annotated, TypeVar, cast
+
+from pydantic import Field, TypeAdapter
 
 from pi_rpc.extensions.hook_runner import (
     CLOSING_GRACE,
+    Handler,
     HandlerFailedError,
     HookEvent,
     HookRunner,
@@ -31,9 +36,10 @@ from pi_rpc.extensions.hook_types import (
 )
 from pi_rpc.providers.request import RequestHooks
 from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.clock import now_ms
 from pi_rpc.types.errors import AbortedError
 from pi_rpc.types.events import MessageEnd
-from pi_rpc.types.jsonio import JsonObject, as_json
+from pi_rpc.types.jsonio import JsonObject, as_json, encode_json
 from pi_rpc.types.messages import CustomMessage, Message, text_block
 from pi_rpc.types.records import Record
 
@@ -69,11 +75,16 @@ class Hooks(HookRunner):
         return messages, system_prompt
 
     async def context(self, messages: list[Message], signal: AbortSignal) -> list[Message]:
+        def parse(answer: object) -> list[Message] | None:
+            given = parser_of(ContextResult)(answer).messages
+            # One that comes back unchanged stays the same object, which the caches know.
+            known = {encode_json(message): message for message in messages}
+            return given and [known.get(encode_json(each)) or _checked(each) for each in given]
+
         for handler in self.handlers("context"):
             event = ContextEvent(messages=as_json(messages))
-            answer = await self.ask(handler, event, signal, parser_of(ContextResult))
-            if answer and answer.messages is not None:
-                messages = answer.messages
+            if (answer := await self.ask(handler, event, signal, parse)) is not None:
+                messages = answer
         return messages
 
     async def tool_call(self, event: ToolCallEvent, signal: AbortSignal) -> ToolCallResult | None:
@@ -106,7 +117,7 @@ class Hooks(HookRunner):
 
     async def message_end(self, message: Message, entry_id: str, signal: AbortSignal) -> Message:
         def parse(answer: object) -> Message:
-            replacement = parser_of(MessageEndResult)(answer).message or message
+            replacement = _checked(parser_of(MessageEndResult)(answer).message or message)
             for key in ("role", "toolCallId"):
                 if replacement.get(key) != message.get(key):
                     raise ValueError(f"the message must keep its {key}")
@@ -146,12 +157,17 @@ class Hooks(HookRunner):
     def for_request(self, signal: AbortSignal) -> RequestHooks:
         async def edit_payload(payload: JsonObject) -> JsonObject:
             for handler in self.handlers("before_provider_request"):
-                event = BeforeProviderRequestEvent(payload=payload)
-                payload = await self.ask(handler, event, signal, _json_object) or payload
+                event = BeforeProviderRequestEvent(payload=as_json(payload))
+                payload = (
+                    await self.ask(_editing(handler, "payload"), event, signal, _payload) or payload
+                )
             return payload
 
         async def edit_headers(headers: dict[str, str]) -> dict[str, str]:
-            await self.notify(BeforeProviderHeadersEvent(headers=headers), signal)
+            for handler in self.handlers("before_provider_headers"):
+                event = BeforeProviderHeadersEvent(headers=dict(headers))
+                edited = await self.ask(_editing(handler, "headers"), event, signal, _headers)
+                headers = headers if edited is None else edited
             return headers
 
         async def on_response(status: int, headers: dict[str, str]) -> None:
@@ -168,8 +184,42 @@ def _with(event: EventT, **changes: object) -> EventT:
     return event.model_copy(update={k: v for k, v in changes.items() if v is not None})
 
 
-def _json_object(answer: object) -> JsonObject:
+def _checked(given: object) -> Message:
+    """Fields that we do not know are kept, as they are in a session file."""
+    if not isinstance(given, dict):
+        raise ValueError("a message must be a dict")
+    message = {**given, "timestamp": given.get("timestamp", now_ms())}
+    _messages().validate_python(message, strict=True)
+    return cast("Message", message)
+
+
+@cache
+def _messages() -> TypeAdapter[Message]:
+    return TypeAdapter(Annotated[Message, Field(discriminator="role")])
+
+
+def _editing(handler: Handler, field: str) -> Handler:
+    """The handler, answering with a field of its event: replaced, or changed in place."""
+
+    async def call(event: Record, signal: AbortSignal) -> object:
+        answer = await handler.call(event, signal)
+        return answer.get(field, answer) if isinstance(answer, dict) else getattr(event, field)
+
+    return replace(handler, call=call)
+
+
+def _payload(answer: object) -> JsonObject:
     payload = as_json(answer)
     if not isinstance(payload, dict):
         raise ValueError("the payload must be a dict")
     return payload
+
+
+def _headers(answer: object) -> dict[str, str]:
+    if not isinstance(answer, dict):
+        raise ValueError("the headers must be a dict")
+    headers = {name: value for name, value in answer.items() if value is not None}
+    for name, value in headers.items():
+        if not isinstance(name, str) or not isinstance(value, str):
+            raise ValueError(f"the header {name} must be text")
+    return headers

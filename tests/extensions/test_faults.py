@@ -5,7 +5,7 @@ import threading
 import anyio
 import pytest
 
-from pi_rpc import AbortedError, ResourceLoader
+from pi_rpc import AbortedError, ResourceLoader, ToolCall, ToolResult
 from pi_rpc.extensions import extension_set
 from pi_rpc.extensions.hook_runner import Handler, HookRunner, waiting_for_user
 from pi_rpc.types.abort import AbortSignal
@@ -70,6 +70,14 @@ async def stray_cancellation(event, ctx):
     raise asyncio.CancelledError
 
 
+def interrupt(event, ctx):
+    raise KeyboardInterrupt
+
+
+async def generator_exit(event, ctx):
+    raise GeneratorExit
+
+
 RUN_HOOKS = [
     "before_agent_start",
     "context",
@@ -83,7 +91,14 @@ RUN_HOOKS = [
 
 
 @pytest.mark.parametrize(
-    "handler", [lambda e, ctx: 1 / 0, lambda e, ctx: sys.exit(1), stray_cancellation]
+    "handler",
+    [
+        lambda e, ctx: 1 / 0,
+        lambda e, ctx: sys.exit(1),
+        stray_cancellation,
+        interrupt,
+        generator_exit,
+    ],
 )
 async def test_a_handler_that_raises_is_named_and_the_run_goes_on(project, handler):
     def setup(pi):
@@ -131,6 +146,120 @@ async def test_abort_gets_past_a_handler_that_never_returns_and_names_it(
         hook,
         "It had not returned when the work was aborted.",
     )
+
+
+@pytest.mark.parametrize("culprit", ["handler", "tool"])
+async def test_abort_gets_past_async_code_that_blocks_and_the_extension_works_on(
+    project, culprit, stuck
+):
+    def setup(pi):
+        def block_if(guilty):
+            if guilty:
+                pi.context.ui.notify("stuck")
+                stuck.wait()
+
+        @pi.on("tool_call")
+        async def guard(event, ctx):
+            block_if(event.input["block"] and culprit == "handler")
+
+        @pi.register_tool
+        async def work(block: bool):
+            block_if(block)
+            return "Worked."
+
+    script = [calls(call("work", block=True)), calls(call("work", block=False)), "Done."]
+    async with extended_session(project, setup, *script) as (session, _, heard):
+        first = await session.submit("Go")
+        await heard.until("notice")
+        await session.abort()
+        assert (await first.wait()).outcome == "aborted"
+        assert (await session.prompt("Again")).text == "Done."
+        assert session.messages[-2]["content"] == [{"type": "text", "text": "Worked."}]
+
+
+async def test_an_aborted_tool_streams_and_says_how_far_it_got(project):
+    def setup(pi):
+        @pi.register_tool
+        async def work(call: ToolCall):
+            try:
+                await call.report("Half")
+                await anyio.sleep_forever()
+            finally:
+                call.result_if_aborted = ToolResult.error("Half done.")
+
+    async with extended_session(project, setup, calls(call("work"))) as (session, _, heard):
+        await session.submit("Go")
+        await heard.until("tool_execution_update")
+        await session.abort()
+        assert session.messages[-1]["content"] == [{"type": "text", "text": "Half done."}]
+
+
+async def test_background_tasks_cannot_end_the_server_and_end_with_their_extension(project):
+    tasks, ended = [], threading.Event()
+
+    async def leave():
+        sys.exit(3)
+
+    async def watch():
+        try:
+            await anyio.sleep_forever()
+        finally:
+            ended.set()
+
+    async def start(event, ctx):
+        tasks.extend([asyncio.create_task(watch()), asyncio.create_task(leave())])
+
+    def setup(pi):
+        pi.on("agent_start", start)
+
+    async with extended_session(project, setup, "Fine.") as (session, _, _):
+        assert (await session.prompt("Go")).text == "Fine."
+        assert not ended.is_set()
+        await session.reload()
+        assert await anyio.to_thread.run_sync(ended.wait, 30)
+    assert isinstance(tasks[1].exception(), SystemExit)
+
+
+async def test_a_handler_cannot_spoil_the_history_through_an_event(project):
+    def setup(pi):
+        pi.on("message_start", lambda event, ctx: event.message.clear())
+        pi.on("turn_end", lambda event, ctx: event.message.clear())
+        pi.on("agent_end", lambda event, ctx: event.messages[0].clear())
+
+    async with extended_session(project, setup, "Fine.") as (session, _, _):
+        assert (await session.prompt("Go")).outcome == "completed"
+        assert [each["content"][0]["text"] for each in session.messages] == ["Go", "Fine."]
+
+
+async def test_a_request_spoilt_in_place_goes_out_as_it_was_and_the_handler_is_named(project):
+    def setup(pi):
+        pi.on("before_provider_request", lambda event, ctx: event.payload.update(x=object()))
+        pi.on("before_provider_headers", lambda event, ctx: event.headers.update(x=5))
+
+    async with extended_session(project, setup, "Fine.") as (session, _, heard):
+        assert (await session.prompt("Go")).text == "Fine."
+    assert [each.event for each in heard.of("extension_error")] == [
+        "before_provider_request",
+        "before_provider_headers",
+    ]
+
+
+async def test_a_message_may_have_fields_of_its_own_and_needs_no_timestamp(project):
+    def setup(pi):
+        pi.on("message_end", lambda event, ctx: {"message": {**event.message, "mine": 1}})
+        extra = {"role": "user", "content": "Be brief."}
+        pi.on("context", lambda event, ctx: {"messages": [*event.messages, extra]})
+        pi.on("context", lambda event, ctx: {"messages": [{"role": "user"}]})
+        pi.on("before_provider_request", lambda event, ctx: sent.append(str(event.payload)))
+
+    sent = []
+    async with extended_session(project, setup, "Fine.") as (session, _, heard):
+        await session.prompt("Go")
+        assert [each["mine"] for each in session.messages] == [1, 1]
+    assert "Be brief." in sent[0]
+    assert [each.error for each in heard.of("extension_error")] == [
+        "Its answer was not used: user.content: is required"
+    ]
 
 
 async def test_abort_frees_a_prompt_that_an_input_hook_holds(project, stuck):
