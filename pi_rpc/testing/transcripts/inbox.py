@@ -56,22 +56,21 @@ class Inbox:
 
     async def _expect_deltas(self, pattern: JsonObject) -> None:
         """Take the pattern's text from the front of the deltas, however they were cut."""
-        wanted, joined = self._variables.fill(traffic.delta_holder(pattern)["delta"]), ""
-        taken = 0
-        while taken < len(wanted):
+        wanted, joined = str(self._variables.fill(traffic.delta_holder(pattern)["delta"])), ""
+        while len(joined) < len(wanted):
             number = await self._next_in_lane(pattern)
             message = self._waiting[number]
-            delta = traffic.delta_holder(message).get("delta", "")
-            piece = delta[: len(wanted) - taken]
-            if not isinstance(message, dict) or not traffic.delta_holder(message):
+            delta = traffic.delta_holder(message).get("delta")
+            if delta is None:
                 problem = f"These deltas end early, after {shown(joined)}."
                 differences = self._variables.match(pattern, message)
                 raise mismatch(problem if joined else _ANOTHER_MESSAGE, differences, message)
+            piece = delta[: len(wanted) - len(joined)]
+            is_right = wanted.startswith(piece, len(joined))
             joined += piece
-            so_far = wanted if wanted.startswith(piece, taken) else joined
+            so_far = wanted if is_right else joined
             if differences := self._variables.match(pattern, traffic.with_delta(message, so_far)):
                 raise mismatch(_ANOTHER_MESSAGE, differences, message)
-            taken += len(piece)
             if piece == delta:
                 del self._waiting[number]
             else:

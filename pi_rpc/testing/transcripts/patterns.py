@@ -59,7 +59,7 @@ class Variables:
             if name := _variable(pattern):
                 if invent and name not in self.values:
                     self.values[name] = invent(name)
-                return self.values[name]
+                return self.values.get(name, pattern)
             return self._expand(pattern, {})
         if isinstance(pattern, list):
             return [self.fill(item, invent) for item in pattern]

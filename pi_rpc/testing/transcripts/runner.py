@@ -86,7 +86,7 @@ class Runner:
             self._log = self._scratch.root / "stderr"
             self._log.touch()
             self.variables = Variables(self._scratch.places)
-            script = self.variables.fill(as_written(self.transcript.header.script), str)
+            script = self.variables.fill(as_written(self.transcript.header.script))
             self._model = ScriptedModel.from_script(parse_script(script, "script"))
             self._stack.enter_context(self._model)
             self._stack.callback(self._model.problems.clear)  # `_expect_exit` reports them.

@@ -31,9 +31,9 @@ def mismatch(problem: str, differences: Sequence[Difference], got: object) -> De
 
 def _diff(difference: Difference) -> Iterator[str]:
     yield f"at {difference.path.removeprefix('.') or 'the top'} (- expected, + got)"
-    expected, got = _as_lines(difference.expected), _as_lines(difference.got)
-    if difference.got == ABSENT:
-        expected = [shown(difference.expected)]
+    got = _as_lines(difference.got)
+    is_missing = difference.got == ABSENT
+    expected = [shown(difference.expected)] if is_missing else _as_lines(difference.expected)
     changes = list(difflib.unified_diff(expected, got, n=2, lineterm=""))[3:]
     for line in changes[:_MOST_LINES]:
         yield f"  {line[0]} {without_surrogates(line[1:_LONGEST])}"
