@@ -1,0 +1,5 @@
+cd clients/typescript
+npm ci --ignore-scripts
+npm run build
+npm run lint
+npm test

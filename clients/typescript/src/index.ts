@@ -1,0 +1,8 @@
+export { Client, type ClientOptions, type Prompt } from "./client.js";
+export type { Handler, ParamsOf, RequestOptions, ResultOf } from "./connection.js";
+export { isRpcError, RpcError, ServerExitedError, SpawnError } from "./errors.js";
+export type { Handlers, Tool } from "./handlers.js";
+export { LiveView, type ViewListener } from "./live-view.js";
+export type * from "./protocol.js";
+export type { Run } from "./run.js";
+export { reduce, viewOf, type Item, type ToolItem, type View } from "./view.js";

@@ -1,0 +1,110 @@
+import type { AssistantMessage, ImageBlock, Message, Notice } from "./protocol.js";
+import type { ToolCallBlock, ToolResult } from "./protocol.js";
+
+type Block = AssistantMessage["content"][number];
+
+/** Only the end of a tool's output is kept, so that a flood costs little to draw. */
+export const MAX_OUTPUT = 65_536;
+
+export interface ToolItem {
+  kind: "tool";
+  id: string;
+  name: string;
+  title: string;
+  args: Record<string, unknown>;
+  status: "pending" | "running" | "done" | "failed";
+  output: string;
+  /** The absolute path of the file that it touches. Known only for calls that were seen to run. */
+  path?: string;
+  /** For an edit: the change, as a unified diff. */
+  patch?: string;
+}
+
+/** One thing to draw. Only `text`, `thinking` and `summary` are Markdown. */
+export type Item =
+  | { kind: "user"; text: string; attachments: string[] }
+  | { kind: "text" | "thinking" | "summary"; text: string }
+  | { kind: "notice"; level: Notice["level"]; text: string }
+  | ToolItem;
+
+export function textOf(content: string | readonly (Block | ImageBlock)[]): string {
+  if (typeof content === "string") return content;
+  return content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n");
+}
+
+export function notice(level: Notice["level"], text: string): Item {
+  return { kind: "notice", level, text };
+}
+
+export function toolItem({ id, name, arguments: args }: Omit<ToolCallBlock, "type">): ToolItem {
+  // Stored calls have no title, so one is made from the argument that says most.
+  const subject = [args.command, args.pattern, args.path].find((arg) => typeof arg === "string");
+  const title = subject ? `${name} ${subject.split("\n", 1).join()}` : name;
+  return { kind: "tool", id, name, title, args, status: "pending", output: "" };
+}
+
+export function blockItem(block: Block): Item {
+  if (block.type === "toolCall") return toolItem(block);
+  return { kind: block.type, text: block.type === "text" ? block.text : block.thinking };
+}
+
+export function finished(result: Pick<ToolResult, "content" | "details" | "isError">) {
+  const patch = (result.details as { patch?: unknown } | null | undefined)?.patch;
+  return {
+    status: result.isError ? "failed" : "done",
+    output: textOf(result.content).slice(-MAX_OUTPUT),
+    ...(typeof patch === "string" && { patch }),
+  } as const;
+}
+
+export function withTool(
+  items: readonly Item[],
+  id: string,
+  change: (tool: ToolItem) => Partial<ToolItem>,
+): readonly Item[] {
+  const index = items.findLastIndex((item) => item.kind === "tool" && item.id === id);
+  const tool = items[index];
+  return tool?.kind === "tool" ? items.with(index, { ...tool, ...change(tool) }) : items;
+}
+
+export function withMessage(items: readonly Item[], message: Message): readonly Item[] {
+  if (message.role !== "toolResult") return [...items, ...itemsOf(message)];
+  return withTool(items, message.toolCallId, () => finished(message));
+}
+
+function itemsOf(message: Message): Item[] {
+  switch (message.role) {
+    case "user": {
+      const { content } = message;
+      const [text = "", ...attachments] =
+        typeof content === "string"
+          ? [content]
+          : content.map((block) => (block.type === "text" ? block.text : "Image"));
+      return [{ kind: "user", text, attachments }];
+    }
+    case "assistant":
+      return replyItems(message);
+    case "bashExecution": {
+      const { command, output, exitCode } = message;
+      const call = toolItem({ id: "", name: "bash", arguments: { command } });
+      return [{ ...call, output, status: exitCode === 0 ? "done" : "failed" }];
+    }
+    case "custom":
+      return message.display ? [notice("info", textOf(message.content))] : [];
+    case "branchSummary":
+    case "compactionSummary":
+      return [{ kind: "summary", text: message.summary }];
+    default:
+      return [];
+  }
+}
+
+function replyItems({ content, stopReason, errorMessage }: AssistantMessage): Item[] {
+  const items = content.map(blockItem);
+  // The calls of a broken reply are never run.
+  const prose = items.filter((item) => item.kind !== "tool");
+  if (stopReason === "aborted") return [...prose, notice("info", "Stopped.")];
+  if (stopReason === "error") return [...prose, notice("error", errorMessage ?? "It failed.")];
+  if (stopReason === "length") return [...items, notice("warning", "The reply hit its limit.")];
+  return items;
+}
