@@ -40,7 +40,8 @@ class Git:
         head = self.directory / "HEAD"
         head.touch(0o600)
         if not head.stat().st_size:
-            head.write_text("ref: refs/heads/main\n")
+            with head.open("r+") as file:  # Not emptied first: another session may be here too.
+                file.write("ref: refs/heads/main\n")
 
     async def run(
         self,

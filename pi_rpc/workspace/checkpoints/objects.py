@@ -36,7 +36,9 @@ def quoted(path: str) -> bytes:
 
 async def add_blobs(git: Git, contents: Collection[bytes]) -> None:
     def stream() -> bytes:
-        return b"".join(b"blob\ndata %d\n%s\n" % (len(data), data) for data in contents)
+        # A pack is named for its contents, and git fails if another is making one of that name.
+        blobs = [*contents, os.urandom(16)]
+        return b"".join(b"blob\ndata %d\n%s\n" % (len(data), data) for data in blobs)
 
     if contents:
         await _import(git, await run_in_daemon_thread(stream))

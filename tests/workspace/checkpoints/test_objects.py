@@ -1,0 +1,14 @@
+from pi_rpc.workspace.checkpoints.git import Git
+from pi_rpc.workspace.checkpoints.objects import add_blobs, blob_id, packs_of, read_blobs
+
+
+async def test_bytes_are_stored_while_another_git_is_storing_the_same(tmp_path):
+    other, git = Git(tmp_path / "other"), Git(tmp_path / "ours")
+    other.create()
+    git.create()
+    await add_blobs(other, [b"same"])
+    (pack,) = packs_of(other)
+    # What git holds as it finishes a pack, and leaves behind if it is killed then.
+    (git.directory / "objects/pack" / pack.name).with_suffix(".keep").touch()
+    await add_blobs(git, [b"same"])
+    assert await read_blobs(git, [blob_id(b"same")]) == {blob_id(b"same"): b"same"}
