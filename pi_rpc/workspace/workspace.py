@@ -43,6 +43,9 @@ class Workspace:
         self.files: Files = DiskFiles()
         self.unsaved_paths: Callable[[], Collection[Path]] = tuple
         """Gives the real paths of the editor's documents that have unsaved changes."""
+        self.built_on: dict[Path, bytes] = {}
+        """The user's unsaved text of each file that a write may have saved along with its own
+        change. Whoever records that change takes it out."""
         self.open_text: Callable[[str], str | None] = lambda uri: None
         """Gives the editor's text of a document that is open. It may raise `OSError`."""
         self.position_encoding: PositionEncoding = "utf-16"

@@ -65,6 +65,7 @@ class ClientFiles:
     def __init__(self, workspace: Workspace, can: FileAbilities, ask: Ask, session_id: str) -> None:
         self._disk = workspace.files
         self._cwd = workspace.cwd
+        self._built_on = workspace.built_on
         self._can = can
         self._ask = partial(ask, session_id)
         self.replaced: dict[str, str | None] = {}
@@ -79,8 +80,11 @@ class ClientFiles:
     async def write(self, path: Path, data: bytes, replacing: bytes | None = None) -> list[str]:
         versions, text = await self._versions(path), _as_text(data)
         if versions and text is not None and self._takes_writes(path, versions):
-            if replacing not in (None, (versions.current or "").encode()):
+            current = (versions.current or "").encode()
+            if replacing not in (None, current):
                 raise FileChangedError
+            if versions.is_unsaved:
+                self._built_on.setdefault(path, current)
             await self._send(path, versions.in_form_shown(text))
             notes = await self._mend(path, text)
         elif versions and versions.is_unsaved:

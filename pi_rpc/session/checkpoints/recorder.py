@@ -18,6 +18,7 @@ from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message, ToolResultMessage
 from pi_rpc.workspace.checkpoints.changes import Changes, combine
 from pi_rpc.workspace.checkpoints.store import Snapshot
+from pi_rpc.workspace.workspace import Workspace
 
 ABORT_GRACE_SECONDS = 0.5
 
@@ -25,9 +26,10 @@ ABORT_GRACE_SECONDS = 0.5
 class Recorder:
     """Trouble with checkpoints is a diagnostic, and never stops the run."""
 
-    def __init__(self, keeper: CheckpointKeeper, signal: AbortSignal) -> None:
+    def __init__(self, keeper: CheckpointKeeper, workspace: Workspace, signal: AbortSignal) -> None:
         self._keeper = keeper
         self._store = keeper.store
+        self._built_on = workspace.built_on
         self._signal = signal
         self._using = AsyncExitStack()
         self._expected: list[str] = []
@@ -85,11 +87,15 @@ class Recorder:
 
     async def _record(self, result: ToolResultMessage, entry_id: str) -> bool:
         before, self._before = self._before, None
+        users_texts = self._built_on.copy()
+        self._built_on.clear()
         if before is None and not self._batch_is_recorded:
             return False
         async with self._using:
             with self._attempt(ABORT_GRACE_SECONDS):
                 changes = await self._store.changes_since(before) if before else {}
+                if users_texts:
+                    changes = await self._store.starting_from(users_texts, changes)
                 await self._write(tool_key(entry_id, result), changes)
                 self._steps.append(changes)
                 self._batch_is_recorded = True

@@ -108,7 +108,7 @@ class RunDriver:
             self.current.signal.abort()  # Tools must not change files that no history records.
 
     async def _drive(self, run: Run, is_retry: bool) -> None:
-        recorder = Recorder(self._parts.checkpoints, run.signal)
+        recorder = Recorder(self._parts.checkpoints, self._parts.workspace, run.signal)
         # Only the run's own signal stops it, so that it settles however its owner leaves.
         with anyio.CancelScope(shield=True):
             try:

@@ -6,7 +6,7 @@ Failures are `OSError`s. Cancelling a method kills its git and leaves the store 
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,9 +19,11 @@ from anyio import to_thread
 from pi_rpc.types.tasks import background_tasks
 from pi_rpc.workspace.checkpoints import locks, objects, pruning
 from pi_rpc.workspace.checkpoints.changes import (
+    Change,
     Changes,
     Version,
     blob_sizes,
+    combine,
     compare,
 )
 from pi_rpc.workspace.checkpoints.git import Git, find_git
@@ -106,6 +108,16 @@ class CheckpointStore:
                 if path in before.files or not before.listing.hides(path)
             }
         )
+
+    async def starting_from(self, contents: Mapping[Path, bytes], changes: Changes) -> Changes:
+        """The changes as if these files had held these bytes before them."""
+        result = dict(changes)
+        for path, data in contents.items():
+            name = self.name_of(path)
+            if name in result and (after := result[name].after) and after.blob:
+                await objects.add_blobs(self.git, [data])
+                result[name] = Change(Version(after.mode, len(data), objects.blob_id(data)), after)
+        return combine([result])
 
     async def versions_of(self, paths: Iterable[str]) -> dict[str, Version | None]:
         return await self._scan().of((), paths)

@@ -71,6 +71,20 @@ async def test_the_tools_work_on_the_clients_unsaved_text(project, path):
     assert path.read_text() == "saved\n"
 
 
+async def test_a_restore_keeps_the_unsaved_text_that_the_client_saved_with_an_edit(project, path):
+    def save(params):
+        path.write_text(params["content"])
+
+    edit = call("edit", path="a.txt", edits=[{"oldText": "saved", "newText": "edited"}])
+    can = {"fs": {"readTextFile": True, "writeTextFile": True}}
+    async with acp_served(project, calls(edit), "Done.", can=can, permissions="auto") as peer:
+        peer.handlers = {READ: lambda params: {"content": "saved\ntyped\n"}, WRITE: save}
+        await peer.prompt("Go")
+        assert path.read_text() == "edited\ntyped\n"
+        await peer.on_session("_pi/branch", toStart=True, restoreFiles=True)
+    assert path.read_text() == "saved\ntyped\n"
+
+
 @pytest.mark.parametrize("normalizes", [False, True])
 @pytest.mark.parametrize("data", [b"a\r\nb\r\n", b"a\r\nb\nc\r", b"\xef\xbb\xbfa\r\nb"])
 async def test_line_ends_and_a_byte_order_mark_survive(project, path, data, normalizes):
