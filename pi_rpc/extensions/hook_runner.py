@@ -33,6 +33,7 @@ class _Watch:
     """Kept on the handler that is running."""
 
     scope: anyio.CancelScope
+    signal: AbortSignal
     asking_user: bool = False
 
 
@@ -117,7 +118,7 @@ class HookRunner:
         """The handler's answer, or `HandlerFailedError`."""
         if signal.aborted and not grace:
             raise HandlerFailedError("the work was aborted")
-        with _timed(timeout) as watch, signal.scope(grace):
+        with _timed(timeout, signal) as watch, signal.scope(grace):
             try:
                 answer = await handler.call(event, signal)
             except BaseException as error:
@@ -155,20 +156,20 @@ def parser_of(answer_type: type[AnswerT]) -> Callable[[object], AnswerT]:
 @contextmanager
 def waiting_for_user() -> Iterator[None]:
     """The time that a person takes does not count against the handler that asked."""
-    watch = _watch.get(None) or _Watch(anyio.CancelScope())
+    watch = _watch.get(None) or _Watch(anyio.CancelScope(), AbortSignal())
     remaining = watch.scope.deadline - anyio.current_time()
     watch.scope.deadline, watch.asking_user = math.inf, True
     try:
         yield
-        watch.asking_user = False
+        watch.asking_user = watch.signal.aborted  # Then it was the abort that ended the wait.
     finally:
         watch.scope.deadline = anyio.current_time() + remaining
 
 
 @contextmanager
-def _timed(timeout: float) -> Iterator[_Watch]:
+def _timed(timeout: float, signal: AbortSignal) -> Iterator[_Watch]:
     with anyio.move_on_after(timeout) as scope:
-        token = _watch.set(_Watch(scope))
+        token = _watch.set(_Watch(scope, signal))
         try:
             yield _watch.get()
         finally:

@@ -35,10 +35,13 @@ def setup(pi):
         ctx.ui.notify(repr(sys.stdin.read()))
 
     @pi.register_command("stall")
-    async def stall(lifeline, ctx):
-        with open(lifeline, "w") as file:
-            file.write(".")
-        time.sleep(999)
+    def stall(lifeline, ctx):
+        def block():
+            with open(lifeline, "w") as file:
+                file.write(".")
+            time.sleep(999)
+
+        pi._extension.on_loop(block)  # Nothing public reaches the server's loop.
 """
 
 

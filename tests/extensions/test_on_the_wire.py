@@ -50,7 +50,7 @@ async def test_an_extension_that_prints_and_raises_leaves_the_wire_clean(project
 
 async def test_a_question_during_a_switch_lets_reads_through_and_can_be_aborted(project, agent_dir):
     write_extension(agent_dir / "extensions" / "asking.py", ASKING)
-    answers, phases = [False, RuntimeError("no screen"), "abort", True], []
+    answers, phases, heard = [False, RuntimeError("no screen"), "abort", True], [], []
 
     async def ask_user(dialog):
         assert (dialog.kind, dialog.title, dialog.message) == ("confirm", "Leave?", "new")
@@ -64,6 +64,7 @@ async def test_a_question_during_a_switch_lets_reads_through_and_can_be_aborted(
         return answer
 
     async with spawn(cwd=project) as client:
+        client.subscribe(lambda envelope: heard.append(envelope.event.type))
         first = (await client.initialize(ask_user=ask_user)).session.session_id
         for _refusal in range(2):
             switched = await client.new_session()
@@ -76,3 +77,4 @@ async def test_a_question_during_a_switch_lets_reads_through_and_can_be_aborted(
             await client.new_session()
         assert (await client.new_session()).state.session_id != first
     assert phases == ["switching"] * 4
+    assert "extension_error" not in heard

@@ -13,13 +13,15 @@ PROCESS = Path("/proc/self")
 
 def setup(pi):
     @pi.register_command("census")
-    async def census(_, ctx):
+    def census(_, ctx):
         gc.collect()
         threads = threading.enumerate()
         counts = {
             "descriptors": len(list((PROCESS / "fd").iterdir())),
             "threads": len(threads),
-            "tasks": len(asyncio.all_tasks()),
+            "tasks": sum(
+                type(each) is asyncio.Task and not each.done() for each in gc.get_objects()
+            ),
             "children": sum(map(is_child, Path("/proc").glob("[0-9]*"))),
             "sessions": sum(type(each).__name__ == "SessionManager" for each in gc.get_objects()),
             "blocks": sys.getallocatedblocks(),
