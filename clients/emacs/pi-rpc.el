@@ -189,11 +189,14 @@ Call ON-RESULT with the result, or show the error and call ON-ERROR."
   (pi-rpc--paragraph "pi-rpc ended.  Send a message to resume the session." 'error))
 
 (defun pi-rpc--allow-nul (filter &rest args)
-  "Call FILTER with ARGS, using a JSON parser that accepts NUL in strings.
-That of Emacs 28 does not, so whole events would be lost."
-  (cl-letf (((symbol-function 'jsonrpc--json-read)
-             (lambda ()
-               (let ((json-object-type 'plist)) (json-read)))))
+  "Call FILTER with ARGS, parsing JSON that has a NUL in Lisp.
+The fast parser of Emacs 28 refuses it, so whole events would be lost."
+  (cl-letf* ((fast (symbol-function 'jsonrpc--json-read))
+             ((symbol-function 'jsonrpc--json-read)
+              (lambda ()
+                (if (save-excursion (search-forward "\\u0000" nil t))
+                    (let ((json-object-type 'plist)) (json-read))
+                  (funcall fast)))))
     (apply filter args)))
 
 (defun pi-rpc--connect ()
@@ -248,7 +251,7 @@ That of Emacs 28 does not, so whole events would be lost."
 
 (defun pi-rpc--on-request (_connection _method params)
   "Show the call in PARAMS.  Approvals are the only requests that we declared."
-  (pi-rpc--paragraph (format "Allow %s?" (plist-get params :title)) 'warning)
+  (pi-rpc--paragraph (format "Allow %s?" (plist-get params :toolName)) 'warning)
   (if-let* ((patch (plist-get params :patch)))
       (dolist (line (split-string (string-trim-right patch "\n") "\n"))
         (pi-rpc--insert (concat "\n" line)

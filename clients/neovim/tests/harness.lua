@@ -63,7 +63,7 @@ function M.choose(...)
   local wanted = { ... }
   vim.ui.select = function(items, options, done)
     local text = table.remove(wanted, 1)
-    local labels = vim.tbl_map(options.format_item, items)
+    local labels = vim.tbl_map(options.format_item or tostring, items)
     for index, label in ipairs(labels) do
       if label:find(text, 1, true) then
         return done(items[index])

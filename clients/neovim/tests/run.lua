@@ -44,6 +44,14 @@ t.case("a missing executable is named, and the message is kept", {}, function()
   assert(health():find("ERROR.*Cannot find"))
 end)
 
+t.case("a server that refuses to initialize is ended, and the message is kept", {}, function()
+  pi.setup({ cmd = { "pi-rpc", "--session", "no-such-session" } })
+  t.press("<CR>")
+  t.shows("Run :checkhealth pi")
+  t.equal(t.lines("pi://input"), { "Hello" })
+  t.shows("There is no session 'no-such-session'")
+end)
+
 t.case("a missing key is named, and the message is kept", {}, function()
   pi.setup({ cmd = { "pi-rpc", "--model", "anthropic/claude-sonnet-4-5" } })
   t.press("<CR>")
@@ -51,13 +59,20 @@ t.case("a missing key is named, and the message is kept", {}, function()
   t.equal(t.lines("pi://input"), { "Hello" })
   assert(health():find("A prompt would fail.*ANTHROPIC_API_KEY"))
   vim.lsp.get_clients({ name = "pi-rpc" })[1]:stop()
-  t.shows("pi-rpc ended")
+  t.shows("Send a message or run :Pi")
 end)
 
 t.case("a prompt is answered, and the statusline has the model and the context", {
   { "Hello", { thinking = "A greeting.", text = "Good day.\nWhat now?", usage = { input_tokens = 12000 } } },
 }, function()
-  pi.setup({ cmd = { "pi-rpc", "--scripted-model", t.script } })
+  vim.fn.writefile({
+    "def setup(pi):",
+    "    @pi.register_command('poll')",
+    "    async def poll(arguments, ctx):",
+    "        colour = await ctx.ui.select('Colour?', ['red', 'blue'])",
+    "        ctx.ui.notify(f'Chose {colour}, {await ctx.ui.confirm(\"Sure?\", colour)}')",
+  }, "poll.py")
+  pi.setup({ cmd = { "pi-rpc", "--scripted-model", t.script, "--extension", "poll.py" } })
   t.press("<CR>")
   t.shows("What now?")
   t.idle()
@@ -74,6 +89,11 @@ t.case("the picker resumes a session", {}, function()
   vim.cmd.Pi("resume")
   t.shows("What now?")
   t.equal(t.conversation(), before)
+end)
+
+t.case("an extension's questions are menus", {}, function()
+  t.choose("blue", "Yes")
+  t.ask("/poll", "Chose blue, True")
 end)
 
 t.case("typing steers a run, and an allowed call's output is folded", {
@@ -214,13 +234,13 @@ t.case("20,000 deltas arrive whole, and 10 MB of output is capped", {
   assert(vim.iter(t.conversation()):all(function(line) return #line < 4010 end))
 end)
 
-t.case("after a crash, queued input is back and the session resumes", {
+t.case("after a crash, the approval is gone, queued input is back and the session resumes", {
   { "Still there?", { text = "Still here.", expect = { contains = "Begin" } } },
-  { "Begin", { text = "Half a reply", gateAfterText = "never" } },
+  { "Begin", t.call("bash", { command = "true" }) },
 }, function()
   t.new_session()
   vim.cmd.Pi("ask Begin")
-  t.shows("Half a reply")
+  t.status("needs approval")
   vim.cmd.Pi("ask Still there?")
   t.status("1 queued")
   local servers = vim.api.nvim_get_proc_children(vim.fn.getpid())
@@ -228,6 +248,7 @@ t.case("after a crash, queued input is back and the session resumes", {
   vim.uv.kill(servers[1], "sigkill")
   t.shows("Send a message or run :Pi to resume the session.")
   t.equal(t.lines("pi://input"), { "Still there?" })
+  t.equal(#vim.api.nvim_list_wins(), 3)
   t.press("<CR>")
   t.shows("Still here.")
   t.shows("❯ Begin")

@@ -30,6 +30,11 @@ local function texts(content)
   return vim.tbl_map(function(block) return block.text or "[image]" end, content)
 end
 
+local function folded(title, body)
+  local heading = "● " .. one_line(title)
+  transcript.finish(transcript.heading(heading), heading, body)
+end
+
 local function start_call(id, title)
   title = one_line(title)
   calls[id] = { title = title, mark = transcript.heading("○ " .. title), tail = "" }
@@ -61,7 +66,7 @@ function roles.user(message)
   for index, text in ipairs(texts(message.content)) do
     local title, body = text:match("^(Attached: [^\n]*)\n(.*)")
     if index > 1 and title then
-      transcript.finish(transcript.heading("○"), "● " .. one_line(title), body)
+      folded(title, body)
     else
       transcript.paragraph(text, "❯ ")
     end
@@ -91,7 +96,7 @@ function roles.toolResult(message)
 end
 
 function roles.bashExecution(message)
-  transcript.finish(transcript.heading("○"), "● !" .. one_line(message.command), message.output)
+  folded("!" .. message.command, message.output)
 end
 
 function roles.custom(message)
@@ -101,7 +106,7 @@ function roles.custom(message)
 end
 
 function roles.compactionSummary(message)
-  transcript.finish(transcript.heading("○"), "● Summary of earlier work", message.summary)
+  folded("Summary of earlier work", message.summary)
 end
 roles.branchSummary = roles.compactionSummary
 

@@ -10,7 +10,7 @@ local function pick(prompt, items, label, chosen)
     return vim.notify(prompt .. ": there is nothing to choose from.")
   end
   local function format(item)
-    return vim.fn.strcharpart(label(item):gsub("%c", " "), 0, 120)
+    return vim.fn.strcharpart(label(item):gsub("%c", " "), 0, math.max(20, vim.o.columns - 8))
   end
   vim.ui.select(items, { prompt = prompt, format_item = format }, function(item)
     if item then

@@ -113,6 +113,8 @@ function M.dialog(_, dialog)
       vim.ui.select({ "Yes", "No" }, { prompt = prompt }, function(choice) done(choice == "Yes") end)
     elseif dialog.kind == "select" then
       vim.ui.select(dialog.options, { prompt = prompt }, done)
+    elseif dialog.kind == "editor" then
+      vim.ui.input({ prompt = dialog.title .. " ", default = dialog.message }, done)
     else
       vim.ui.input({ prompt = prompt .. " " }, done)
     end

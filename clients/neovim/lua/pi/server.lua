@@ -13,8 +13,25 @@ function M.missing()
   end
 end
 
+--- If `initialize` fails, Neovim shows a stack trace and waits for ever, so that answer is taken here.
+local function spawn(dispatchers, refused)
+  local rpc = vim.lsp.rpc.start(config.cmd, dispatchers)
+  local request = rpc.request
+  function rpc.request(method, params, callback, ...)
+    return request(method, params, function(problem, ...)
+      if problem and method == "initialize" then
+        refused(problem)
+        rpc.terminate()
+      else
+        callback(problem, ...)
+      end
+    end, ...)
+  end
+  return rpc
+end
+
 --- Starts a server, and gives its client, or nil and the reason.
----@param on { ready: function, event: function, exit: fun(code: integer, signal: integer) }
+---@param on { ready: function, refused: function, event: function, exit: fun(code: integer, signal: integer) }
 function M.start(on)
   if M.missing() then
     return nil, M.missing()
@@ -23,7 +40,7 @@ function M.start(on)
   capabilities.general.positionEncodings = { "utf-8" } -- So that a column is a byte, as in the API.
   local id = vim.lsp.start({
     name = "pi-rpc",
-    cmd = config.cmd,
+    cmd = function(dispatchers) return spawn(dispatchers, on.refused) end,
     root_dir = vim.fn.getcwd(),
     capabilities = capabilities,
     init_options = { approvals = true, dialogs = true, save = true, diagnostics = true },

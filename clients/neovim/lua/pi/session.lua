@@ -150,7 +150,7 @@ local function start()
     return nil
   end
   local reason
-  client, reason = server.start({ ready = on_ready, event = on_event, exit = on_exit })
+  client, reason = server.start({ ready = on_ready, refused = fail, event = on_event, exit = on_exit })
   waiting = {}
   return reason
 end

@@ -24,8 +24,15 @@ local function last_line()
   return api.nvim_buf_get_lines(M.buffer(), -2, -1, true)[1]
 end
 
---- Replaces lines. A window follows the end unless the user is in it and has moved up.
-local function set_lines(first, last, lines)
+--- Folds are made by hand, because 'foldexpr' is not evaluated while the user types.
+local function fold(window, first, last)
+  if last > first and vim.wo[window].foldmethod == "manual" then
+    api.nvim_win_call(window, function() vim.cmd.fold({ range = { first, last } }) end)
+  end
+end
+
+--- Replaces lines, perhaps as a fold. A window follows the end unless the user is in it and has moved up.
+local function set_lines(first, last, lines, folded)
   local count = api.nvim_buf_line_count(M.buffer())
   local following = vim.tbl_filter(function(window)
     return window ~= api.nvim_get_current_win() or api.nvim_win_get_cursor(window)[1] == count
@@ -33,6 +40,9 @@ local function set_lines(first, last, lines)
   vim.bo[buffer].modifiable = true
   api.nvim_buf_set_lines(buffer, first, last, false, lines)
   vim.bo[buffer].modifiable = false
+  for _, window in ipairs(folded and vim.fn.win_findbuf(buffer) or {}) do
+    fold(window, first + 1, first + #lines)
+  end
   for _, window in ipairs(following) do
     api.nvim_win_set_cursor(window, { api.nvim_buf_line_count(buffer), #last_line() })
   end
@@ -94,23 +104,13 @@ function M.preview(mark, lines)
   end
 end
 
---- Folds are made by hand, because 'foldexpr' is not evaluated while the user types.
-local function fold(window, first, last)
-  if last > first and vim.wo[window].foldmethod == "manual" then
-    api.nvim_win_call(window, function() vim.cmd.fold({ range = { first, last } }) end)
-  end
-end
-
 --- Rewrites a heading, and folds `output` under it.
 function M.finish(mark, line, output)
   local row = row_of(mark)
   if row then
     api.nvim_buf_del_extmark(buffer, namespace, mark)
     local lines = output == "" and {} or split(OUTPUT_PREFIX .. output, OUTPUT_PREFIX)
-    set_lines(row, row + 1, vim.list_extend({ line }, lines))
-    for _, window in ipairs(vim.fn.win_findbuf(buffer)) do
-      fold(window, row + 1, row + 1 + #lines)
-    end
+    set_lines(row, row + 1, vim.list_extend({ line }, lines), true)
   end
 end
 
@@ -129,10 +129,12 @@ end
 
 function M.foldtext()
   local heading, count = vim.fn.getline(vim.v.foldstart), vim.v.foldend - vim.v.foldstart
-  return {
-    { heading, vim.startswith(heading, "✗") and "piError" or "piTool" },
-    { ("  ▸ %d line%s"):format(count, count == 1 and "" or "s"), "piNote" },
-  }
+  local size = ("  ▸ %d line%s"):format(count, count == 1 and "" or "s")
+  local room = api.nvim_win_get_width(0) - api.nvim_strwidth(size)
+  if api.nvim_strwidth(heading) > room then
+    heading = vim.fn.strcharpart(heading, 0, room - 1) .. "…"
+  end
+  return { { heading, vim.startswith(heading, "✗") and "piError" or "piTool" }, { size, "piNote" } }
 end
 
 return M
