@@ -9,7 +9,7 @@ export type { Item, ToolItem } from "./items.js";
 /** Draw `items`, then `reply`. An item that has not changed keeps its identity. */
 export interface View {
   readonly seq: number;
-  /** Events keep `phase`, `queue`, `name`, `model`, `thinkingLevel` and `diagnostics` current. */
+  /** Events update `phase`, `leafId`, `queue`, `name`, `model`, `thinkingLevel`, `diagnostics`. */
   readonly state: SessionState;
   readonly items: readonly Item[];
   /** The blocks of the reply that is streaming. */
@@ -48,6 +48,8 @@ function nextState(state: SessionState, event: Event): SessionState {
   switch (event.type) {
     case "phase_changed":
       return { ...state, phase: event.phase };
+    case "message_end":
+      return { ...state, leafId: event.entryId };
     case "queue_update":
       return { ...state, queue: event.items };
     case "session_info_changed":

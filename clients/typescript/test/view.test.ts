@@ -51,7 +51,8 @@ test("a live view", async (t) => {
       "failed: bash exit 1",
       "text: Done.",
     ]);
-    assert.deepEqual(view.items, (await snapshot()).items);
+    const { items, state } = await snapshot();
+    assert.deepEqual([view.items, view.state.leafId], [items, state.leafId]);
     await until(() => view.state.contextUsage?.tokens);
   });
 

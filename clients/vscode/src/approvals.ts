@@ -1,0 +1,63 @@
+import type { Approval, ApprovalRequest } from "pi-rpc-client";
+import * as vscode from "vscode";
+import type { Question } from "./messages.js";
+import type { Proposals } from "./proposals.js";
+
+type Decision = Approval["decision"];
+
+interface Pending {
+  request: ApprovalRequest;
+  path: string | undefined;
+  decide: (decision: Decision) => void;
+}
+
+/** The call that waits for the user's word. The server asks about one at a time. */
+export class Approvals {
+  readonly #changed = new vscode.EventEmitter<void>();
+  readonly onDidChange = this.#changed.event;
+  #pending: Pending | undefined;
+  /** Opening and closing editors take time, and must not overtake each other. */
+  #editors: Promise<unknown> = Promise.resolve();
+
+  constructor(private readonly proposals: Proposals) {}
+
+  get question(): Question | undefined {
+    if (!this.#pending) return undefined;
+    const { toolCallId: id, toolName, title, args, patch } = this.#pending.request;
+    if (patch !== undefined) return { id, title };
+    const isCommand = toolName === "bash" && typeof args.command === "string";
+    return isCommand
+      ? { id, title: "Run this command", detail: String(args.command) }
+      : { id, title, detail: JSON.stringify(args, null, 2) };
+  }
+
+  async ask(request: ApprovalRequest, path: string | undefined, signal: AbortSignal) {
+    const decision = await new Promise<Decision>((decide) => {
+      signal.addEventListener("abort", () => decide("deny"));
+      this.#pending = { request, path, decide };
+      this.#changed.fire();
+      this.showProposal();
+    });
+    this.#pending = undefined;
+    this.#changed.fire();
+    this.#inTurn(() => this.proposals.close());
+    return { decision };
+  }
+
+  /** With `id`, a late click cannot answer the next question. */
+  answer(decision: Decision, id?: string): void {
+    if (id === undefined || id === this.question?.id) this.#pending?.decide(decision);
+  }
+
+  showProposal(): void {
+    const patch = this.#pending?.request.patch;
+    const path = this.#pending?.path;
+    if (patch !== undefined) this.#inTurn(() => this.proposals.show(patch, path));
+  }
+
+  #inTurn(step: () => Promise<void>): void {
+    this.#editors = this.#editors.then(step).catch((error: unknown) => {
+      void vscode.window.showErrorMessage(`Cannot show the proposed change: ${String(error)}`);
+    });
+  }
+}

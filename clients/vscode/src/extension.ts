@@ -1,0 +1,85 @@
+import * as vscode from "vscode";
+import { Agent } from "./agent.js";
+import { Approvals } from "./approvals.js";
+import { Chat } from "./chat.js";
+import { dialog } from "./dialogs.js";
+import type { Row } from "./outline.js";
+import { pickModel, pickSession } from "./pickers.js";
+import { Proposals, SCHEME } from "./proposals.js";
+import { statusItem } from "./status.js";
+import { announce, branch, SessionTree } from "./tree.js";
+
+let active: Agent | undefined;
+
+export function activate(context: vscode.ExtensionContext): void {
+  const log = vscode.window.createOutputChannel("Pi");
+  const proposals = new Proposals();
+  const approvals = new Approvals(proposals);
+  const agent: Agent = new Agent(context.workspaceState, log, {
+    dialog,
+    approve(request, signal) {
+      const tools = agent.view?.items.filter((item) => item.kind === "tool");
+      const path = tools?.findLast((tool) => tool.id === request.toolCallId)?.path;
+      return approvals.ask(request, path, signal);
+    },
+  });
+  const chat = new Chat(context.extensionUri, agent, approvals);
+  active = agent;
+
+  context.subscriptions.push(
+    log,
+    statusItem(agent),
+    vscode.workspace.registerTextDocumentContentProvider(SCHEME, proposals),
+    vscode.window.registerTreeDataProvider("piRpc.tree", new SessionTree(agent)),
+    vscode.window.registerWebviewViewProvider("piRpc.chat", chat, {
+      webviewOptions: { retainContextWhenHidden: true },
+    }),
+    ...Object.entries(commands(agent, chat, approvals)).map(([name, run]) =>
+      vscode.commands.registerCommand(`piRpc.${name}`, async (row: Row) => {
+        try {
+          await run(row);
+        } catch (error) {
+          agent.report(error);
+          await vscode.commands.executeCommand("piRpc.chat.focus");
+        }
+      }),
+    ),
+  );
+}
+
+export async function deactivate(): Promise<void> {
+  await active?.close();
+}
+
+function commands(
+  agent: Agent,
+  chat: Chat,
+  approvals: Approvals,
+): Record<string, (row: Row) => unknown> {
+  const client = () => {
+    agent.report(undefined);
+    return agent.client();
+  };
+  const goTo = async ({ node }: Row, restoreFiles: boolean) => {
+    const result = await branch(await client(), node, restoreFiles);
+    if (result) announce(result);
+    if (result?.editorText) chat.compose(result.editorText);
+  };
+  return {
+    stop: () => agent.abort(),
+    restart: () => agent.restart(),
+    sendSelection: () =>
+      vscode.window.activeTextEditor && chat.attach(vscode.window.activeTextEditor),
+    allow: () => approvals.answer("allow"),
+    deny: () => approvals.answer("deny"),
+    showProposal: () => approvals.showProposal(),
+    newSession: async () => (await client()).request("session/new", {}),
+    resumeSession: async () => pickSession(await client()),
+    pickModel: async () => pickModel(await client()),
+    compact: async () => (await client()).request("session/compact", {}),
+    trustProject: async () => (await client()).request("session/reload", { trustProject: true }),
+    branch: (row) => goTo(row, false),
+    branchAndRestore: (row) => goTo(row, true),
+    openSettings: () => vscode.commands.executeCommand("workbench.action.openSettings", "piRpc."),
+  };
+}

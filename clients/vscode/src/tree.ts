@@ -1,0 +1,81 @@
+import { isRpcError, type BranchResult, type Client, type TreeNode } from "pi-rpc-client";
+import * as vscode from "vscode";
+import type { Agent } from "./agent.js";
+import { outline, type Row } from "./outline.js";
+
+const ICONS: Partial<Record<string, string>> = { user: "account", assistant: "comment" };
+
+/** The session's history, with every branch. */
+export class SessionTree implements vscode.TreeDataProvider<Row> {
+  readonly #changed = new vscode.EventEmitter<undefined>();
+  readonly onDidChangeTreeData = this.#changed.event;
+
+  constructor(private readonly agent: Agent) {
+    let shown = "";
+    agent.onDidChange(() => {
+      const { sessionId, leafId, phase } = agent.view?.state ?? {};
+      const key = [agent.running, sessionId, leafId, phase].join();
+      if (key !== shown) this.#changed.fire(undefined);
+      shown = key;
+    });
+  }
+
+  async getChildren(row?: Row): Promise<Row[]> {
+    if (row) return row.children;
+    if (!this.agent.running) return [];
+    try {
+      return outline(await (await this.agent.client()).request("session/tree", {}));
+    } catch {
+      return []; // The chat shows why the server is not there.
+    }
+  }
+
+  getTreeItem({ node, current, aside, children }: Row): vscode.TreeItem {
+    const { Collapsed, None } = vscode.TreeItemCollapsibleState;
+    const item = new vscode.TreeItem(
+      node.preview || "(no text)",
+      children.length ? Collapsed : None,
+    );
+    const icon = aside ? "git-branch" : (ICONS[node.role ?? ""] ?? "fold");
+    item.id = node.id;
+    item.iconPath = current
+      ? new vscode.ThemeIcon("circle-filled", new vscode.ThemeColor("charts.blue"))
+      : new vscode.ThemeIcon(icon);
+    item.description = node.label;
+    item.tooltip = `${node.preview}\n${new Date(node.timestamp).toLocaleString()}`;
+    return item;
+  }
+}
+
+/** Goes on from a reply, or from just before a prompt. Undefined if the user backs out. */
+export async function branch(
+  client: Client,
+  { id, role }: TreeNode,
+  restoreFiles: boolean,
+): Promise<BranchResult | undefined> {
+  const params = {
+    entryId: id,
+    position: role === "user" ? "before" : "at",
+    restoreFiles,
+  } as const;
+  try {
+    return await client.request("session/branch", params);
+  } catch (error) {
+    if (!isRpcError(error, "Conflict")) throw error;
+    const confirmed = await vscode.window.showWarningMessage(
+      "These files have changed since the agent wrote them. Restore them anyway?",
+      { modal: true, detail: `${error.data.paths.join("\n")}\n\nThey are backed up first.` },
+      "Restore",
+    );
+    return confirmed && client.request("session/branch", { ...params, force: true });
+  }
+}
+
+export function announce({ restored, notRestored }: BranchResult): void {
+  if (notRestored?.length) {
+    void vscode.window.showWarningMessage(`Could not restore ${notRestored.join(", ")}.`);
+  } else if (restored) {
+    const files = restored.length === 1 ? "1 file" : `${restored.length} files`;
+    void vscode.window.showInformationMessage(`Restored ${files}.`);
+  }
+}

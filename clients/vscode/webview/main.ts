@@ -1,0 +1,77 @@
+import type { Item } from "pi-rpc-client/view";
+import type { FromWebview, Status, ToWebview } from "../src/messages.js";
+import { panels } from "./panels.js";
+import { Transcript } from "./transcript.js";
+
+const host = acquireVsCodeApi<{ draft: string }>();
+const post = (message: FromWebview) => host.postMessage(message);
+const byId = (id: string) => document.getElementById(id) as HTMLElement;
+const input = byId("input") as HTMLTextAreaElement;
+const scroller = byId("scroller");
+const transcript = new Transcript(byId("transcript"));
+
+/** Messages that come faster than frames are merged, so the page never falls behind. */
+let next: { length: number; changed: Map<number, Item>; status: Status } | undefined;
+let status: Status | undefined;
+
+function draw(): void {
+  if (!next) return;
+  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+  transcript.draw(next.length, next.changed);
+  // Buttons that were replaced on every frame could not be clicked.
+  if (JSON.stringify(next.status) !== JSON.stringify(status)) drawStatus((status = next.status));
+  if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+  next = undefined;
+}
+
+function drawStatus(shown: Status): void {
+  const { activity } = shown;
+  byId("panels").replaceChildren(...panels(shown, post));
+  byId("activity").textContent = activity ? `${activity}…` : "";
+  byId("stop").hidden = !activity;
+  byId("send").textContent = activity ? "Steer" : "Send";
+  input.placeholder = activity ? "Steer the agent" : "Ask the agent";
+}
+
+function setDraft(draft: string): void {
+  input.value = draft;
+  host.setState({ draft });
+}
+
+function send(behavior: "steer" | "followUp"): void {
+  if (!input.value.trim() && !status?.attachments.length) return;
+  post({ type: "send", text: input.value, behavior });
+  setDraft("");
+  scroller.scrollTop = scroller.scrollHeight;
+}
+
+function stop(): void {
+  post({ type: "action", command: "piRpc.stop" });
+}
+
+window.addEventListener("message", ({ data }: MessageEvent<ToWebview>) => {
+  if (data.type === "compose") {
+    setDraft([data.text, input.value].filter(Boolean).join("\n\n"));
+    if (document.hasFocus()) input.focus();
+    return;
+  }
+  if (!next) requestAnimationFrame(draw);
+  next = { ...data, changed: new Map([...(next?.changed ?? []), ...data.changed]) };
+});
+window.addEventListener("focus", () => {
+  if (document.activeElement === document.body) input.focus();
+});
+input.addEventListener("input", () => host.setState({ draft: input.value }));
+input.addEventListener("keydown", (event) => {
+  if (event.isComposing) return;
+  if (event.key === "Escape" && status?.activity) stop();
+  if (event.key !== "Enter" || event.shiftKey) return;
+  event.preventDefault();
+  send(event.altKey ? "followUp" : "steer");
+});
+byId("send").addEventListener("click", () => send("steer"));
+byId("stop").addEventListener("click", stop);
+
+input.value = host.getState()?.draft ?? "";
+if (document.hasFocus()) input.focus();
+post({ type: "ready" });
