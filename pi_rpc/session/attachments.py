@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, count_lines, keep_head, with_notes
-from pi_rpc.types.attachments import Attachment, EmbeddedText, TextRange
+from pi_rpc.types.attachments import ATTACHMENT_HEADING, Attachment, EmbeddedText, TextRange
 from pi_rpc.types.conversion import fenced
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError
 from pi_rpc.types.jsonio import without_surrogates
-from pi_rpc.types.messages import UserBlock, text_block, text_of
+from pi_rpc.types.messages import UserBlock, text_block
 from pi_rpc.workspace.charsets import detect_charset
 from pi_rpc.workspace.images import MAX_IMAGE_BYTES, ImageError, fit_image, image_format
 from pi_rpc.workspace.positions import index_in_line, path_of, split_lines
@@ -17,7 +17,6 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 MAX_ATTACHMENTS = 100
-_HEADING = "Attached: "
 _READ_BYTES = 16 * 1024 * 1024
 
 
@@ -49,13 +48,6 @@ async def read_attachments(
     return blocks
 
 
-def typed_text(content: str | Sequence[UserBlock]) -> str:
-    """The text of a user's message without its attachments."""
-    if isinstance(content, str):
-        return content
-    return text_of([block for block in content if not text_of([block]).startswith(f'{_HEADING}"')])
-
-
 async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
     if isinstance(attachment, EmbeddedText):
         return attachment.text
@@ -73,7 +65,9 @@ async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
 
 def _blocks(workspace: Workspace, attachment: Attachment, content: str | bytes) -> list[UserBlock]:
     path = path_of(attachment.uri)
-    heading = f"{_HEADING}{_quoted(workspace.short_name(path) if path else attachment.uri)}"
+    heading = (
+        f"{ATTACHMENT_HEADING}{_quoted(workspace.short_name(path) if path else attachment.uri)}"
+    )
     if isinstance(content, str):
         return [_text(workspace, heading, content, attachment.range, complete=True)]
     if charset := detect_charset(content):

@@ -10,7 +10,6 @@ from pi_rpc.extensions.hook_types import (
     SummaryDraft,
     TreePreparation,
 )
-from pi_rpc.session.attachments import typed_text
 from pi_rpc.session.checkpoints.restore import Restore
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.parts import SessionParts
@@ -21,6 +20,7 @@ from pi_rpc.session.summaries.transcript import file_operations, flatten, with_f
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.normalize import message_of
 from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.attachments import typed_text
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.errors import InvalidParamsError, StorageFailedError
 from pi_rpc.types.events import SessionTree, SummarizationRetryAttemptStart

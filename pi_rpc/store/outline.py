@@ -2,8 +2,9 @@
 
 from pi_rpc.store.normalize import message_of, role_of
 from pi_rpc.store.tree import EntryTree, is_marker
+from pi_rpc.types.attachments import typed_text
 from pi_rpc.types.entries import Entry
-from pi_rpc.types.messages import Message, text_of, tool_calls_of
+from pi_rpc.types.messages import Message, tool_calls_of
 from pi_rpc.types.records import Record
 
 _PREVIEW_CHARS = 120
@@ -63,7 +64,7 @@ def _gist(message: Message) -> str:
         return message["command"]
     if message["role"] == "branchSummary" or message["role"] == "compactionSummary":
         return message["summary"]
-    text = text_of(message["content"])
+    text = typed_text(message["content"])
     if message["role"] == "assistant" and not text.strip():
         tools = ", ".join(call["name"] for call in tool_calls_of(message))
         return tools or message.get("errorMessage", "")

@@ -15,11 +15,12 @@ from pi_rpc.store.layout import digest
 from pi_rpc.store.normalize import message_of, role_of, time_of
 from pi_rpc.store.reader import read_session, stamp_of
 from pi_rpc.store.tree import EntryTree
+from pi_rpc.types.attachments import typed_text
 from pi_rpc.types.clock import from_iso, to_iso
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.errors import PiRpcError
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
-from pi_rpc.types.messages import LlmMessage, text_of
+from pi_rpc.types.messages import LlmMessage
 from pi_rpc.types.records import Record
 from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
@@ -88,7 +89,7 @@ def _searchable_text(header: SessionHeader, tree: EntryTree) -> str:
 
 
 def _said(entry: Entry) -> str:
-    return text_of(cast(LlmMessage, message_of(entry))["content"])
+    return typed_text(cast(LlmMessage, message_of(entry))["content"])
 
 
 def _is_time(unix_ms: int) -> bool:

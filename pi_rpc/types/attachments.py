@@ -1,6 +1,12 @@
 """A file, or part of one, that the user sends along with a prompt."""
 
+from collections.abc import Sequence
+
+from pi_rpc.types.messages import AssistantBlock, UserBlock, text_of
 from pi_rpc.types.records import Record
+
+ATTACHMENT_HEADING = "Attached: "
+"""With a quoted name, it opens the block that an attachment becomes."""
 
 
 class TextPosition(Record):
@@ -34,3 +40,11 @@ class EmbeddedText(Attachment):
     """An attachment that brings its content, so that `uri` only names it."""
 
     text: str
+
+
+def typed_text(content: str | Sequence[UserBlock | AssistantBlock]) -> str:
+    """The text of a message without its attachments."""
+    if isinstance(content, str):
+        return content
+    heading = f'{ATTACHMENT_HEADING}"'
+    return text_of([block for block in content if not text_of([block]).startswith(heading)])

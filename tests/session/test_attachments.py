@@ -5,6 +5,7 @@ import PIL.Image
 import pytest
 
 from pi_rpc.session.attachments import read_attachments
+from pi_rpc.store.listing import list_sessions
 from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError
 from tests.support.editor import KEY, FakeEditor, span
@@ -129,9 +130,12 @@ async def test_the_number_of_attachments_is_limited(editor):
         await read_attachments(editor.workspace, [Attachment(uri=editor.uri)] * 101)
 
 
-async def test_going_back_before_a_prompt_gives_its_text_without_the_attachments(project):
+async def test_a_prompt_is_listed_and_handed_back_without_its_attachments(project, agent_dir):
     (project / "a.txt").write_text("alpha")
     async with scripted_session(project, "Ok.") as (session, _, _):
         await session.prompt("Look", attachments=[Attachment(uri=(project / "a.txt").as_uri())])
         prompt_id = session.session_manager.context.entry_ids[0]
         assert (await session.branch(prompt_id, position="before")).editor_text == "Look"
+    (listed,) = list_sessions(agent_dir=agent_dir, session_dir=None, cwd=project)
+    (node,) = [node for node in session.tree() if node.role == "user"]
+    assert (listed.first_message, node.preview) == ("Look", "Look")
