@@ -67,14 +67,14 @@ def test_a_failed_match_binds_nothing():
     assert known.match("${run2}", "y")
 
 
-@given(st.lists(st.sampled_from(["$", "{", "}", "${", "now", "project", "/work", "a", " "])))
+@given(st.lists(st.sampled_from(["$", "{", "}", "${", "now", "project", "/app", "a", " "])))
 def test_any_text_stays_text(pieces):
     text = "<" + "".join(pieces)
     generalizer = Generalizer()
-    generalizer.add_place("/work", "${project}")
+    generalizer.add_place("/app", "${project}")
     for pattern in (escape(text), generalizer.portable(text)):
         check_placeholders(pattern, {"project"}, binds=False)
-        assert Variables({"project": "/work"}).fill(pattern) == text
+        assert Variables({"project": "/app"}).fill(pattern) == text
 
 
 @pytest.mark.parametrize(
