@@ -33,6 +33,8 @@ def export_session(
         data = _render(manager, format or _BY_SUFFIX.get(path.suffix.lower(), "jsonl"))
         path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, data, mode=0o600)
+    except FileExistsError as error:
+        raise StorageFailedError(path, f"{error.filename} is not a directory") from error
     except OSError as error:
         raise StorageFailedError(path, error) from error
 
