@@ -20,7 +20,7 @@ CENSUSES = 10
 # How much each may rise after the first census. Pools come and go, and tasks take a moment to end.
 SLACK = {"descriptors": 2, "threads": 2, "tasks": 2, "children": 0, "sessions": 0}
 MAX_BYTES_PER_STORED_BYTE = 8
-"""Parsed JSON takes about five times the room of its text."""
+"""Parsed JSON takes a few times the room of its text."""
 TURNS = {"<stream>": 40, "<tools>": 25, "<fill>": 4, "<fail>": 3, "<hang>": 7, "<sleep>": 7}
 ABORT_AFTER = {"<hang>": "message_update", "<sleep>": "tool_execution_update"}
 

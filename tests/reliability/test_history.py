@@ -99,7 +99,8 @@ async def test_all_that_a_server_creates_is_private(start, model, project, agent
     await server.call("session/list", query="q")
     made = [*agent_dir.rglob("*"), *project.rglob("*")]
     assert {"cache", "locks", "output", "trash", "old.jsonl.v2.bak"} <= {path.name for path in made}
-    modes = {path: stat.S_IMODE(path.stat().st_mode) for path in made}
+    # git makes the objects of a checkpoint read-only, even for their owner.
+    modes = {path: stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR for path in made}
     assert modes == {path: 0o700 if path.is_dir() else 0o600 for path in made}
 
 
