@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pi_rpc.types.messages import ImageBlock
+from pi_rpc.workspace.images import FITTED_SIDE, PROVIDER_BASE64, PROVIDER_SIDE
 
 # MPO is what Pillow calls a camera's JPEG with a second picture attached.
 _MEDIA_TYPES = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "GIF": "gif", "WEBP": "webp"}
-_MAX_BASE64_BYTES = 10 * 1024 * 1024
-_MAX_SIDE = 8000
-_LARGE_SIDE = 2000
 _MAX_COUNT_WITH_LARGE = 20
 # A body may have 32 MB. The rest is for text, of which a million tokens are some 4 MB.
 _MAX_TOTAL_BYTES = 24_000_000
@@ -38,7 +36,7 @@ def check_image(image: ImageBlock) -> tuple[ImageBlock, ImageSize]:
     except Exception as error:  # Pillow has no one exception for a damaged header.
         raise UnusableImageError("it is not a readable PNG, JPEG, GIF or WebP") from error
     data = base64.b64encode(raw).decode()
-    if len(data) > _MAX_BASE64_BYTES or side > _MAX_SIDE:
+    if len(data) > PROVIDER_BASE64 or side > PROVIDER_SIDE:
         raise UnusableImageError("it is too large")
     if data == image["data"]:
         data = image["data"]  # Share the history's copy.
@@ -61,7 +59,7 @@ def count_to_drop(images: Sequence[ImageSize], max_count: int) -> int:
 
     for newest, image in enumerate(images):
         total_bytes += image.base64_bytes
-        if image.longer_side > _LARGE_SIDE:
+        if image.longer_side > FITTED_SIDE:
             last_large = newest
         if exceeds(1):
             while dropped < newest and exceeds(0.5):

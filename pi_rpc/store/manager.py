@@ -26,7 +26,7 @@ class SessionManager:
 
     Get one from `create`, `open`, `in_memory` or `restore`, and close it when done. Treat the
     entries and messages that it gives as read-only. Every method blocks; `sync`, `fork`,
-    `snapshot` and `to_jsonl` may run in one thread while another appends.
+    `snapshot`, `tree_nodes` and `to_jsonl` may run in one thread while another appends.
     """
 
     def __init__(

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 MAX_IMAGE_BYTES = 64 * 1024 * 1024
 _MAX_PIXELS = 64_000_000  # A few kilobytes of PNG can claim gigabytes of pixels.
-_FITTED_SIDE, _FITTED_BASE64 = 2000, 4608 * 1024
-_PROVIDER_SIDE, _PROVIDER_BASE64 = 8000, 10 * 1024 * 1024
+FITTED_SIDE, _FITTED_BASE64 = 2000, 4608 * 1024
+PROVIDER_SIDE, PROVIDER_BASE64 = 8000, 10 * 1024 * 1024
 _SIGNATURES = {
     "png": rb"\x89PNG\r\n\x1a\n",
     "jpeg": rb"\xff\xd8\xff",
@@ -41,8 +41,8 @@ def fit_image(data: bytes, *, resize: bool = True) -> ImageBlock:
     if len(data) > MAX_IMAGE_BYTES:
         raise ImageError(f"The image is larger than {MAX_IMAGE_BYTES >> 20} MiB.")
     image, side = _load(data, kind)
-    max_side = _FITTED_SIDE if resize else _PROVIDER_SIDE
-    max_base64 = _FITTED_BASE64 if resize else _PROVIDER_BASE64
+    max_side = FITTED_SIDE if resize else PROVIDER_SIDE
+    max_base64 = _FITTED_BASE64 if resize else PROVIDER_BASE64
     block = _block(_encode(_upright(image), "png"), "png") if kind == "bmp" else _block(data, kind)
     if side <= max_side and len(block["data"]) <= max_base64:
         return block
@@ -62,7 +62,7 @@ def _load(data: bytes, kind: str) -> "tuple[Image, int]":
     try:
         image = PIL.Image.open(io.BytesIO(data), formats=[kind])
         side = max(image.size)
-        image.draft(None, (_FITTED_SIDE, _FITTED_SIDE))  # A JPEG can be decoded at a small scale.
+        image.draft(None, (FITTED_SIDE, FITTED_SIDE))  # A JPEG can be decoded at a small scale.
         if image.width * image.height <= _MAX_PIXELS:
             image.load()
             return image, side
@@ -86,7 +86,7 @@ def _upright(image: "Image") -> "Image":
 
 
 def _shrink(image: "Image", *, photo: bool) -> ImageBlock:
-    side = min(_FITTED_SIDE, max(image.size))
+    side = min(FITTED_SIDE, max(image.size))
     while True:
         image.thumbnail((side, side))
         for kind in ("jpeg",) if photo else ("png", "jpeg"):

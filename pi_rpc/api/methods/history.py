@@ -3,6 +3,8 @@
 from operator import attrgetter, itemgetter
 from typing import cast
 
+import anyio
+
 from pi_rpc.api.method import Call, method
 from pi_rpc.api.paging import first_page, page_of
 from pi_rpc.api.params import (
@@ -94,8 +96,9 @@ async def entries(call: Call, params: EntriesParams) -> Entries:
 async def tree(call: Call, params: PageParams) -> Tree:
     """Every branch in outline, as a flat list."""
     session = await call.session()
-    nodes, cursor = page_of(session.tree(), attrgetter("id"), params)
-    return Tree(nodes=nodes, leaf_id=session.session_manager.leaf_id, next_cursor=cursor)
+    leaf_id = session.session_manager.leaf_id  # First, since a run may add to the tree meanwhile.
+    nodes, cursor = page_of(await anyio.to_thread.run_sync(session.tree), attrgetter("id"), params)
+    return Tree(nodes=nodes, leaf_id=leaf_id, next_cursor=cursor)
 
 
 @method("session/stats", "read")
