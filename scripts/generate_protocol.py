@@ -19,7 +19,10 @@ def generated_files() -> dict[str, str]:
     schemas = {
         "openrpc.json": document,
         "session-entry.schema.json": session_line_schema(),
-        "model-script.schema.json": file_schema("A script for the scripted model.", Script),
+        "model-script.schema.json": file_schema(
+            "A script for the scripted model, or only its replies.",
+            Script | Script.model_fields["replies"].rebuild_annotation(),
+        ),
         "transcript.schema.json": file_schema("A line of a transcript.", TranscriptLine),
     }
     files = {name: json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}

@@ -8,6 +8,7 @@ import anyio
 
 from pi_rpc.cli.arguments import Arguments, server_argv
 from pi_rpc.cli.opening import open_session
+from pi_rpc.cli.setup import directory_for
 from pi_rpc.cli.terminal import COMPLAINT, complain, one_line, plain, print_json
 from pi_rpc.client import Event, ServerExitedError, spawn
 from pi_rpc.types.errors import InvalidParamsError
@@ -24,6 +25,7 @@ def main(arguments: Arguments) -> int:
     text = " ".join(_read_stdin() if word == "-" else word for word in arguments.text)
     if not text.strip():
         raise InvalidParamsError("TEXT", "the prompt is empty.")
+    directory_for(arguments)  # Or the server would complain of a bad one as well.
     run = _Run(arguments)
     try:
         return anyio.run(run.send, text)

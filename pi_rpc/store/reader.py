@@ -1,7 +1,6 @@
 """Reading a session file of any version and in any state, without changing it."""
 
 import codecs
-import gc
 import json
 import os
 import stat
@@ -19,7 +18,7 @@ from pi_rpc.store.repair import Report, with_sound_links, with_unique_ids
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.errors import InvalidSessionError, NotFoundError, StorageFailedError
-from pi_rpc.types.jsonio import JsonObject, decode_json
+from pi_rpc.types.jsonio import JsonObject, collector_paused, decode_json
 
 Stamp: TypeAlias = tuple[int, ...]
 
@@ -57,7 +56,7 @@ def read_session(path: Path) -> SessionFile:
     def report(line: int, problem: str) -> None:
         problems.append((line, problem))
 
-    with _opened(path, buffering=1024 * 1024) as file, _collector_paused():
+    with _opened(path, buffering=1024 * 1024) as file, collector_paused():
         stamp = stamp_of(os.fstat(file.fileno()))
         start, first_line = _first_line(file, path)
         if not first_line:
@@ -102,18 +101,6 @@ def _opened(path: Path, buffering: int = -1) -> Iterator[BinaryIO]:
         raise missing from None
     except OSError as error:
         raise StorageFailedError(path, error) from error
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsed JSON holds no cycles, and looking for them would nearly double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _first_line(file: BinaryIO, path: Path) -> tuple[int, bytes]:

@@ -1,4 +1,8 @@
+import pytest
+
 from pi_rpc.cli.demo import scenario
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_passes_with_no_key_and_touches_nothing_of_the_users(

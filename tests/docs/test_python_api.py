@@ -59,6 +59,7 @@ def test_every_exported_name_is_documented():
     assert [name for name in [*pi_rpc.__all__, *pi_rpc.client.__all__] if name not in words] == []
 
 
+@pytest.mark.slow
 def test_a_users_strict_mypy_sees_the_types(project):
     for number, example in enumerate(EXAMPLES):
         (project / f"example_{number}.py").write_text(example)

@@ -109,6 +109,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.slow
 async def test_no_child_is_left_although_input_stays_open(project, no_sdk, lifeline, ending):
     pair, end, status = ENDINGS[ending]
     with spawned(project, no_sdk, pair=pair) as peer:
@@ -129,6 +130,7 @@ async def test_no_child_is_left_although_input_stays_open(project, no_sdk, lifel
     [lambda peer: peer.process.terminate(), lambda peer: peer.input.close()],
     ids=["SIGTERM", "end of input"],
 )
+@pytest.mark.slow
 async def test_the_server_leaves_even_if_an_extension_stalls_it(
     project, tmp_path, no_sdk, extension, lifeline, end
 ):
@@ -139,6 +141,7 @@ async def test_the_server_leaves_even_if_an_extension_stalls_it(
         assert peer.exit_status() == 0
 
 
+@pytest.mark.slow
 async def test_the_server_leaves_even_if_its_output_is_never_read(project, no_sdk):
     with spawned(project, no_sdk) as peer:
         await peer.call("session/nextTurn", text="x" * 1_000_000)

@@ -8,6 +8,8 @@ import pytest
 from pi_rpc.types.messages import text_of
 from tests.support.sessions import call, calls
 
+pytestmark = pytest.mark.slow
+
 STUBBORN = "trap '' TERM HUP INT; sleep 999 & nohup sleep 999 >/dev/null 2>&1 &"
 ENDINGS = {
     "close": lambda server: server.call("session/close"),

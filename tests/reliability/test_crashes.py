@@ -1,4 +1,8 @@
+import pytest
+
 from tests.reliability.crashes import ACTIVITIES, crash
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_kill_in_any_activity_loses_nothing_that_was_announced(servers, tmp_path):

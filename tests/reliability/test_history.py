@@ -3,8 +3,12 @@
 import stat
 from pathlib import Path
 
+import pytest
+
 from tests.support.session_files import chain, compaction, entry, header, jsonl, records_in, said
 from tests.support.sessions import call, calls, transcript
+
+pytestmark = pytest.mark.slow
 
 FILLS_THE_DISK = Path(__file__).with_name("disk_extension.py")
 

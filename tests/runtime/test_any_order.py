@@ -13,6 +13,7 @@ from collections import Counter, deque
 from contextlib import ExitStack
 from itertools import count
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -29,6 +30,8 @@ from pi_rpc.testing import ScriptedModel
 from pi_rpc.types.events import SessionStart
 from pi_rpc.types.messages import text_of
 from tests.support.sessions import call, calls, write_settings
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "30"))
 HANG_SECONDS = 60

@@ -245,6 +245,7 @@ async def test_a_prompt_that_times_out_is_aborted_and_the_session_goes_on(projec
     assert [event.outcome for event in heard.of("agent_settled")] == ["aborted", "completed"]
 
 
+@pytest.mark.slow
 async def test_ctrl_c_leaves_a_program_as_a_plain_keyboard_interrupt(project, model):
     program = """
         import asyncio, signal, pi_rpc

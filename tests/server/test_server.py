@@ -76,7 +76,7 @@ async def test_shutdown_is_answered_last_and_then_only_exit_is_heard(project, ca
         peer.send({"jsonrpc": "2.0", "id": 1, "method": "shutdown"})
         assert await peer.result(1) is None
         assert peer.events()[-1]["type"] == "session_shutdown"
-        peer.send(notification("textDocument/didClose"))
+        peer.send(notification("textDocument/didClose", textDocument={"uri": "file:///a"}))
         for method in ("session/state", "initialize", "shutdown"):
             assert await peer.refusal(method) == {"code": -32600, "name": "InvalidRequest"}
     assert not caplog.records

@@ -17,6 +17,8 @@ from tests.support.real_server import ProcessPeer
 from tests.support.transcripts import shipped
 from tests.support.wire import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-ant-0123456789-of-the-user"
 
 

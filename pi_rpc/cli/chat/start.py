@@ -10,6 +10,7 @@ from pi_rpc.cli.arguments import Arguments, server_argv
 from pi_rpc.cli.chat.commands import Chat
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.opening import open_session
+from pi_rpc.cli.setup import directory_for
 from pi_rpc.cli.terminal import complain, plain
 from pi_rpc.client import ServerExitedError, spawn
 from pi_rpc.types.tasks import background_tasks
@@ -17,6 +18,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 
 
 def main(arguments: Arguments) -> int:
+    directory_for(arguments)  # Or the server would complain of a bad one as well.
     return anyio.run(_chat, arguments)
 
 

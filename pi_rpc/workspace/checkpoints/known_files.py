@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from pi_rpc.types.jsonio import decode_json, encode_json
+from pi_rpc.types.jsonio import collector_paused, decode_json, encode_json
 from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.checkpoints.changes import Version
 
@@ -40,7 +40,8 @@ class KnownFiles:
         try:
             with self._path.open("rb") as log:
                 if (token := log.readline()) != self._token:
-                    self.files, self._token = dict(_parse(log)), token
+                    with collector_paused():
+                        self.files, self._token = dict(_parse(log.read().splitlines())), token
         except FileNotFoundError:
             self.replace({})
 
