@@ -1,6 +1,9 @@
 """Every test gets a scratch home and project, and none of the user's credentials."""
 
+import gc
 import os
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,6 +34,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+def pytest_collection_finish():
+    """The SDKs' many objects would otherwise be searched for cycles again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
@@ -42,7 +51,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(autouse=True)
 def agent_dir(tmp_path_factory, monkeypatch):
-    home = tmp_path_factory.mktemp("home").resolve()
+    home = Path(mkdtemp(dir=tmp_path_factory.getbasetemp())).resolve()  # mktemp lists them all.
     for name in list(os.environ):
         if name.startswith(CLEARED_PREFIXES) or name == "MODEL_ID":
             monkeypatch.delenv(name)
