@@ -106,13 +106,19 @@ class Forker:
         self._parent.wait()
 
     def spawn(
-        self, flags: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdio: Sequence[int]
+        self,
+        flags: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        stdio: Sequence[int],
+        umask: int | None = None,
     ) -> ForkedServer:
         """`env` is the whole environment. The server gets copies of the three descriptors."""
         line, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._control, [b"."], [theirs.fileno(), *stdio])
-        line.sendall(json.dumps([list(flags), str(cwd), dict(env)]).encode())
+        line.sendall(json.dumps([list(flags), str(cwd), dict(env), umask]).encode())
         line.shutdown(socket.SHUT_WR)
         return ForkedServer(line)
 
@@ -147,7 +153,7 @@ def _become_server(line: socket.socket, stdio: Sequence[int]) -> NoReturn:
     try:
         os.setsid()
         with line, line.makefile("rb") as request:
-            flags, cwd, env = json.load(request)
+            flags, cwd, env, umask = json.load(request)
             line.sendall(os.getpid().to_bytes(_NUMBER_BYTES))
         for target, descriptor in enumerate(stdio):
             os.dup2(descriptor, target)
@@ -155,6 +161,8 @@ def _become_server(line: socket.socket, stdio: Sequence[int]) -> NoReturn:
         # The parent's objects remember what kind of file was behind them.
         sys.stdin, sys.stdout = os.fdopen(0, closefd=False), os.fdopen(1, "w", closefd=False)
         os.chdir(cwd)
+        if umask is not None:
+            os.umask(umask)
         os.environ.clear()
         os.environ.update(env)
         sys.argv = ["pi-rpc", *flags]

@@ -1,26 +1,19 @@
 """Real servers that start quickly, each on pipes of its own."""
 
-import json
 import os
-import signal
-import socket
-import subprocess
-import sys
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import anyio
 
+from pi_rpc.testing.forker import Forker
 from tests.support.wire import Peer
-
-ROOT = Path(__file__).parents[2]
 
 
 class Server(Peer):
-    def __init__(self, pid, input, output, reap):
+    def __init__(self, process, input, output):
         super().__init__(self._write_all, self._read_lines)
-        self.pid, self.exit_status = pid, None
-        self._input, self._output, self._reap = os.fdopen(input, "wb"), output, reap
+        self.pid, self.exit_status = process.pid, None
+        self._input, self._output, self._process = os.fdopen(input, "wb"), output, process
         self._unfinished = b""
 
     async def prompt(self, text, **params):
@@ -36,7 +29,7 @@ class Server(Peer):
 
     async def kill(self):
         """SIGKILL, and then read all that it had sent."""
-        os.kill(self.pid, signal.SIGKILL)
+        self._process.kill()
         await self._see_out()
 
     async def leave(self):
@@ -45,14 +38,14 @@ class Server(Peer):
 
     def close(self):
         if self.exit_status is None:
-            os.kill(self.pid, signal.SIGKILL)
-            self._reap(self.pid)
+            self._process.kill()
+            self._process.wait()
         self._input.close()
         os.close(self._output)
 
     async def _see_out(self):
         await self.until_the_end()
-        self.exit_status = self._reap(self.pid)
+        self.exit_status = self._process.wait()
 
     def _write_all(self, data):
         self._input.write(data)
@@ -71,35 +64,26 @@ class Server(Peer):
 
 
 class Servers:
-    def __init__(self, control):
-        self._control = control
+    def __init__(self, forker):
+        self._forker = forker
 
     @contextmanager
     def start(self, project, environment, *flags, umask=0o022):
         (their_input, input), (output, their_output) = os.pipe(), os.pipe()
-        order = {
-            "cwd": str(project),
-            "environment": os.environ | environment,
-            "flags": list(map(str, flags)),
-            "umask": umask,
-        }
-        pid = self._ask(order, their_input, their_output)
+        process = self._forker.spawn(
+            list(map(str, flags)),
+            cwd=project,
+            env=os.environ | environment,
+            stdio=(their_input, their_output, 2),
+            umask=umask,
+        )
         os.close(their_input)
         os.close(their_output)
-        with closing(Server(pid, input, output, reap=self._ask)) as server:
+        with closing(Server(process, input, output)) as server:
             yield server
-
-    def _ask(self, order, *descriptors):
-        data = json.dumps(order).encode() + b"\n"
-        socket.send_fds(self._control, [data[:1]], descriptors)
-        self._control.sendall(data[1:])
-        return int(self._control.recv(64))
 
 
 @contextmanager
 def warm_servers():
-    ours, theirs = socket.socketpair()
-    argv = [sys.executable, "-m", "tests.reliability.warm_parent"]
-    with subprocess.Popen(argv, cwd=ROOT, stdin=theirs, stdout=subprocess.PIPE), ours:
-        theirs.close()
-        yield Servers(ours)
+    with Forker() as forker:
+        yield Servers(forker)
