@@ -75,20 +75,27 @@ class _Transport:
 
 
 @asynccontextmanager
+async def serving(peer, factory, startup):
+    """Runs a `MemoryPeer`'s server, and sees it out at the end of the block."""
+    async with background_tasks() as tasks:
+        tasks.start_soon(peer.serve, factory, startup)
+        try:
+            yield
+        finally:
+            peer.resume_reading()
+            peer.close_input()
+            with anyio.move_on_after(PATIENCE, shield=True):
+                await peer.until_the_end()
+
+
+@asynccontextmanager
 async def served(project, *replies, framing="lines", startup=None, **options):
     """Gives a `MemoryPeer` whose server has a scripted model. `options` are the factory's."""
     with ScriptedModel(replies) as model:
         factory = SessionFactory(**{"environ": model.environment, **options})
         peer = MemoryPeer(model, framing)
-        async with background_tasks() as tasks:
-            tasks.start_soon(peer.serve, factory, startup or Startup(cwd=project))
-            try:
-                yield peer
-            finally:
-                peer.resume_reading()
-                peer.close_input()
-                with anyio.move_on_after(PATIENCE, shield=True):
-                    await peer.until_the_end()
+        async with serving(peer, factory, startup or Startup(cwd=project)):
+            yield peer
 
 
 def held(text="Working", gate="held"):

@@ -4,15 +4,11 @@ import os
 import subprocess
 from contextlib import asynccontextmanager, contextmanager
 
-import anyio
-
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.testing import ScriptedModel
-from pi_rpc.types.tasks import background_tasks
-from tests.support.memory_server import MemoryPeer
+from tests.support.memory_server import MemoryPeer, serving
 from tests.support.real_server import ProcessPeer
-from tests.support.wire import PATIENCE
 
 
 class SpeaksPi:
@@ -82,15 +78,8 @@ async def served(project, *replies, startup=None, **options):
     with ScriptedModel(replies) as model:
         factory = SessionFactory(environ=model.environment, **options)
         front = MemoryFrontEnd(model, "lines", "rpc")
-        async with background_tasks() as tasks:
-            tasks.start_soon(front.serve, factory, startup or Startup(cwd=project))
-            try:
-                yield front
-            finally:
-                front.resume_reading()
-                front.close_input()
-                with anyio.move_on_after(PATIENCE, shield=True):
-                    await front.until_the_end()
+        async with serving(front, factory, startup or Startup(cwd=project)):
+            yield front
 
 
 @contextmanager
