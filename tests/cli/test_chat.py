@@ -3,6 +3,7 @@ import os
 import pty
 import re
 import select
+import shlex
 import signal
 import subprocess
 import sys
@@ -14,7 +15,9 @@ import pyte
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.console import Console
 
+from pi_rpc.cli.chat import markdown
 from pi_rpc.cli.chat.paragraphs import Paragraphs
 from tests.support.sessions import call, calls, summary, write_settings
 from tests.support.wire import PATIENCE
@@ -75,9 +78,9 @@ def test_each_piped_line_is_a_turn_or_a_command_and_the_output_is_plain(project,
 class Terminal:
     """A real pseudo-terminal, and an emulator that shows what a user would see in it."""
 
-    def __init__(self, descriptor):
+    def __init__(self, descriptor, columns):
         self._descriptor = descriptor
-        self.screen = pyte.Screen(100, 80)
+        self.screen = pyte.Screen(columns, 80)
         self.screen.write_process_input = self.type
         self._stream = pyte.ByteStream(self.screen)
 
@@ -98,14 +101,14 @@ class Terminal:
 
 
 @contextmanager
-def chat_in_terminal(project):
+def chat_in_terminal(project, command=CHAT, columns=100):
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(ours, (80, 100))
+    termios.tcsetwinsize(ours, (80, columns))
     environment = {"TERM": "xterm-256color", "PYTHONUTF8": "1", "NO_COLOR": ""}
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    with subprocess.Popen(CHAT, cwd=project, env=os.environ | environment, **streams) as process:
+    with subprocess.Popen(command, cwd=project, env=os.environ | environment, **streams) as process:
         try:
-            yield Terminal(ours), process
+            yield Terminal(ours, columns), process
         finally:
             process.kill()
             os.close(ours)
@@ -146,6 +149,72 @@ def test_a_user_approves_steers_stops_and_outlives_a_crash_in_a_terminal(project
         terminal.wait_for(r"The server has exited(.|\n)*pi-rpc chat --session [0-9a-f-]{36}")
         assert process.wait(PATIENCE) == 1
     assert b"n - 1" in calc.read_bytes()
+
+
+@pytest.mark.slow
+def test_a_line_begun_before_a_question_is_no_answer_and_a_crash_loses_no_input(project):
+    wait = call("bash", command="echo pid=$PPID; cat gate")
+    script = [calls(wait), calls(call("bash", command="touch made"))]
+    (project / "script.json").write_text(json.dumps(script))
+    os.mkfifo(project / "gate")
+    with chat_in_terminal(project, [*CHAT, "--session-dir=stored"], 200) as (terminal, _):
+        terminal.wait_for("context")
+        terminal.type("begin\r")
+        terminal.wait_for(r"Allow\?")
+        terminal.type("y\r")
+        server = int(re.search(r"pid=(\d+)", terminal.wait_for(r"pid=\d+"))[1])
+        terminal.type("y")
+        terminal.wait_for("> y\n")
+        (project / "gate").write_text("open")
+        terminal.wait_for(r"touch made\nA question waits.*\n> y\n")
+        terminal.type("\r")
+        terminal.wait_for(r"touch made\nAllow\?")
+        terminal.type("\rdraft")  # Nor is an empty line.
+        terminal.wait_for("draft")
+        os.kill(server, signal.SIGKILL)
+        shown = terminal.wait_for(r"Not sent: y\nNot sent: draft\n(.|\n)*later: .*stored.*json")
+    assert "Not run" not in shown
+    assert not (project / "made").exists()
+
+    (project / "script.json").write_text('[{"text": "Back.", "expect": {"contains": "begin"}}]')
+    advised = shlex.split(re.search("later: pi-rpc (.*)", shown)[1])
+    with chat_in_terminal(project, [*CHAT[:3], *advised]) as (terminal, _):
+        terminal.wait_for("> begin")
+        terminal.type("again\r")
+        terminal.wait_for(r"Back\.")
+
+
+@pytest.mark.slow
+def test_a_missing_key_is_named_in_whole_words_and_the_message_is_kept(project):
+    command = [*CHAT[:4], "--model=anthropic/claude-sonnet-4-5"]
+    with chat_in_terminal(project, command, columns=30) as (terminal, _):
+        terminal.wait_for("claude-sonnet")
+        terminal.type("keep me\r")
+        terminal.wait_for(r"ANTHROPIC_API_KEY(.|\n)*\n> keep me")
+
+
+def rendered(text, **options):
+    return "".join(each.text for each in markdown.render(text, Console(width=30), **options))
+
+
+def test_markdown_keeps_tags_and_spells_out_what_entities_stand_for():
+    lines = rendered("List<String> &#x202e;\nnext\n\n<script>x</script>\n- a\n\n---").split("\n")
+    assert [line.strip() for line in lines[:7]] == [
+        *(r"List<String> \u202e", "next", "", "<script>x</script>", "", "• a", "")
+    ]
+
+
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+@pytest.mark.parametrize("colour", [True, False])
+def test_long_code_is_drawn_as_it_comes_and_can_be_copied(gap, colour):
+    code = "".join(f"x = {n}  # {'wide ' * 10}.{gap}" for n in range(450)) + "end\n"
+    paragraphs = Paragraphs(cut_long=True)
+    parts = [*paragraphs.add(f"```python\n{code}```"), paragraphs.finish()]
+    assert max(part.count("\n") for part in parts) <= 200
+    assert (
+        "".join(rendered(part, colour_code=colour) + "\n" * part.endswith("\n") for part in parts)
+        == code
+    )
 
 
 @given(st.data())

@@ -14,9 +14,13 @@ from pi_rpc.types.state import SessionState
 _RECENT_MESSAGES = 6
 _RECENT_SESSIONS = 15
 _BRANCH_OPTIONS = ("summarize", "restore", "force")
-_HELP = """\
-!COMMAND runs a command and shows the model its output; !!COMMAND does not show it.
-Type during a run to steer it. Ctrl+C stops the run. Alt+Enter starts a new line. exit leaves."""
+_KEYS = [
+    ("!COMMAND", "run a command, and show the model its output; !!COMMAND does not show it"),
+    ("Enter", "send; during a run, steer it"),
+    ("Alt+Enter", "start a new line"),
+    ("Ctrl+C", "stop the run"),
+    ("exit", "leave"),
+]
 
 
 class Chat:
@@ -26,6 +30,8 @@ class Chat:
         self.state: SessionState | None = None
         self.on_draft: Callable[[str], None] = screen.say
         """Is given a prompt that the user may want to change and send again."""
+        self.on_refused: Callable[[str], None] = lambda text: None
+        """Is given a prompt that the server did not take."""
         self.commands: dict[str, Callable[[str], Awaitable[None]]] = {
             f"/{name}": getattr(self, f"_{name}")
             for name in (
@@ -70,6 +76,11 @@ class Chat:
             self.screen.fail(error.message)
         return True
 
+    async def described_commands(self) -> dict[str, str]:
+        own = {name: inspect.getdoc(each) or "" for name, each in self.commands.items()}
+        theirs = {f"/{each.name}": each.description for each in await self.client.list_commands()}
+        return own | {name: about for name, about in theirs.items() if name not in own}
+
     async def show_recent(self) -> None:
         for message in (await self.client.snapshot(limit=_RECENT_MESSAGES)).messages:
             self.screen.message(message)
@@ -79,7 +90,11 @@ class Chat:
         is_command = word.startswith("/") and word[1:].replace("-", "").replace(":", "").isalnum()
         if is_command and word[1:] not in [each.name for each in await self.client.list_commands()]:
             raise InvalidParamsError(word, "there is no such command. /help lists them.")
-        await self.client.prompt(text, streaming_behavior="steer")
+        try:
+            await self.client.prompt(text, streaming_behavior="steer")
+        except PiRpcError:
+            self.on_refused(text)
+            raise
 
     async def _shell(self, line: str) -> None:
         self.screen.say(line, "bold cyan")
@@ -157,7 +172,8 @@ class Chat:
         listed = {str(number): path for number, path in enumerate(self._listed_sessions, 1)}
         resumed = await self.client.resume(listed.get(which, which))
         self._switched(resumed.state, vetoed=resumed.vetoed)
-        await self.show_recent()
+        if not resumed.vetoed:
+            await self.show_recent()
 
     async def _new(self, _: str) -> None:
         """start an empty session"""
@@ -187,11 +203,7 @@ class Chat:
 
     async def _help(self, _: str) -> None:
         """show this"""
-        for name, command in self.commands.items():
-            self.screen.say(f"{name:<9} {inspect.getdoc(command)}")
-        for each in await self.client.list_commands():
-            self.screen.say(f"/{each.name:<8} {one_line(each.description)}")
-        self.screen.say(_HELP)
+        self.screen.table([*(await self.described_commands()).items(), *_KEYS])
 
     async def _list_sessions(self) -> None:
         sessions = (await self.client.list_sessions(limit=_RECENT_SESSIONS)).sessions
@@ -208,7 +220,7 @@ class Chat:
     async def _prompt_id(self, number: str) -> str:
         prompts = _prompts((await self.client.tree()).nodes)
         if not (number.isdecimal() and 1 <= int(number) <= len(prompts)):
-            raise InvalidParamsError("N", "must be the number of a prompt. /tree shows them.")
+            raise InvalidParamsError(number or "N", "must be a prompt's number. /tree shows them.")
         return prompts[int(number) - 1].id
 
     def _switched(self, state: SessionState, *, vetoed: bool) -> None:

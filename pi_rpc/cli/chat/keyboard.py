@@ -1,6 +1,5 @@
 """The chat in a terminal: an input line that stays open under the output, and a status line."""
 
-import inspect
 import time
 from collections.abc import Coroutine, Iterator
 from contextlib import suppress
@@ -16,7 +15,7 @@ from prompt_toolkit.styles import Style
 
 from pi_rpc.cli.arguments import Arguments
 from pi_rpc.cli.chat.commands import Chat
-from pi_rpc.cli.chat.questions import Questions
+from pi_rpc.cli.chat.questions import Question, Questions
 from pi_rpc.cli.opening import open_session
 from pi_rpc.cli.terminal import one_line
 from pi_rpc.client import ServerExitedError
@@ -26,7 +25,12 @@ from pi_rpc.types.tasks import background_tasks
 from pi_rpc.workspace.locations import default_agent_dir, make_private_dirs, own_dir
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_BUSY = {"turn": "working", "branch_summary": "summarising", "compaction": "compacting"}
+_BUSY = {
+    "turn": "working",
+    "branch_summary": "summarising",
+    "compaction": "compacting",
+    "shell": "running",
+}
 _STATUS_CHANGES = ("turn_end", "compaction_end", "session_tree", "model_select", "session_start")
 _STYLE = Style.from_dict(
     {
@@ -45,7 +49,8 @@ class Keyboard:
         self._completer = _Completer()
         self._cost = 0.0
         self._handed_back: set[str] = set()
-        chat.on_draft = self._add_to_draft
+        self._line_began_at: Question | None = None
+        chat.on_draft = chat.on_refused = self._add_to_draft
         chat.screen.hand_back = self._hand_back
 
     async def run(self, arguments: Arguments) -> None:
@@ -61,10 +66,19 @@ class Keyboard:
             reserve_space_for_menu=4,
             erase_when_done=True,
         )
-        with patch_stdout(raw=True), suppress(EOFError):
-            async with background_tasks() as self._tasks:
-                # The input line comes first, since an extension may ask something at the start.
-                await self._input.prompt_async(pre_run=lambda: self._start(self._follow(arguments)))
+        self._input.app.key_processor.before_key_press += self._note_start_of_line
+        try:
+            with patch_stdout(raw=True), suppress(EOFError):
+                async with background_tasks() as self._tasks:
+                    # The input line comes first, since an extension may ask something at the start.
+                    await self._input.prompt_async(
+                        pre_run=lambda: self._start(self._follow(arguments))
+                    )
+        except ServerExitedError:
+            self._screen.say_undelivered(self._screen.queue)
+            if draft := self._input.default_buffer.text:
+                self._screen.say(f"Not sent: {draft}")
+            raise
 
     async def _follow(self, arguments: Arguments) -> None:
         chat, questions = self._chat, self._questions
@@ -81,19 +95,26 @@ class Keyboard:
         await self._chat.refresh()
         self._cost = (await client.stats()).cost
         if new_session:
-            own = {name: inspect.getdoc(each) or "" for name, each in self._chat.commands.items()}
-            theirs = {f"/{each.name}": each.description for each in await client.list_commands()}
             models = [each for each in await client.list_models() if each.available]
-            self._completer.lines = (
-                own | theirs | {f"/model {m.provider}/{m.id}": "" for m in models}
-            )
+            choices = {f"/model {each.provider}/{each.id}": "" for each in models}
+            self._completer.lines = await self._chat.described_commands() | choices
+
+    def _note_start_of_line(self, _: object) -> None:
+        if not self._input.default_buffer.text:
+            self._line_began_at = self._questions.open
+
+    def _question(self) -> Question | None:
+        """The one that the line answers. What was begun before a question came is a message."""
+        question = self._questions.open
+        is_message = self._input.default_buffer.text and self._line_began_at is not question
+        return None if is_message else question
 
     def _keys(self) -> KeyBindings:
         keys = KeyBindings()
 
         @keys.add("enter")
         def send(event: KeyPressEvent) -> None:
-            line, is_answer = event.current_buffer.text, self._questions.open_question is not None
+            line, is_answer = event.current_buffer.text, self._question() is not None
             event.current_buffer.reset(append_to_history=not is_answer)
             if is_answer:
                 self._questions.answer(line)
@@ -144,8 +165,10 @@ class Keyboard:
         buffer.document = Document("\n".join(filter(None, [buffer.text, text])))
 
     def _prompt(self) -> StyleAndTextTuples:
-        if question := self._questions.open_question:
-            return [("class:ask", f"{question}: ")]
+        if question := self._question():
+            return [("class:ask", f"{question.text}: ")]
+        if self._questions.open:
+            return [("class:ask", "A question waits. Send or clear this line.\n"), ("bold", "> ")]
         return [("class:preview", self._screen.preview()), ("bold", "> ")]
 
     def _status(self) -> str:

@@ -1,5 +1,7 @@
 """Putting the server's questions to the user, one at a time, on the chat's input line."""
 
+from dataclasses import dataclass, field
+
 import anyio
 
 from pi_rpc.cli.chat.screen import Screen
@@ -8,20 +10,26 @@ from pi_rpc.types.dialogs import Dialog
 from pi_rpc.types.jsonio import encode_json
 
 _YES = ("y", "yes")
+_ALLOW = "Allow? y, a (always), n, or say what to do instead"
+
+
+@dataclass
+class Question:
+    text: str
+    answer: str = ""
+    answered: anyio.Event = field(default_factory=anyio.Event)
 
 
 class Questions:
     def __init__(self, screen: Screen) -> None:
-        self.open_question: str | None = None
-        """While there is one, the next line is its answer."""
+        self.open: Question | None = None
         self._screen = screen
         self._turn = anyio.Lock()
-        self._answer = ""
-        self._answered = anyio.Event()
 
     def answer(self, line: str) -> None:
-        self._answer, self.open_question = line, None
-        self._answered.set()
+        if question := self.open:
+            question.answer, self.open = line, None
+            question.answered.set()
 
     async def approve(self, request: ApprovalRequest) -> Approval:
         async with self._turn:
@@ -34,7 +42,8 @@ class Questions:
                 self._screen.say(
                     f"{request.tool_name} {encode_json(request.args).decode()}", "bold"
                 )
-            line = (await self._read("Allow? y, a (always), n, or say what to do instead")).strip()
+            while not (line := (await self._read(_ALLOW)).strip()):
+                pass  # A stray Enter decides nothing.
         if line.lower() in (*_YES, "a", "always"):
             return Approval(decision="allow" if line.lower() in _YES else "allowAlways")
         return Approval(decision="deny", reason=None if line.lower() in ("n", "no") else line)
@@ -44,16 +53,18 @@ class Questions:
             self._screen.say("\n".join(filter(None, [dialog.title, dialog.message])), "bold")
             if dialog.kind == "confirm":
                 return (await self._read("y or n")).strip().lower() in _YES
+            if dialog.kind == "editor":
+                return await self._read("New text, or Enter to keep it") or dialog.message
             options = {str(number): each for number, each in enumerate(dialog.options or (), 1)}
             for number, option in options.items():
                 self._screen.say(f"{number:>3}. {option}")
             line = await self._read("Number" if options else "Answer")
             return options.get(line.strip()) if options else line
 
-    async def _read(self, question: str) -> str:
-        self.open_question, self._answered = question, anyio.Event()
+    async def _read(self, text: str) -> str:
+        self.open = question = Question(text)
         try:
-            await self._answered.wait()
+            await question.answered.wait()
         finally:
-            self.open_question = None
-        return self._answer
+            self.open = None
+        return question.answer

@@ -1,10 +1,13 @@
 """What the chat prints: for good in the scrollback, and for now in a preview."""
 
+import time
 from collections.abc import Callable
 
-from rich.markdown import Markdown
+from rich.segment import Segments
+from rich.table import Table
 from rich.text import Text
 
+from pi_rpc.cli.chat import markdown
 from pi_rpc.cli.chat.paragraphs import Paragraphs
 from pi_rpc.cli.terminal import console, one_line, plain
 from pi_rpc.client import Event
@@ -16,6 +19,7 @@ from pi_rpc.types.state import Phase, QueueItem
 _PREVIEW_LINES = 6
 _PREVIEW_CHARS = 2000
 _OUTPUT_LINES = 6
+_COLOURING_SECONDS = 0.1
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -28,19 +32,30 @@ class Screen:
         self.failed = False
         self.approved: set[str] = set()
         """The calls whose patch the user has seen already."""
-        self.hand_back: Callable[[list[QueueItem]], None] = self._say_undelivered
+        self.hand_back: Callable[[list[QueueItem]], None] = self.say_undelivered
         self._interactive = interactive
         self._console = console(plain=not interactive)
-        self._reply = Paragraphs()
+        self._reply = Paragraphs(cut_long=interactive)
         self._tools: dict[str, ToolExecutionStart] = {}
         self._activity = ""
+        self._burst_seconds = self._last_drawn = 0.0
 
     def say(self, text: str = "", style: str = "") -> None:
         self._console.print(Text(plain(text), style), soft_wrap=True)
 
+    def tell(self, text: str, style: str = "") -> None:
+        """Sentences, which a terminal would break inside words."""
+        self._console.print(Text(plain(text), style), soft_wrap=not self._interactive)
+
     def fail(self, message: str) -> None:
         self.failed = True
-        self.say(message, "red")
+        self.tell(message, "red")
+
+    def table(self, rows: list[tuple[str, str]]) -> None:
+        grid = Table.grid(padding=(0, 2))
+        for row in rows:
+            grid.add_row(*(Text(one_line(cell)) for cell in row))
+        self._console.print(grid)
 
     def patch(self, patch: str) -> None:
         lines = plain(patch).removesuffix("\n").split("\n")
@@ -52,17 +67,31 @@ class Screen:
         if message["role"] == "user":
             self.say(f"> {text_of(message['content'])}", "bold cyan")
         elif message["role"] == "assistant":
-            self._prose(text_of(message["content"]))
+            self._add_to_reply(text_of(message["content"]))
+            self._prose(self._reply.finish())
         elif message["role"] == "custom" and message["display"]:
             self.say(text_of(message["content"]), "magenta")
 
     def preview(self) -> str:
         """What is in progress, in a few lines."""
         running = [f"● {one_line(start.title)}" for start in self._tools.values()]
-        activity = self._activity.rstrip().split("\n")[-_PREVIEW_LINES:]
         queued = [f"(queued) {one_line(item.text)}" for item in self.queue[:_PREVIEW_LINES]]
-        lines = [self._reply.preview(_PREVIEW_LINES), *running, *activity, *queued]
-        return plain("".join(f"{line}\n" for line in lines if line))
+        lines = [
+            *self._last_rows(self._reply.preview(_PREVIEW_LINES)),
+            *map(self._one_row, running),
+            *self._last_rows(self._activity),
+            *map(self._one_row, queued),
+        ]
+        return "".join(f"{line}\n" for line in lines)
+
+    def _last_rows(self, text: str) -> list[str]:
+        rows = Text(plain(text).rstrip()).wrap(self._console, self._console.width - 1)
+        return [row.plain for row in rows][-_PREVIEW_LINES:] if text.strip() else []
+
+    def _one_row(self, line: str) -> str:
+        row = Text(line[:_PREVIEW_CHARS])
+        row.truncate(self._console.width - 1, overflow="ellipsis")
+        return row.plain
 
     def on_event(self, envelope: Event) -> None:
         event = envelope.event
@@ -88,20 +117,19 @@ class Screen:
     def _remark(self, envelope: Event) -> None:
         event = envelope.event
         if event.type == "auto_retry_start":
-            self.say(
+            self.tell(
                 f"{event.error_message} Trying again in {event.delay_ms / 1000:g} s.", "yellow"
             )
         elif event.type == "compaction_end":
             self._end_compaction(event)
         elif event.type == "diagnostic" or event.type == "notice":
-            self.say(event.message, "yellow")
+            self.tell(event.message, "yellow")
         elif event.type == "extension_error":
-            self.say(f"{event.extension_path} failed in {event.event}: {event.error}", "red")
+            self.tell(f"{event.extension_path} failed in {event.event}: {event.error}", "red")
 
     def _piece(self, piece: AssistantMessageEvent) -> None:
         if piece["type"] == "text_delta":
-            for part in self._reply.add(piece["delta"]):
-                self._prose(part)
+            self._add_to_reply(piece["delta"])
         elif piece["type"] == "text_end":
             self._prose(self._reply.finish())
         elif piece["type"] == "thinking_delta":
@@ -112,14 +140,27 @@ class Screen:
     def _note_activity(self, text: str) -> None:
         self._activity = (self._activity + text)[-_PREVIEW_CHARS:]
 
-    def _prose(self, text: str) -> None:
+    def _add_to_reply(self, text: str) -> None:
+        for part in self._reply.add(text):
+            self._prose(part, ends_block=part.endswith("\n"))
+
+    def _prose(self, text: str, *, ends_block: bool = True) -> None:
         if not text.strip():
             return
-        if self._interactive:
-            # A link's address is shown, so that its text cannot pass for another.
-            self._console.print(Markdown(plain(text), hyperlinks=False, code_theme="ansi_dark"), "")
-        else:
+        if not self._interactive:
             self.say(text)
+            return
+        # Keys wait while code is coloured, so the rest of a long burst goes without.
+        now = time.monotonic()
+        if now - self._last_drawn > _COLOURING_SECONDS:
+            self._burst_seconds = 0.0
+        colour = self._burst_seconds < _COLOURING_SECONDS
+        segments = Segments(markdown.render(text, self._console, colour_code=colour))
+        self._console.print(segments, crop=False)
+        if ends_block:
+            self._console.line()
+        self._last_drawn = time.monotonic()
+        self._burst_seconds += self._last_drawn - now
 
     def _end_message(self, message: Message) -> None:
         self._activity = ""
@@ -140,16 +181,15 @@ class Screen:
             hidden = [f"({len(lines) - _OUTPUT_LINES} earlier lines)"] * (
                 len(lines) > _OUTPUT_LINES
             )
-            self.say(
-                "\n".join(f"  {line[:200]}" for line in hidden + lines[-_OUTPUT_LINES:]), "dim"
-            )
+            shown = (f"  {line[:200]}" for line in hidden + lines[-_OUTPUT_LINES:])
+            self.say("\n".join(shown), "dim")
 
     def _end_compaction(self, end: CompactionEnd) -> None:
         if result := end.result:
             sizes = f"{result.tokens_before:,} tokens to about {result.estimated_tokens_after:,}"
             self.say(f"Compacted the context from {sizes}.", "dim")
         elif end.error_message and end.reason != "manual":
-            self.say(end.error_message, "yellow")
+            self.tell(end.error_message, "yellow")
 
     def _settle(self, settled: AgentSettled) -> None:
         if settled.error:
@@ -159,6 +199,6 @@ class Screen:
         self.approved.clear()
         self.hand_back(settled.cleared or [])
 
-    def _say_undelivered(self, items: list[QueueItem]) -> None:
+    def say_undelivered(self, items: list[QueueItem]) -> None:
         for item in items:
             self.say(f"Not sent: {item.text}")

@@ -16,6 +16,16 @@ from pi_rpc.client import ServerExitedError, spawn
 from pi_rpc.types.tasks import background_tasks
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
+_NOT_AGAIN = (
+    "--session",
+    "--continue",
+    "--name",
+    "--record",
+    "--model",
+    "--provider",
+    "--thinking",
+)
+
 
 def main(arguments: Arguments) -> int:
     directory_for(arguments)  # Or the server would complain of a bad one as well.
@@ -37,8 +47,14 @@ async def _chat(arguments: Arguments) -> int:
         and state.session_file
         and await anyio.Path(state.session_file).exists()
     ):
-        complain(f"To go on later: pi-rpc chat --session {shlex.quote(state.session_id)}")
+        complain(f"To go on later: {_resume_command(arguments, state.session_id)}")
     return 1 if screen.failed else 0
+
+
+def _resume_command(arguments: Arguments, session_id: str) -> str:
+    """With this chat's flags, which may say where the session is stored and what may run in it."""
+    flags = [flag for flag in server_argv(arguments) if flag.partition("=")[0] not in _NOT_AGAIN]
+    return shlex.join(["pi-rpc", "chat", "--session", session_id, *flags])
 
 
 async def _interactive(chat: Chat, arguments: Arguments) -> None:
