@@ -18,6 +18,7 @@ from pi_rpc.api.event_stream import EventStream, StreamOptions
 from pi_rpc.api.link import ClientFailedError, ClientLink
 from pi_rpc.api.method import Call, Method
 from pi_rpc.api.params import Params, SessionParams
+from pi_rpc.api.questions import Questions
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
 from pi_rpc.session.agent_session import AgentSession
@@ -57,6 +58,7 @@ class Connection:
         self.stream_options = StreamOptions()
         self.client = ClientExtension(self.ask)
         self.editor = Editor(self.ask)
+        self.questions = Questions(link)
         self.streams: WeakValueDictionary[str, EventStream] = WeakValueDictionary()
         """By session id. Each lives as long as its session's subscription."""
         self._closing = AbortSignal()
@@ -121,7 +123,8 @@ class Connection:
                 waiting.enter_context(self._admission.asking_the_client())
                 waiting.enter_context(self._closing.scope())
                 waiting.enter_context(asker.signal.scope())
-            return await self._link.request(method, {"sessionId": session_id, **params})
+            send = self.questions.ask if "questionId" in params else self._link.request
+            return await send(method, {"sessionId": session_id, **params})
         when = f"within {timeout:g} s" if deadline.cancelled_caught else "before it was withdrawn"
         raise ClientFailedError(f"The client did not answer {method} {when}.")
 

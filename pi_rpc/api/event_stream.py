@@ -105,7 +105,7 @@ class EventStream:
             self._wait_for_response()
         if event.type not in self._options.mute:
             run_id = event.run_id if event.type == "agent_settled" else self._session.run_id
-            self._post(to_wire(event).to_json(), run_id)
+            self._post(to_wire(event, self._session).to_json(), run_id)
 
     def _wait_for_response(self) -> None:
         """The request that starts a run is answered before its task next yields."""

@@ -64,6 +64,8 @@ class InitializationOptions(Params):
     """Types of event not to send."""
     coalesce_ms: Annotated[float, Field(ge=0, le=60_000)] = 16
     """The least time between two deltas of one block. With 0, none are merged."""
+    fall_back_to_new_session: bool = False
+    """If `--session` or `--continue` fails, start a new session whose `diagnostics` say why."""
 
     @field_validator("tools")
     @classmethod

@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from pi_rpc.session.export.files import ExportFormat
+from pi_rpc.types.approvals import Approval
 from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.dialogs import DialogAnswer
 from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.models import ThinkingLevel
-from pi_rpc.types.records import Record
+from pi_rpc.types.records import Record, Verbatim
 from pi_rpc.types.state import Permissions, Position, QueueMode, StreamingBehavior
 
 
@@ -145,6 +147,16 @@ class AbortParams(SessionParams):
 
     keep_queue: bool = False
     """Leave steering and follow-up items queued, to go with the next run."""
+    run_id: str | None = None
+    """Stop only this run. If it is over, nothing happens."""
+
+
+class AnswerParams(Params):
+    """The answer to a question that the client put off."""
+
+    question_id: str
+    answer: Verbatim[Approval | DialogAnswer] | None = None
+    """What the response would have held. One that is absent or malformed is a refusal."""
 
 
 class CompactParams(SessionParams):

@@ -15,7 +15,7 @@ from pi_rpc.types.messages import AssistantMessage, Message
 from pi_rpc.types.models import ModelInfo
 from pi_rpc.types.records import Record, Verbatim
 from pi_rpc.types.state import FileDiff, QueueItem, SessionState
-from pi_rpc.types.tools import ToolKind
+from pi_rpc.types.tools import Location, ToolKind
 
 PROTOCOL_VERSION = 1
 
@@ -188,6 +188,17 @@ class RunningTool(ToolExecutionStart):
     """What it has printed so far; of a flood, only the end."""
 
 
+class StoredToolCall(Record):
+    """How to show a call in a stored reply, as its `tool_execution_start` did."""
+
+    entry_id: str
+    """The reply's. Some models use a call's id again in a later one."""
+    tool_call_id: str
+    title: str
+    kind: ToolKind
+    locations: list[Location] | None = None
+
+
 class Snapshot(Record):
     """All that is needed to redraw a session. It reflects exactly the events up to `seq`."""
 
@@ -195,6 +206,8 @@ class Snapshot(Record):
     state: SessionState
     messages: Verbatim[list[ContextMessage]]
     """The latest of the context."""
+    tool_calls: list[StoredToolCall]
+    """One for each call in `messages`, in their order."""
     streaming_message: Verbatim[AssistantMessage] | None = None
     """The reply so far. An unfinished tool call has its text so far in `partialJson`."""
     running_tools: list[RunningTool]

@@ -2,6 +2,7 @@
 
 from typing import Literal, TypeAlias
 
+from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.types.events import (
     AgentEnd,
     EventWithoutMessages,
@@ -12,6 +13,7 @@ from pi_rpc.types.events import (
 )
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.records import Record, Verbatim
+from pi_rpc.types.state import ContextUsage
 
 EVENT_METHOD = "session/event"
 
@@ -32,6 +34,8 @@ class WireTurnEnd(Record):
     type: Literal["turn_end"] = "turn_end"
     entry_ids: list[str]
     """Of the reply, then of its tool results."""
+    context_usage: ContextUsage | None = None
+    """As in the state, with this turn counted."""
 
 
 class WireAgentEnd(Record):
@@ -48,12 +52,12 @@ WireEvent: TypeAlias = (
 )
 
 
-def to_wire(event: SessionEvent) -> WireEvent:
+def to_wire(event: SessionEvent, session: AgentSession) -> WireEvent:
     if isinstance(event, MessageStart):
         outline = {key: value for key, value in event.message.items() if key != "content"}
         return WireMessageStart(message=outline, queue_id=event.queue_id)
     if isinstance(event, TurnEnd):
-        return WireTurnEnd(entry_ids=event.entry_ids)
+        return WireTurnEnd(entry_ids=event.entry_ids, context_usage=session.context_usage)
     if isinstance(event, AgentEnd):
         return WireAgentEnd(entry_ids=event.entry_ids, will_retry=event.will_retry)
     return event

@@ -199,8 +199,10 @@ class Client:
     async def clear_queue(self, ids: Sequence[str] | None = None) -> list[QueueItem]:
         return (await self._call("session/clearQueue", results.Cleared, _params(ids=ids))).cleared
 
-    async def abort(self, *, keep_queue: bool = False) -> list[QueueItem]:
-        given = _params(keep_queue=keep_queue)
+    async def abort(
+        self, *, keep_queue: bool = False, run_id: str | None = None
+    ) -> list[QueueItem]:
+        given = _params(keep_queue=keep_queue, run_id=run_id)
         return (await self._call("session/abort", results.Cleared, given)).cleared
 
     async def wait_for_idle(self) -> None:

@@ -12,6 +12,7 @@ from pi_rpc.tools.user_command import BashResult
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.dialogs import Dialog
 from pi_rpc.types.events import Notice
+from pi_rpc.types.ids import new_id
 from pi_rpc.types.state import CompactionResult, SessionState
 
 T = TypeVar("T")
@@ -48,8 +49,10 @@ class UserInterface:
 
     def _ask(self, read: Callable[[object], T], **question: Any) -> Awaitable[T]:
         async def ask(host: SessionHost) -> T:
+            session_id = host.manager.session_id
+            dialog = Dialog(session_id=session_id, question_id=new_id("question"), **question)
             with waiting_for_user():
-                return read(await host.ask(Dialog(session_id=host.manager.session_id, **question)))
+                return read(await host.ask(dialog))
 
         return self._extension.awaited(ask)
 

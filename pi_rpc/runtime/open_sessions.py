@@ -16,7 +16,8 @@ from pi_rpc.store.listing import SessionSummary, latest_session, list_sessions
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.transfer import trash_session
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.errors import ConflictError, NotFoundError, TooLargeError
+from pi_rpc.types.diagnostics import Diagnostic
+from pi_rpc.types.errors import ConflictError, NotFoundError, PiRpcError, TooLargeError
 from pi_rpc.types.state import ShutdownReason, StartReason
 from pi_rpc.workspace.locations import absolute
 
@@ -75,12 +76,19 @@ class OpenSessions:
         """The session addressed. The current one is created on first use."""
         if session := self.peek(session_id):
             return session
-        session = await open_target(await self._first_target(), self.factory, self._tasks)
-        name = None if self.used else self._startup.name
-        await self._add(session, "startup")
-        if name:
-            session.rename(name)
-        return session
+        return await self._begin(await self._first_target())
+
+    async def first_or_new(self) -> AgentSession:
+        """The first session. If a stored one cannot be had, a new one that says why."""
+        try:
+            return await self.get(None)
+        except PiRpcError as error:
+            if self.used or not (self._startup.session or self._startup.continue_latest):
+                raise
+            session = await self._begin(self._new_target())
+            message = f"This is a new session. {error.message}"
+            session.lifecycle.report(Diagnostic(severity="error", message=message))
+            return session
 
     def targets(self, session_id: str | None) -> Targets:
         session = self.peek(session_id)
@@ -126,6 +134,7 @@ class OpenSessions:
         if isinstance(found, Path):
             target = targets.resume(found, cwd)
             return await self.switch(session_id, target, keep_open=keep_open, signal=signal)
+        previous = self.peek(None)
         if addressed and addressed is not found:
             if not keep_open:
                 addressed.lifecycle.phase.require_idle()  # Before anyone is asked in vain.
@@ -134,6 +143,8 @@ class OpenSessions:
             if not keep_open:
                 await self.close(session_id, "resume")
         self._current = self._addressed(found.session_id)
+        if found is not previous:
+            found.lifecycle.select(previous.session_id if previous else None)
         return SwitchResult()
 
     async def close(self, session_id: str | None, reason: ShutdownReason = "quit") -> None:
@@ -186,6 +197,14 @@ class OpenSessions:
                 return runtime
         raise NotFoundError("session", session_id, "Only an open one can be addressed; resume it.")
 
+    async def _begin(self, target: Target) -> AgentSession:
+        session = await open_target(target, self.factory, self._tasks)
+        name = None if self.used else self._startup.name
+        await self._add(session, "startup")
+        if name:
+            session.rename(name)
+        return session
+
     async def _first_target(self) -> Target:
         startup, targets, cwd = self._startup, self.targets(None), self.default_cwd
         path = None
@@ -198,9 +217,10 @@ class OpenSessions:
                     latest_session, agent_dir=self.factory.home, session_dir=session_dir, cwd=cwd
                 )
             )
-        if path:
-            return targets.resume(path, None)
-        return targets.new(None, in_memory=startup.in_memory, parent_session=None)
+        return targets.resume(path, None) if path else self._new_target()
+
+    def _new_target(self) -> Target:
+        return self.targets(None).new(None, in_memory=self._startup.in_memory, parent_session=None)
 
     async def _open_unique(self, target: Target, leaving: AgentSession | None) -> SessionManager:
         """A copied file keeps its id, and two open sessions with one id could not be told apart."""

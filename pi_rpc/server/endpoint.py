@@ -64,7 +64,8 @@ class Endpoint(JsonRPCProtocol):
             self._route(parsed, self._outbox.send)
 
     async def request(self, method: str, params: JsonObject) -> object:
-        id, answered = f"pi-{next(self._own_ids)}", anyio.Event()
+        # Some clients hide a request's id from its handler, so a question's is in its params too.
+        id, answered = params.get("questionId") or f"pi-{next(self._own_ids)}", anyio.Event()
         answer = self.send_request(method, params, msg_id=id)
         answer.add_done_callback(lambda _: answered.set())
         try:

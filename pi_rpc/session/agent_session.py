@@ -41,6 +41,7 @@ from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.state import (
     BranchResult,
     CompactionResult,
+    ContextUsage,
     FileDiff,
     Permissions,
     Phase,
@@ -105,6 +106,10 @@ class AgentSession:
     @property
     def thinking_level(self) -> ThinkingLevel:
         return self._parts.models.thinking_level
+
+    @property
+    def context_usage(self) -> ContextUsage | None:
+        return report.context_usage_of(self._parts)
 
     @property
     def messages(self) -> list[Message]:
@@ -219,9 +224,14 @@ class AgentSession:
     def clear_queue(self, ids: Sequence[str] | None = None) -> list[QueueItem]:
         return self._parts.queues.clear(ids)
 
-    async def abort(self, *, keep_queue: bool = False) -> list[QueueItem]:
-        """Stop all work and wait for that. Gives back the input that was not delivered."""
-        return await self.lifecycle.abort(keep_queue=keep_queue)
+    async def abort(
+        self, *, keep_queue: bool = False, run_id: str | None = None
+    ) -> list[QueueItem]:
+        """Stop all work and wait for that. Gives back the input that was not delivered.
+
+        With `run_id`, stop only that run, and nothing if it is over.
+        """
+        return await self.lifecycle.abort(keep_queue=keep_queue, run_id=run_id)
 
     async def wait_for_idle(self) -> None:
         await self._parts.phase.wait_for_idle()

@@ -15,6 +15,7 @@ from pi_rpc.tools.arguments import check_arguments
 from pi_rpc.tools.tool import Preview, Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.approvals import Approval, ApprovalRequest
+from pi_rpc.types.ids import new_id
 from pi_rpc.types.jsonio import JsonObject, as_json, encode_json
 from pi_rpc.types.messages import text_block
 from pi_rpc.types.state import Permissions
@@ -105,11 +106,13 @@ class Approvals:
         shown = await tool.preview(arguments) if tool.preview else None
         request = ApprovalRequest(
             session_id=self._session_id,
+            question_id=new_id("question"),
             tool_call_id=call_id,
             tool_name=tool.name,
             args=as_json(arguments),
             title=tool.summarize(arguments).title if tool.summarize else tool.name,
             patch=shown.patch if shown else None,
+            change=shown.change if shown else None,
         )
         answer = await self._ask(request, signal)
         if answer is None:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, count_lines, keep_head, with_notes
-from pi_rpc.types.attachments import ATTACHMENT_HEADING, Attachment, EmbeddedText, TextRange
+from pi_rpc.types.attachments import Attachment, EmbeddedText, TextRange
 from pi_rpc.types.conversion import fenced
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError
 from pi_rpc.types.jsonio import without_surrogates
-from pi_rpc.types.messages import UserBlock, text_block
+from pi_rpc.types.messages import TextBlock, UserBlock
 from pi_rpc.workspace.charsets import detect_charset
 from pi_rpc.workspace.images import MAX_IMAGE_BYTES, ImageError, fit_image, image_format
 from pi_rpc.workspace.positions import index_in_line, path_of, split_lines
@@ -65,29 +65,30 @@ async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
 
 def _blocks(workspace: Workspace, attachment: Attachment, content: str | bytes) -> list[UserBlock]:
     path = path_of(attachment.uri)
-    heading = (
-        f"{ATTACHMENT_HEADING}{_quoted(workspace.short_name(path) if path else attachment.uri)}"
-    )
+    name = without_surrogates(workspace.short_name(path) if path else attachment.uri)
     if isinstance(content, str):
-        return [_text(workspace, heading, content, attachment.range, complete=True)]
+        return [_text(workspace, attachment, name, content, complete=True)]
     if charset := detect_charset(content):
         text = charset.decoder().decode(content, final=True).removeprefix("\ufeff")
         complete = len(content) < _READ_BYTES
-        return [_text(workspace, heading, text, attachment.range, complete=complete)]
+        return [_text(workspace, attachment, name, text, complete=complete)]
     if not image_format(content):
         raise OSError("it is neither text nor an image")
     if attachment.range:
         raise _RangeError("an image has no range")
-    return [text_block(heading), fit_image(content, resize=workspace.options().resize_images)]
+    image = fit_image(content, resize=workspace.options().resize_images)
+    return [_marked(_heading(name), attachment, name), image]
 
 
 def _text(
-    workspace: Workspace, heading: str, text: str, span: TextRange | None, *, complete: bool
+    workspace: Workspace, attachment: Attachment, name: str, text: str, *, complete: bool
 ) -> UserBlock:
-    first = 1
-    if span:
+    first, heading, title = 1, _heading(name), name
+    if span := attachment.range:
         first, text = span.start.line + 1, _selection(workspace, text, span)
-        heading += f", lines {first}-{first + max(count_lines(text) - 1, 0)}"
+        last = first + max(count_lines(text) - 1, 0)
+        heading += f", lines {first}-{last}"
+        title += f":{first}-{last}" if last > first else f":{first}"
     text = without_surrogates(workspace.redact(text))
     cut = keep_head(text)
     shown, notes = cut.content, []
@@ -98,7 +99,7 @@ def _text(
         last, end = first + cut.output_lines - 1, first + cut.total_lines - 1
         total = end if complete else f"at least {end}"
         notes.append(f"Lines {first}-{last} of {total}. For more, read with offset={last + 1}.")
-    return text_block(with_notes(f"{heading}\n{fenced(shown)}", notes))
+    return _marked(with_notes(f"{heading}\n{fenced(shown)}", notes), attachment, title)
 
 
 def _selection(workspace: Workspace, text: str, span: TextRange) -> str:
@@ -123,5 +124,9 @@ def _selection(workspace: Workspace, text: str, span: TextRange) -> str:
     return whole if cuts_a_key else parts[1]
 
 
-def _quoted(name: str) -> str:
-    return json.dumps(without_surrogates(name), ensure_ascii=False)
+def _heading(name: str) -> str:
+    return f"Attached: {json.dumps(name, ensure_ascii=False)}"
+
+
+def _marked(text: str, attachment: Attachment, title: str) -> TextBlock:
+    return {"type": "text", "text": text, "attachment": {"uri": attachment.uri, "title": title}}

@@ -81,7 +81,7 @@ class Brancher:
             custom_instructions=instructions,
             label=label,
         )
-        with parts.phase.hold("branch_summary", caller) as signal:
+        with parts.phase.hold("branch_summary" if summarize else "branching", caller) as signal:
             event = SessionBeforeTreeEvent(preparation=preparation)
             verdict = await parts.hooks.before(event, SessionBeforeTreeResult, signal)
             if verdict.cancel:

@@ -10,8 +10,9 @@ from pi_rpc.extensions.host import SessionHost
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.runs.driver import RunDriver
 from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.errors import StorageFailedError
-from pi_rpc.types.events import SessionShutdown, SessionStart
+from pi_rpc.types.events import SessionSelect, SessionShutdown, SessionStart
 from pi_rpc.types.state import QueueItem, ShutdownReason, StartReason
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,12 @@ class Lifecycle:
         parts.services.mcp.start(parts.tasks, parts.workspace, parts.diagnostics.announce)
         await self._greet_extensions(started)
 
+    def select(self, previous_session_id: str | None) -> None:
+        self._parts.events.deliver(SessionSelect(previous_session_id=previous_session_id))
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        self._parts.diagnostics.add(diagnostic)
+
     async def reload(self, *, trust_project: bool) -> None:
         """To extensions this is an end and a start; to listeners it is neither."""
         parts = self._parts
@@ -61,9 +68,12 @@ class Lifecycle:
         if manager.session_file and manager.context.messages:
             await anyio.to_thread.run_sync(manager.sync)
 
-    async def abort(self, *, keep_queue: bool) -> list[QueueItem]:
+    async def abort(self, *, keep_queue: bool, run_id: str | None = None) -> list[QueueItem]:
+        run = self._runs.current
+        if run_id is not None and (run is None or run.id != run_id):
+            return []
         cleared = self._runs.hand_back(keep_queue=keep_queue)
-        for activity in self._parts.phase.abort():
+        for activity in self.phase.abort(only=run if run_id else None):
             await activity.done.wait()
         return cleared
 

@@ -12,6 +12,7 @@ from pi_rpc.types.errors import AuthRequiredError, NoModelError, NotFoundError
 from pi_rpc.types.events import ModelSelect, ThinkingLevelChanged
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.models import THINKING_LEVELS, ThinkingLevel
+from pi_rpc.types.state import ContextUsage
 
 _DEFAULT_LEVEL: ThinkingLevel = "medium"
 
@@ -56,14 +57,17 @@ class ModelChoice:
             return models[-1 if backward else 0]
         return models[(keys.index(self.model.key) + (-1 if backward else 1)) % len(models)]
 
-    def select(self, model: Model, source: Literal["set", "cycle"]) -> None:
+    def select(self, model: Model, source: Literal["set", "cycle"], usage: ContextUsage) -> None:
         previous, previous_level = self.model, self.thinking_level
         self.model, self.fallback_message = model, None
         if previous is None or previous.key != model.key:
             self._wanted_level = self._set_level() or self._wanted_level
         self._events.emit_now(
             ModelSelect(
-                model=model.info, previous_model=previous.info if previous else None, source=source
+                model=model.info,
+                previous_model=previous.info if previous else None,
+                source=source,
+                context_usage=usage,
             )
         )
         self._announce_level(previous_level)

@@ -81,7 +81,7 @@ class SessionParts:
             self._record_model_when_safe()
 
     def select_model(self, model: Model, source: Literal["set", "cycle"]) -> None:
-        self.models.select(model, source)
+        self.models.select(model, source, self.meter.usage(model.context_window))
         self._record_model_when_safe()
 
     def refresh_model(self) -> None:

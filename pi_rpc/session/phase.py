@@ -90,9 +90,9 @@ class PhaseKeeper:
         with self._running(activity, caller):
             yield activity.signal
 
-    def abort(self) -> list[Activity]:
-        """Tell all work to stop, and give it so that the caller can wait for it."""
-        activities = [*self._beside, *filter(None, [self.holder])]
+    def abort(self, only: Activity | None = None) -> list[Activity]:
+        """Tell all work, or `only` that, to stop. Gives it, for the caller to wait for."""
+        activities = [only] if only else [*self._beside, *filter(None, [self.holder])]
         for activity in activities:
             activity.signal.abort()
         return activities

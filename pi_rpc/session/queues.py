@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from pi_rpc.session.events import EventHub
-from pi_rpc.session.submission import Promise, Submission, new_id
+from pi_rpc.session.submission import Promise, Submission
 from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.errors import NotFoundError, TooLargeError
 from pi_rpc.types.events import QueueUpdate
+from pi_rpc.types.ids import new_id
 from pi_rpc.types.messages import CustomMessage, ImageBlock, UserMessage
 from pi_rpc.types.state import QueueItem, QueueMode, QueueName
 

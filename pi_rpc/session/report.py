@@ -32,7 +32,7 @@ def state_of(parts: SessionParts, run_id: str | None) -> SessionState:
         permissions=parts.approvals.mode,
         queue=parts.queues.items,
         message_count=len(manager.context.messages),
-        context_usage=_context_usage(parts),
+        context_usage=context_usage_of(parts),
         diagnostics=parts.diagnostics.all(),
     )
 
@@ -47,7 +47,7 @@ async def stats_of(parts: SessionParts) -> SessionStats:
         parts.manager.get_entries(),
         session_id=parts.manager.session_id,
         session_file=_session_file(parts),
-        context_usage=_context_usage(parts),
+        context_usage=context_usage_of(parts),
         cache_read_price=cache_read_price,
     )
     return await anyio.to_thread.run_sync(count)
@@ -57,6 +57,6 @@ def _session_file(parts: SessionParts) -> str | None:
     return str(parts.manager.session_file) if parts.manager.session_file else None
 
 
-def _context_usage(parts: SessionParts) -> ContextUsage | None:
+def context_usage_of(parts: SessionParts) -> ContextUsage | None:
     model = parts.models.model
     return parts.meter.usage(model.context_window) if model else None

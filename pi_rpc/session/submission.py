@@ -1,15 +1,10 @@
 """One piece of input, from its acceptance until it is delivered or handed back."""
 
-import secrets
 from collections.abc import Callable
 
 import anyio
 
 from pi_rpc.types.state import Disposition, PromptResult
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(6)}"
 
 
 class Submission:

@@ -5,13 +5,13 @@ from typing import cast
 from pi_rpc.extensions.hook_runner import HandlerFailedError
 from pi_rpc.extensions.hook_types import UserBashEvent
 from pi_rpc.session.parts import SessionParts
-from pi_rpc.session.submission import new_id
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.tools.user_command import BashResult, run_user_command
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.clock import now_ms
 from pi_rpc.types.errors import BusyError, InvalidParamsError
 from pi_rpc.types.events import BashExecutionUpdate
+from pi_rpc.types.ids import new_id
 from pi_rpc.types.messages import BashExecutionMessage
 
 _COULD_NOT_RUN = 126  # As in a shell.

@@ -215,9 +215,16 @@ _COMPACTION = _Shape(
     {"summary": _text, "firstKeptEntryId": _text, "tokensBefore": _count, "timestamp": _text},
     {"usage": _optional_usage, "fromHook": _only(bool)},
 )
+
+
+def _attachment(mark: Any) -> Any:
+    whole = isinstance(mark, dict) and all(type(mark.get(key)) is str for key in ("uri", "title"))
+    return mark if whole else None
+
+
 # For each kind of block: the strings without which it means nothing, and its other fields.
 _BLOCKS = {
-    "text": (("text",), _Shape({}, {"textSignature": _only(str)})),
+    "text": (("text",), _Shape({}, {"textSignature": _only(str), "attachment": _attachment})),
     "image": (("data", "mimeType"), _Shape({}, {})),
     "thinking": (
         (),

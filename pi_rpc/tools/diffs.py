@@ -19,7 +19,9 @@ class Diff:
     numbered: str
     """For people: each line has a sign, its number and its text."""
     patch: str
-    """A unified diff."""
+    """A unified diff, headed as pi heads it: with the name alone."""
+    hunks: str
+    """`patch` without its header."""
     first_changed_line: int
 
 
@@ -45,8 +47,9 @@ def diff_of(name: str, text: str, replacements: Sequence[Replacement]) -> Diff:
         part for block in _blocks(text, lines, replacements) for part in _refine(lines, block)
     ]
     hunks = list(_hunks(lines, changes))
-    patch = f"--- {name}\n+++ {name}\n" + "".join(map(_unified, hunks))
-    return Diff(_numbered(hunks, len(lines)), patch, changes[0].start + 1)
+    body = "".join(map(_unified, hunks))
+    patch = f"--- {name}\n+++ {name}\n{body}"
+    return Diff(_numbered(hunks, len(lines)), patch, body, changes[0].start + 1)
 
 
 def _lines(text: str) -> list[str]:

@@ -32,6 +32,8 @@ class EditPlan:
     path: Path
     before: bytes
     after: bytes
+    text: str
+    """`before`, decoded."""
     replacements: Sequence[Replacement]
     diff: Diff
 
@@ -94,7 +96,7 @@ def _plan(
         ) from None
     if after == before:
         raise ToolError(f"{name} is unchanged: newText is the same as the text that it replaces.")
-    return EditPlan(path, before, after, replacements, diff_of(name, text, replacements))
+    return EditPlan(path, before, after, text, replacements, diff_of(name, text, replacements))
 
 
 def _explain(

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pi_rpc.types.approvals import FileChange
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.models import ToolSpec
 from pi_rpc.types.tools import Location, ToolKind, ToolResult
@@ -18,6 +19,7 @@ class Preview:
     """What a call would change."""
 
     patch: str
+    change: FileChange
     path: Path
     """The file's real path."""
     before: bytes | None

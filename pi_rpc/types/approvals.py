@@ -9,17 +9,31 @@ from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.records import Record, Verbatim
 
 
+class FileChange(Record):
+    """The two sides of a diff editor. They are only for showing, since keys are redacted."""
+
+    path: str
+    """Absolute."""
+    before: str | None = None
+    """The text now, unsaved changes included. Absent for a new file, and wherever `after` is."""
+    after: str | None = None
+    """Absent if the file is binary, or either side is over 1,048,576 characters: show `patch`."""
+
+
 class ApprovalRequest(Record):
     """A call that waits for the user's word."""
 
     session_id: str
+    question_id: str
     tool_call_id: str
     tool_name: str
     args: Verbatim[JsonObject]
     """Exactly what will run, after every hook. Show a command from here: `title` is shortened."""
     title: str
     patch: str | None = None
-    """For `edit` and `write`: the change, as a unified diff."""
+    """For `edit` and `write`: the change, as a unified diff like those of `session/diff`."""
+    change: FileChange | None = None
+    """For `edit` and `write`: the same change as whole texts."""
 
 
 class Approval(Record):

@@ -5,9 +5,6 @@ from collections.abc import Sequence
 from pi_rpc.types.messages import AssistantBlock, UserBlock, text_of
 from pi_rpc.types.records import Record
 
-ATTACHMENT_HEADING = "Attached: "
-"""With a quoted name, it opens the block that an attachment becomes."""
-
 
 class TextPosition(Record):
     """LSP's."""
@@ -46,5 +43,4 @@ def typed_text(content: str | Sequence[UserBlock | AssistantBlock]) -> str:
     """The text of a message without its attachments."""
     if isinstance(content, str):
         return content
-    heading = f'{ATTACHMENT_HEADING}"'
-    return text_of([block for block in content if not text_of([block]).startswith(heading)])
+    return text_of([block for block in content if "attachment" not in block])

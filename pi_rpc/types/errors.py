@@ -18,7 +18,7 @@ FailureKind: TypeAlias = Literal[
     "internal",
 ]
 MissingKind: TypeAlias = Literal[
-    "session", "entry", "model", "tool", "queueItem", "file", "checkpoint"
+    "session", "entry", "model", "tool", "queueItem", "file", "checkpoint", "question"
 ]
 StrPath: TypeAlias = str | PathLike[str]
 

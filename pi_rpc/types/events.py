@@ -12,6 +12,7 @@ from pi_rpc.types.replies import AssistantMessageEvent
 from pi_rpc.types.state import (
     CompactionReason,
     CompactionResult,
+    ContextUsage,
     Outcome,
     Phase,
     QueueItem,
@@ -239,6 +240,8 @@ class ModelSelect(Record):
     model: ModelInfo
     previous_model: ModelInfo | None = None
     source: Literal["set", "cycle", "restore"]
+    context_usage: ContextUsage
+    """Of this model's window."""
 
 
 class PhaseChanged(Record):
@@ -249,10 +252,17 @@ class PhaseChanged(Record):
 
 
 class SessionStart(Record):
-    """The session is open."""
+    """The session is open, and is the current one."""
 
     type: Literal["session_start"] = "session_start"
     reason: StartReason
+    previous_session_id: str | None = None
+
+
+class SessionSelect(Record):
+    """The session, which was open already, is the current one again."""
+
+    type: Literal["session_select"] = "session_select"
     previous_session_id: str | None = None
 
 
@@ -320,6 +330,7 @@ EventWithoutMessages: TypeAlias = (
     | ModelSelect
     | PhaseChanged
     | SessionStart
+    | SessionSelect
     | SessionShutdown
     | SessionTree
     | DiagnosticEvent

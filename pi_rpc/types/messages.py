@@ -14,10 +14,21 @@ from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.usage import Usage
 
 
+class AttachmentMark(TypedDict):
+    """What a block was attached as. The model is not sent this."""
+
+    uri: str
+    """As it was given."""
+    title: str
+    """The file's name and any lines, such as `src/a.py:3-7`."""
+
+
 class TextBlock(TypedDict):
     type: Literal["text"]
     text: str
     textSignature: NotRequired[str]
+    attachment: NotRequired[AttachmentMark]
+    """The user attached this, and did not type it. Of an image, the next block is the picture."""
 
 
 class ImageBlock(TypedDict):

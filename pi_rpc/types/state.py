@@ -10,7 +10,9 @@ from pi_rpc.types.models import ModelInfo, ThinkingLevel
 from pi_rpc.types.records import Record, Verbatim
 from pi_rpc.types.usage import Usage
 
-Phase: TypeAlias = Literal["idle", "turn", "compaction", "branch_summary", "shell", "switching"]
+Phase: TypeAlias = Literal[
+    "idle", "turn", "compaction", "branching", "branch_summary", "shell", "switching"
+]
 StreamingBehavior: TypeAlias = Literal["steer", "followUp"]
 QueueName: TypeAlias = Literal["steer", "followUp", "nextTurn", "prompt"]
 QueueMode: TypeAlias = Literal["one-at-a-time", "all"]

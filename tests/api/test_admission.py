@@ -174,7 +174,11 @@ async def test_while_a_switch_asks_the_user_reads_go_on_and_writes_wait(project,
         old = await peer.call("session/state")
         assert (old["phase"], peer.is_answered(rename)) == ("switching", False)
         dialog = {"kind": "confirm", "title": "Sure?", "message": "It matters."}
-        assert asked["params"] == {"sessionId": old["sessionId"], **dialog}
+        assert asked["params"] == {
+            "sessionId": old["sessionId"],
+            "questionId": asked["id"],
+            **dialog,
+        }
         peer.send(answer(asked, True))
         new = await peer.call("session/state")
         await peer.result(rename)

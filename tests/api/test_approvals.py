@@ -45,10 +45,12 @@ async def test_nothing_runs_until_the_user_has_seen_the_patch_and_allowed_it(pro
         assert request["params"] == {
             "sessionId": snapshot["state"]["sessionId"],
             "toolCallId": snapshot["runningTools"][0]["toolCallId"],
+            "questionId": request["id"],
             "toolName": "edit",
             "args": edit("two", "2")["arguments"],
             "title": "Edit a.txt",
-            "patch": "--- a.txt\n+++ a.txt\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n",
+            "patch": "--- a/a.txt\n+++ b/a.txt\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n",
+            "change": {"path": str(project / "a.txt"), "before": "one\ntwo\n", "after": "one\n2\n"},
         }
         await answer_each(peer, ALLOW)
         assert (await peer.call("session/snapshot"))["pendingApprovals"] == []
@@ -67,10 +69,19 @@ async def test_the_patch_of_a_write_is_exactly_what_is_written(project, tmp_path
         (folder / "empty.txt").touch()
     async with asking(project, call("write", path=path, content=content)) as peer:
         (question,) = await answer_each(peer, ALLOW)
-    subprocess.run(
-        ["git", "apply", "-p0"], input=question["patch"], text=True, cwd=copy, check=True
-    )
+    subprocess.run(["git", "apply"], input=question["patch"], text=True, cwd=copy, check=True)
     assert (copy / path).read_text() == (project / path).read_text() == content
+
+
+async def test_a_patch_is_headed_as_in_the_diff_however_the_path_was_spelt(project):
+    writes = [call("write", path=str(project / name), content="x\n") for name in ("a b", 'c"')]
+    async with asking(project, edit("two", "2", "./a.txt"), *writes) as peer:
+        questions = await answer_each(peer, ALLOW, ALLOW, ALLOW)
+        files = (await peer.call("session/diff"))["files"]
+    asked_about, done = (
+        {each["patch"].partition("@@")[0] for each in patches} for patches in (questions, files)
+    )
+    assert asked_about == done
 
 
 async def test_a_second_edit_is_shown_against_what_the_first_left(project):

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -44,8 +45,8 @@ async def test_a_run_with_a_tool_gives_these_events(project):
     assert not any("content" in event["message"] for event in peer.events("message_start"))
     assert [event["entryId"] for event in peer.events("message_end")] == stored
     assert peer.events("turn_end", "agent_end") == [
-        {"type": "turn_end", "entryIds": stored[1:3]},
-        {"type": "turn_end", "entryIds": stored[3:]},
+        {"type": "turn_end", "entryIds": stored[1:3], "contextUsage": ANY},
+        {"type": "turn_end", "entryIds": stored[3:], "contextUsage": ANY},
         {"type": "agent_end", "entryIds": stored, "willRetry": False},
     ]
     [started] = peer.events("tool_execution_start")
@@ -275,3 +276,43 @@ async def test_a_queued_item_leaves_its_queue_just_before_its_message(project):
         item = {"id": queued["queueId"], "queue": "steer", "text": "Left"}
         assert (added["event"]["items"], removed["event"]["items"]) == ([item], [])
         assert peer.events()[removed["seq"]]["queueId"] == item["id"]
+
+
+async def test_events_carry_the_use_of_the_context_that_the_state_has(project):
+    async with served(project, "Hi") as peer:
+        await peer.call("session/prompt", text="Go", wait=True)
+        before = (await peer.call("session/state"))["contextUsage"]
+        assert (await peer.event("turn_end"))["contextUsage"] == before
+        after = (await peer.call("session/cycleModel"))["contextUsage"]
+        assert (await peer.event("model_select"))["contextUsage"] == after
+        assert after["contextWindow"] != before["contextWindow"]
+
+
+async def test_a_snapshot_describes_stored_calls_as_their_start_events_did(project):
+    made = calls(call("read", path="a.txt", offset=2), call("bash", command="true"), call("read"))
+    async with served(project, made, calls(call("nothing")), "Done") as peer:
+        await peer.call("session/prompt", text="Go", wait=True)
+        snapshot = await peer.call("session/snapshot")
+        assert (await peer.call("session/snapshot", limit=1))["toolCalls"] == []
+    first, second, _ = (m["entryId"] for m in snapshot["messages"] if m["role"] == "assistant")
+    assert [each.pop("entryId") for each in snapshot["toolCalls"]] == [first] * 3 + [second]
+    assert snapshot["toolCalls"] == [
+        {key: value for key, value in start.items() if key not in ("type", "toolName", "args")}
+        for start in peer.events("tool_execution_start")
+    ]
+
+
+async def test_going_back_to_an_open_session_is_announced(project):
+    async with served(project) as peer:
+        first = (await peer.call("session/state"))["sessionId"]
+        second = (await peer.call("session/new", keepOpen=True))["state"]["sessionId"]
+        for _ in range(2):  # The second time, nothing changes.
+            await peer.call("session/resume", session=first, keepOpen=True)
+    [selected] = peer.envelopes("session_select")
+    assert (selected["sessionId"], selected["event"]["previousSessionId"]) == (first, second)
+
+
+async def test_a_branch_with_no_summary_has_a_phase_of_its_own(project):
+    async with served(project) as peer:
+        await peer.call("session/branch", toStart=True)
+    assert [each["phase"] for each in peer.events("phase_changed")] == ["branching", "idle"]

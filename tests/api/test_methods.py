@@ -38,6 +38,7 @@ CODES = {
     "NothingToRetry": -32024,
 }
 REQUIRED = {
+    "question/answer": {"questionId": "x"},
     "session/prompt": {"text": "Go"},
     "session/steer": {"text": "Go"},
     "session/followUp": {"text": "Go"},
@@ -128,6 +129,35 @@ async def test_initialize_can_be_tried_again_after_a_missing_root(project):
         gone = project / "gone"
         assert await peer.refusal("initialize", rootPath=str(gone)) == missing("file", gone)
         assert (await peer.call("initialize", rootPath=str(project)))["session"]["phase"] == "idle"
+
+
+async def test_initialize_can_fall_back_to_a_new_session_that_says_why(project):
+    (project / "damaged.jsonl").write_text("nonsense\n")
+    homeless = stored(project / "homeless.jsonl", project / "gone")
+    for session in ("nowhere", str(project / "damaged.jsonl"), homeless):
+        async with served(project, startup=Startup(cwd=project, session=session)) as peer:
+            refusal = (await peer.response(peer.post("initialize")))["error"]
+            options = {"fallBackToNewSession": True}
+            state = (await peer.call("initialize", initializationOptions=options))["session"]
+        [diagnostic] = state["diagnostics"]
+        assert (state["messageCount"], diagnostic["severity"]) == (0, "error")
+        assert refusal["message"] in diagnostic["message"]
+
+
+async def test_an_abort_that_names_a_run_stops_no_other_work(project):
+    async with served(project, "Hi", held()) as peer:
+        over = (await peer.call("session/prompt", text="Go", wait=True))["runId"]
+        running = await start_held_run(peer)
+        await peer.call("session/steer", text="More")
+        command = peer.post("session/bash", command="echo started; sleep 600")
+        await peer.event("bash_execution_update")
+        assert await peer.call("session/abort", runId=over) == {"cleared": []}
+        assert (await peer.call("session/state"))["runId"] == running
+        [item] = (await peer.call("session/abort", runId=running))["cleared"]
+        assert item["text"] == "More"
+        assert (await peer.event("agent_settled", 2))["outcome"] == "aborted"
+        assert (await peer.call("session/state"))["phase"] == "shell"
+        assert not peer.is_answered(command)
 
 
 async def test_params_are_read_as_real_clients_spell_them(project):

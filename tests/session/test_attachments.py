@@ -139,3 +139,29 @@ async def test_a_prompt_is_listed_and_handed_back_without_its_attachments(projec
     (listed,) = list_sessions(agent_dir=agent_dir, session_dir=None, cwd=project)
     (node,) = [node for node in session.tree() if node.role == "user"]
     assert (listed.first_message, node.preview) == ("Look", "Look")
+
+
+@pytest.mark.parametrize(
+    ("data", "place", "title"),
+    [
+        (b"a\n", None, "a.txt"),
+        (b"a\nb\nc\n", (1, 0, 1, 1), "a.txt:2"),
+        (b"a\nb\nc\n", (1, 0, 3, 0), "a.txt:2-3"),
+        (png(), None, "a.txt"),
+    ],
+)
+async def test_a_block_is_marked_with_where_it_came_from(editor, data, place, title):
+    editor.path.write_bytes(data)
+    assert (await attach(editor, place))[0]["attachment"] == {"uri": editor.uri, "title": title}
+
+
+async def test_the_mark_is_stored_and_not_sent_to_the_model(project):
+    (path := project / "a.txt").write_text("alpha")
+    async with scripted_session(project, "Ok.") as (session, model, _):
+        await session.prompt('Attached: "typed"', attachments=[Attachment(uri=path.as_uri())])
+        prompt_id = session.session_manager.context.entry_ids[0]
+        moved = await session.branch(prompt_id, position="before")
+    assert moved.editor_text == 'Attached: "typed"'
+    assert path.as_uri() in session.session_file.read_text()
+    assert "alpha" in str(model.requests[0].body)
+    assert path.as_uri() not in str(model.requests[0].body)

@@ -1,5 +1,6 @@
 """Reading a session's history, moving in it and compacting it."""
 
+from collections.abc import Iterator
 from operator import attrgetter, itemgetter
 from typing import cast
 
@@ -19,9 +20,20 @@ from pi_rpc.api.params import (
     SessionParams,
     SnapshotParams,
 )
-from pi_rpc.api.results import Diff, Done, Entries, Exported, Messages, Snapshot, Tree
+from pi_rpc.api.results import (
+    Diff,
+    Done,
+    Entries,
+    Exported,
+    Messages,
+    Snapshot,
+    StoredToolCall,
+    Tree,
+)
+from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.stats import SessionStats
 from pi_rpc.store.context import SessionContext
+from pi_rpc.tools.summaries import summary_of
 from pi_rpc.types.errors import (
     AuthRequiredError,
     BusyError,
@@ -32,7 +44,7 @@ from pi_rpc.types.errors import (
     ProviderFailedError,
     StorageFailedError,
 )
-from pi_rpc.types.messages import Message
+from pi_rpc.types.messages import Message, tool_calls_of
 from pi_rpc.types.state import BranchResult, CompactionResult, SessionState
 
 _SUMMARY_ERRORS = (
@@ -63,6 +75,7 @@ async def snapshot(call: Call, params: SnapshotParams) -> Snapshot:
         seq=stream.seq,
         state=session.state(),
         messages=[_with_entry_id(context, index) for index in latest],
+        tool_calls=list(_stored_calls(session, latest)),
         streaming_message=stream.live.streaming_message(),
         running_tools=stream.live.running_tools(),
         pending_approvals=session.pending_approvals,
@@ -166,3 +179,19 @@ async def export(call: Call, params: ExportParams) -> Exported:
 
 def _with_entry_id(context: SessionContext, index: int) -> Message:
     return cast("Message", {**context.messages[index], "entryId": context.entry_ids[index]})
+
+
+def _stored_calls(session: AgentSession, indexes: range) -> Iterator[StoredToolCall]:
+    context, tools = session.session_manager.context, {tool.name: tool for tool in session.tools}
+    for index in indexes:
+        message = context.messages[index]
+        for call in tool_calls_of(message) if message["role"] == "assistant" else ():
+            tool = tools.get(call["name"])
+            summary = summary_of(call, tool)
+            yield StoredToolCall(
+                entry_id=context.entry_ids[index],
+                tool_call_id=call["id"],
+                title=summary.title,
+                kind=tool.kind if tool else "other",
+                locations=list(summary.locations) or None,
+            )

@@ -23,6 +23,8 @@ async def initialize(call: Call, params: InitializeParams) -> InitializeResult:
     capabilities = call.connection.editor.declare(params)
     if root := _workspace_root(params):
         call.sessions.suggest_cwd(root)
+    if options.fall_back_to_new_session:
+        await call.sessions.first_or_new()
     session = await call.session()
     return InitializeResult(
         protocol_version=PROTOCOL_VERSION,

@@ -3,6 +3,7 @@
 from pi_rpc.api.method import Call, method
 from pi_rpc.api.params import (
     AbortParams,
+    AnswerParams,
     BashParams,
     ClearQueueParams,
     NextTurnParams,
@@ -21,6 +22,7 @@ from pi_rpc.types.errors import (
     InvalidParamsError,
     NoActiveRunError,
     NoModelError,
+    NotFoundError,
     NothingToRetryError,
     TooLargeError,
 )
@@ -70,8 +72,18 @@ async def clear_queue(call: Call, params: ClearQueueParams) -> Cleared:
 async def abort(call: Call, params: AbortParams) -> Cleared:
     """Stop all the session's work, and its earlier requests that still wait their turn."""
     session = call.sessions.peek(params.session_id)
-    call.connection.cancel_earlier_writes(call)
-    return Cleared(cleared=await session.abort(keep_queue=params.keep_queue) if session else [])
+    if params.run_id is None:
+        call.connection.cancel_earlier_writes(call)
+    if session is None:
+        return Cleared(cleared=[])
+    return Cleared(cleared=await session.abort(keep_queue=params.keep_queue, run_id=params.run_id))
+
+
+@method("question/answer", "urgent", errors=[NotFoundError])
+async def answer(call: Call, params: AnswerParams) -> Done:
+    """Answer a `client/approve` or `client/dialog` to which the response was `later`."""
+    call.connection.questions.answer(params.question_id, params.answer)
+    return Done()
 
 
 @method("session/waitForIdle", "read")

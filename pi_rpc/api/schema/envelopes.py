@@ -1,11 +1,13 @@
 """The shapes that no handler returns: notifications, questions to the client, and error data."""
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from pi_rpc.api.params import Params
 from pi_rpc.api.wire_events import WireEvent
 from pi_rpc.extensions import hook_types
 from pi_rpc.types import errors
+from pi_rpc.types.approvals import Approval
+from pi_rpc.types.dialogs import DialogAnswer
 from pi_rpc.types.errors import FailureKind, MissingKind, PiRpcError
 from pi_rpc.types.records import Record
 from pi_rpc.types.state import Phase
@@ -51,11 +53,14 @@ class CancelParams(Params):
     """The request's."""
 
 
-class DialogAnswer(Record):
-    """The user's answer. Null, an error, or a value of the wrong kind is a refusal."""
+class Later(Record):
+    """The question stays open, and `question/answer` will bring its answer."""
 
-    value: bool | str | None = None
-    """A boolean for `confirm`, one of the options for `select`, and text for the others."""
+    later: Literal[True]
+
+
+ApproveResponse: TypeAlias = Approval | Later
+DialogResponse: TypeAlias = DialogAnswer | Later
 
 
 class HookParams(Record):

@@ -4,6 +4,7 @@ A docstring in the source comes first, then `Type.field`, then the field's name 
 """
 
 _TYPES = {
+    "ApproveResponse": "The user's word, now or later.",
     "AssistantMessage": "A reply of the model.",
     "AssistantMessageEvent": "A piece of a reply, told apart by `type`.",
     "BashResult": "What came of a command that the user ran.",
@@ -18,6 +19,7 @@ _TYPES = {
     "CustomEntry": "An extension's data, or with `pi-rpc.leaf` a marker of where the leaf is.",
     "CustomMessageEntry": "A message from an extension.",
     "Diagnostic": "Trouble that does not stop the work.",
+    "DialogResponse": "The user's answer, now or later.",
     "Entry": "A node of the session tree. Files from other programs may hold other kinds.",
     "Event": "Something that happened in a session, told apart by `type`.",
     "ImageBlock": "An image.",
@@ -168,6 +170,7 @@ _FIELDS = {
     "prompt": "The prompt's text, after hooks and templates.",
     "protocolVersion": "The version of this protocol.",
     "provider": "The provider's name.",
+    "questionId": "The `id` of the request that asks it, which its withdrawal names too.",
     "queue": "The items of all three queues.",
     "queueId": "The id of the queued item, if it was queued.",
     "rawStopReason": "As the provider spelt it.",

@@ -11,8 +11,9 @@ from pi_rpc.api.params import Params, SessionParams
 from pi_rpc.api.results import PROTOCOL_VERSION, Done, OpenRpcDocument
 from pi_rpc.api.schema.envelopes import (
     ERRORS,
+    ApproveResponse,
     CancelParams,
-    DialogAnswer,
+    DialogResponse,
     EventParams,
     HookAnswer,
     HookParams,
@@ -20,7 +21,7 @@ from pi_rpc.api.schema.envelopes import (
 from pi_rpc.api.schema.files import STORED_TYPES
 from pi_rpc.api.schema.generator import define
 from pi_rpc.api.wire_events import EVENT_METHOD, WireEvent
-from pi_rpc.types.approvals import Approval, ApprovalRequest
+from pi_rpc.types.approvals import ApprovalRequest
 from pi_rpc.types.dialogs import Dialog
 from pi_rpc.types.errors import AbortedError, InvalidParamsError, NotFoundError, PiRpcError
 from pi_rpc.types.jsonio import JsonObject
@@ -56,8 +57,18 @@ _DOCUMENT_SYNC: dict[str, type[Record]] = {
 }
 _TO_CLIENT = (
     _Row(EVENT_METHOD, EventParams.__doc__, EventParams, _NOTIFICATION),
-    _Row("client/dialog", "Ask the user, for an extension. Needs `dialogs`.", Dialog, DialogAnswer),
-    _Row("client/approve", "May this tool call run? Needs `approvals`.", ApprovalRequest, Approval),
+    _Row(
+        "client/dialog",
+        "Ask the user, for an extension. Needs `dialogs`.",
+        Dialog,
+        "DialogResponse",
+    ),
+    _Row(
+        "client/approve",
+        "May this tool call run? Needs `approvals`.",
+        ApprovalRequest,
+        "ApproveResponse",
+    ),
     _Row(
         "client/tool",
         "Run one of the `tools` that the client declared.",
@@ -90,6 +101,8 @@ def openrpc_document(methods: Mapping[str, Method]) -> OpenRpcDocument:
     named = {
         "Event": WireEvent,
         "HookAnswer": HookAnswer,
+        "ApproveResponse": ApproveResponse,
+        "DialogResponse": DialogResponse,
         "AssistantMessageEvent": AssistantMessageEvent,
         **STORED_TYPES,
     }

@@ -16,7 +16,7 @@ from pi_rpc.server.acp.replay import COMPACTED
 from pi_rpc.server.acp.tool_calls import ShownCall, verbatim
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.stats import total_cost
-from pi_rpc.session.submission import new_id
+from pi_rpc.types.ids import new_id
 from pi_rpc.types.jsonio import JsonObject
 
 # Each update replaces all of a call's content, so a running call shows only its last lines.

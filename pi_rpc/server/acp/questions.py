@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pi_rpc.api.link import ClientLink
 from pi_rpc.server.acp.feed import Feed
 from pi_rpc.server.acp.tool_calls import diffs_in, verbatim
-from pi_rpc.session.submission import new_id
+from pi_rpc.types.ids import new_id
 from pi_rpc.types.jsonio import JsonObject
 
 
@@ -21,8 +21,8 @@ async def approve(wire: ClientLink, feed: Feed, request: JsonObject) -> JsonObje
     scope = request["toolName"]
     if scope == "bash" and isinstance(args.get("command"), str):
         scope, shown["content"] = "this command", [verbatim(args["command"])]
-    elif "patch" in request and isinstance(args.get("path"), str):
-        path = str(feed.session.workspace.resolve(args["path"]))
+    elif "change" in request:
+        path = request["change"]["path"]
         shown |= {"content": diffs_in(request["patch"], path), "locations": [{"path": path}]}
     options = [
         ("allow", "Allow", "allow_once"),

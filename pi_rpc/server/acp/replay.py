@@ -1,14 +1,13 @@
 """A session's current branch, as the updates that would have drawn it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 from pi_rpc.server.acp.content import aside, chunks_of
 from pi_rpc.server.acp.tool_calls import ShownCall, verbatim
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.store.normalize import message_of
-from pi_rpc.tools.arguments import check_arguments
-from pi_rpc.tools.tool import CallSummary, Tool
+from pi_rpc.tools.summaries import summary_of
+from pi_rpc.tools.tool import Tool
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import (
     BashExecutionMessage,
@@ -71,10 +70,8 @@ def _tool_call(call: ShownCall) -> JsonObject:
 
 
 def _shown(call: ToolCallBlock, tools: Mapping[str, Tool]) -> ShownCall:
-    tool, summary = tools.get(call["name"]), CallSummary(call["name"])
-    if tool and tool.summarize:
-        with suppress(Exception):  # The call may have been wrong, or the tool another.
-            summary = tool.summarize(check_arguments(tool, call["arguments"]))
+    tool = tools.get(call["name"])
+    summary = summary_of(call, tool)
     return ShownCall(
         {
             "toolCallId": call["id"],

@@ -1,6 +1,5 @@
 """Showing what the agent did to files."""
 
-import os
 from functools import partial
 
 from pi_rpc.session.checkpoints.past import (
@@ -12,8 +11,9 @@ from pi_rpc.session.checkpoints.past import (
 from pi_rpc.session.parts import SessionParts
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.state import FileDiff
-from pi_rpc.workspace.checkpoints.changes import Change, Changes
-from pi_rpc.workspace.checkpoints.objects import hunks_of, quoted
+from pi_rpc.workspace.checkpoints.changes import Changes
+from pi_rpc.workspace.checkpoints.objects import hunks_of
+from pi_rpc.workspace.patches import patch_header
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 MAX_PATCH_BYTES = 8 * 1024 * 1024
@@ -60,13 +60,12 @@ async def _between(parts: SessionParts, start_id: str | None, end_id: str | None
 
 def _describe(parts: SessionParts, changes: Changes, hunks: dict[str, bytes]) -> list[FileDiff]:
     files, room = [], MAX_PATCH_BYTES
-    for path, change in changes.items():
+    for path, (before, after) in changes.items():
         patch = None
         if path in hunks and len(hunks[path]) <= room:
             room -= len(hunks[path])
-            text = _header(path, change) + hunks[path]
-            patch = parts.workspace.redact(text.decode(errors="replace"))
-        before, after = change
+            header = patch_header(path, existed=bool(before), exists=bool(after))
+            patch = parts.workspace.redact(header + hunks[path].decode(errors="replace"))
         files.append(
             FileDiff(
                 path=path,
@@ -75,17 +74,3 @@ def _describe(parts: SessionParts, changes: Changes, hunks: dict[str, bytes]) ->
             )
         )
     return files
-
-
-def _header(path: str, change: Change) -> bytes:
-    old = _label(f"a/{path.lstrip('/')}") if change.before else b"/dev/null"
-    new = _label(f"b/{path.lstrip('/')}") if change.after else b"/dev/null"
-    return b"--- %s\n+++ %s\n" % (old, new)
-
-
-def _label(name: str) -> bytes:
-    """As git writes it, so that `git apply` and `patch` find where the name ends."""
-    plain = os.fsencode(name)
-    if quoted(name)[1:-1] != plain:
-        return quoted(name)
-    return plain + b"\t" if b" " in plain else plain

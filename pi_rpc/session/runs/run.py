@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from pi_rpc.session.phase import Activity
 from pi_rpc.session.queues import Input
-from pi_rpc.session.submission import Promise, new_id
+from pi_rpc.session.submission import Promise
 from pi_rpc.types.errors import FailureKind
 from pi_rpc.types.events import AgentSettled
+from pi_rpc.types.ids import new_id
 from pi_rpc.types.messages import Message, text_of
 from pi_rpc.types.state import Outcome, QueueItem, RunError
 from pi_rpc.types.usage import Usage, no_usage, sum_usage

@@ -15,6 +15,7 @@ _KIND_OF_ID = {
     for kind, fields in {
         "session": "sessionId previousSessionId",
         "run": "runId",
+        "request": "questionId",
         "item": "queueId queue.id items.id cleared.id",
         "command": "event.id",
         "cursor": "nextCursor",

@@ -1,0 +1,14 @@
+"""Describing a call that was made earlier."""
+
+from contextlib import suppress
+
+from pi_rpc.tools.arguments import check_arguments
+from pi_rpc.tools.tool import CallSummary, Tool
+from pi_rpc.types.messages import ToolCallBlock
+
+
+def summary_of(call: ToolCallBlock, tool: Tool | None) -> CallSummary:
+    if tool and tool.summarize:
+        with suppress(Exception):  # The call may have been wrong, or the tool another.
+            return tool.summarize(check_arguments(tool, call["arguments"]))
+    return CallSummary(call["name"])
