@@ -5,4 +5,4 @@ export type { Handlers, Tool } from "./handlers.js";
 export { LiveView, type ViewListener } from "./live-view.js";
 export type * from "./protocol.js";
 export type { Run } from "./run.js";
-export { reduce, viewOf, type Item, type ToolItem, type View } from "./view.js";
+export { reduce, viewOf, type Attached, type Item, type ToolItem, type View } from "./view.js";

@@ -1,5 +1,5 @@
-import type { AssistantMessage, ImageBlock, Message, Notice } from "./protocol.js";
-import type { ToolCallBlock, ToolResult } from "./protocol.js";
+import type { AssistantMessage, Event, ImageBlock, Message, Notice } from "./protocol.js";
+import type { StoredToolCall, ToolCallBlock, ToolResult, UserMessage } from "./protocol.js";
 
 type Block = AssistantMessage["content"][number];
 
@@ -10,19 +10,27 @@ export interface ToolItem {
   kind: "tool";
   id: string;
   name: string;
+  /** Only the tool's name while the call is pending. */
   title: string;
   args: Record<string, unknown>;
   status: "pending" | "running" | "done" | "failed";
   output: string;
-  /** The absolute path of the file that it touches. Known only for calls that were seen to run. */
+  /** The absolute path of the file that it touches. */
   path?: string;
   /** For an edit: the change, as a unified diff. */
   patch?: string;
 }
 
+/** A file or an image that came with a prompt. */
+export interface Attached {
+  title: string;
+  /** What the model was shown. Empty for an image. */
+  text: string;
+}
+
 /** One thing to draw. Only `text`, `thinking` and `summary` are Markdown. */
 export type Item =
-  | { kind: "user"; text: string; attachments: string[] }
+  | { kind: "user"; text: string; attachments: Attached[] }
   | { kind: "text" | "thinking" | "summary"; text: string }
   | { kind: "notice"; level: Notice["level"]; text: string }
   | ToolItem;
@@ -36,11 +44,19 @@ export function notice(level: Notice["level"], text: string): Item {
   return { kind: "notice", level, text };
 }
 
+/** What extensions say is in no snapshot. */
+export function remarksIn(event: Event): Item[] {
+  if (event.type === "notice") return [notice(event.level, event.message)];
+  if (event.type !== "extension_error") return [];
+  return [notice("error", `${event.extensionPath}: ${event.error}`)];
+}
+
 export function toolItem({ id, name, arguments: args }: Omit<ToolCallBlock, "type">): ToolItem {
-  // Stored calls have no title, so one is made from the argument that says most.
-  const subject = [args.command, args.pattern, args.path].find((arg) => typeof arg === "string");
-  const title = subject ? `${name} ${subject.split("\n", 1).join()}` : name;
-  return { kind: "tool", id, name, title, args, status: "pending", output: "" };
+  return { kind: "tool", id, name, title: name, args, status: "pending", output: "" };
+}
+
+export function described({ title, locations }: Pick<StoredToolCall, "title" | "locations">) {
+  return { title, ...(locations?.[0] && { path: locations[0].path }) };
 }
 
 export function blockItem(block: Block): Item {
@@ -74,20 +90,14 @@ export function withMessage(items: readonly Item[], message: Message): readonly 
 
 function itemsOf(message: Message): Item[] {
   switch (message.role) {
-    case "user": {
-      const { content } = message;
-      const [text = "", ...attachments] =
-        typeof content === "string"
-          ? [content]
-          : content.map((block) => (block.type === "text" ? block.text : "Image"));
-      return [{ kind: "user", text, attachments }];
-    }
+    case "user":
+      return [userItem(message)];
     case "assistant":
       return replyItems(message);
     case "bashExecution": {
       const { command, output, exitCode } = message;
       const call = toolItem({ id: "", name: "bash", arguments: { command } });
-      return [{ ...call, output, status: exitCode === 0 ? "done" : "failed" }];
+      return [{ ...call, title: command, output, status: exitCode === 0 ? "done" : "failed" }];
     }
     case "custom":
       return message.display ? [notice("info", textOf(message.content))] : [];
@@ -97,6 +107,16 @@ function itemsOf(message: Message): Item[] {
     default:
       return [];
   }
+}
+
+function userItem({ content }: UserMessage): Item {
+  if (typeof content === "string") return { kind: "user", text: content, attachments: [] };
+  const typed = content.filter((block) => !("attachment" in block));
+  const attachments = content.flatMap((block) => {
+    if (block.type === "image") return [{ title: "Image", text: "" }];
+    return block.attachment ? [{ title: block.attachment.title, text: block.text }] : [];
+  });
+  return { kind: "user", text: textOf(typed), attachments };
 }
 
 function replyItems({ content, stopReason, errorMessage }: AssistantMessage): Item[] {

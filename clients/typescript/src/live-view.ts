@@ -1,5 +1,6 @@
 import type { Connection } from "./connection.js";
-import type { EventParams } from "./protocol.js";
+import { remarksIn } from "./items.js";
+import type { EventParams, SessionState } from "./protocol.js";
 import { reduce, viewOf, type View } from "./view.js";
 
 export interface ViewListener {
@@ -25,16 +26,25 @@ export class LiveView {
     this.stop = connection.onEvent((params) => this.#take(params));
   }
 
-  /** Takes a snapshot. Needed again only after going back to a session that was kept open. */
+  /** Takes a snapshot. Events call for any later ones. */
   async refresh(): Promise<void> {
     const backlog: EventParams[] = [];
     this.#backlogs.add(backlog);
     try {
       const snapshot = await this.#connection.request("session/snapshot", {});
-      this.#show(backlog.reduce(reduce, viewOf(snapshot)));
+      const view = viewOf(snapshot);
+      const remarks = backlog
+        .filter(({ sessionId, seq }) => sessionId === view.state.sessionId && seq <= view.seq)
+        .flatMap(({ event }) => remarksIn(event));
+      this.#show(backlog.reduce(reduce, { ...view, items: [...view.items, ...remarks] }));
     } finally {
       this.#backlogs.delete(backlog);
     }
+  }
+
+  /** Takes the state that `session/reload` or `session/configure` gave, which no event carries. */
+  adopt(state: SessionState): void {
+    if (this.#view?.state.sessionId === state.sessionId) this.#show({ ...this.#view, state });
   }
 
   #take(params: EventParams): void {
@@ -44,18 +54,9 @@ export class LiveView {
     const wasStale = this.#view.stale;
     const view = reduce(this.#view, params);
     if (view !== this.#view) this.#show(view);
-    if (type === "session_start" || (view.stale && !wasStale)) {
+    if (type === "session_start" || type === "session_select" || (view.stale && !wasStale)) {
       this.refresh().catch(this.#listener.onError);
-    } else if (type === "turn_end" || type === "model_select") {
-      this.#measure().catch(this.#listener.onError);
     }
-  }
-
-  /** No event carries the use of the context. */
-  async #measure(): Promise<void> {
-    const { sessionId, contextUsage } = await this.#connection.request("session/state", {});
-    if (this.#view?.state.sessionId !== sessionId) return;
-    this.#show({ ...this.#view, state: { ...this.#view.state, contextUsage } });
   }
 
   #show(view: View): void {

@@ -35,8 +35,11 @@ export class Run implements AsyncIterable<Event> {
 
   /** Gives the model more to go on at its next turn. Throws `NoActiveRun` if the run is over. */
   steer(text: string): Promise<PromptResult> {
-    const address = { sessionId: this.#sessionId, runId: this.#runId };
-    return this.#connection.request("session/steer", { ...address, text });
+    return this.#connection.request("session/steer", { ...this.#address, text });
+  }
+
+  get #address() {
+    return { sessionId: this.#sessionId, runId: this.#runId };
   }
 
   async #follow(started: PromptResult, signal?: AbortSignal): Promise<PromptResult> {
@@ -52,7 +55,7 @@ export class Run implements AsyncIterable<Event> {
       return await new Promise<PromptResult>((resolve, reject) => {
         whenAborted(gone, () => reject(gone.reason as Error));
         whenAborted(signal, () => {
-          this.#connection.request("session/abort", { sessionId: this.#sessionId }).catch(reject);
+          this.#connection.request("session/abort", this.#address).catch(reject);
         });
         const stop = this.#connection.onEvent(({ sessionId, runId, event }) => {
           if (runId !== this.#runId) return;

@@ -1,15 +1,26 @@
 // From events to what a front end draws. Pure, and free of Node, so that it runs in a browser too.
-import { blockItem, finished, MAX_OUTPUT, notice, toolItem } from "./items.js";
+import {
+  blockItem,
+  described,
+  finished,
+  MAX_OUTPUT,
+  notice,
+  remarksIn,
+  toolItem,
+} from "./items.js";
 import { withMessage, withTool, type Item } from "./items.js";
 import type { AssistantMessageEvent, Event, EventParams, RunningTool } from "./protocol.js";
 import type { SessionState, Snapshot, ToolExecutionStart } from "./protocol.js";
 
-export type { Item, ToolItem } from "./items.js";
+export type { Attached, Item, ToolItem } from "./items.js";
 
 /** Draw `items`, then `reply`. An item that has not changed keeps its identity. */
 export interface View {
   readonly seq: number;
-  /** Events update `phase`, `leafId`, `queue`, `name`, `model`, `thinkingLevel`, `diagnostics`. */
+  /**
+   * Events update `phase`, `leafId`, `queue`, `name`, `model`, `thinkingLevel`, `contextUsage`
+   * and `diagnostics`.
+   */
   readonly state: SessionState;
   readonly items: readonly Item[];
   /** The blocks of the reply that is streaming. */
@@ -19,14 +30,26 @@ export interface View {
 }
 
 export function viewOf(snapshot: Snapshot): View {
-  const history = snapshot.messages.reduce<readonly Item[]>(withMessage, []);
   return {
     seq: snapshot.seq,
     state: snapshot.state,
-    items: snapshot.runningTools.reduce(withRunningTool, history),
+    items: snapshot.runningTools.reduce(withRunningTool, historyOf(snapshot)),
     reply: snapshot.streamingMessage?.content.map(blockItem) ?? [],
     stale: false,
   };
+}
+
+function historyOf({ messages, toolCalls }: Snapshot): readonly Item[] {
+  let items: readonly Item[] = [];
+  let next = 0;
+  for (const message of messages) {
+    items = withMessage(items, message);
+    for (let call = toolCalls[next]; call?.entryId === message.entryId; call = toolCalls[++next]) {
+      const shown = described(call);
+      items = withTool(items, call.toolCallId, () => shown);
+    }
+  }
+  return items;
 }
 
 /** The view after an event. Events of other sessions, and those that it has seen, leave it be. */
@@ -55,7 +78,14 @@ function nextState(state: SessionState, event: Event): SessionState {
     case "session_info_changed":
       return { ...state, name: event.name };
     case "model_select":
-      return { ...state, model: event.model };
+      return {
+        ...state,
+        model: event.model,
+        modelFallbackMessage: undefined,
+        contextUsage: event.contextUsage,
+      };
+    case "turn_end":
+      return { ...state, contextUsage: event.contextUsage };
     case "thinking_level_changed":
       return { ...state, thinkingLevel: event.level };
     case "diagnostic":
@@ -78,9 +108,8 @@ function nextItems(items: readonly Item[], event: Event): readonly Item[] {
     case "tool_execution_end":
       return withTool(items, event.toolCallId, () => finished(event.result));
     case "notice":
-      return [...items, notice(event.level, event.message)];
     case "extension_error":
-      return [...items, notice("error", `${event.extensionPath}: ${event.error}`)];
+      return [...items, ...remarksIn(event)];
     case "auto_retry_start": {
       const wait = `Trying again in ${Math.ceil(event.delayMs / 1000)} s`;
       return [...items, notice("info", `${wait} (${event.attempt} of ${event.maxAttempts}).`)];
@@ -98,7 +127,7 @@ function withRunningTool(items: readonly Item[], tool: ToolExecutionStart | Runn
   return withTool(items, tool.toolCallId, () => ({
     status: "running",
     output: "output" in tool ? tool.output : "",
-    ...(tool.locations?.[0] && { path: tool.locations[0].path }),
+    ...described(tool),
   }));
 }
 

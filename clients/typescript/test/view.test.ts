@@ -1,6 +1,9 @@
 import assert from "node:assert/strict";
 import { EventEmitter, once } from "node:events";
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { test } from "node:test";
+import { pathToFileURL } from "node:url";
 import { LiveView, type Item, type View } from "pi-rpc-client";
 import { viewOf } from "pi-rpc-client/view";
 import { call, endless, project } from "./server.js";
@@ -12,7 +15,7 @@ function outline(items: readonly Item[]): string[] {
 }
 
 test("a live view", async (t) => {
-  const { start } = await project(t, [
+  const { cwd, start } = await project(t, [
     { thinking: "Hmm", text: "Looking.", ...call("bash", { command: "echo hi" }) },
     call("bash", { command: "exit 1" }),
     "Done.",
@@ -20,6 +23,7 @@ test("a live view", async (t) => {
     { error: { status: 400, message: "No good" } },
     call("bash", { command: "yes 123456789 | head -c 10000000" }),
     { text: Array<string>(20_000).fill("word ") },
+    "Seen.",
   ]);
   const client = await start({ initialize: { initializationOptions: { coalesceMs: 0 } } });
   const changes = new EventEmitter();
@@ -47,13 +51,13 @@ test("a live view", async (t) => {
       "user: Look",
       "thinking: Hmm",
       "text: Looking.",
-      "done: bash echo hi",
-      "failed: bash exit 1",
+      "done: echo hi",
+      "failed: exit 1",
       "text: Done.",
     ]);
     const { items, state } = await snapshot();
     assert.deepEqual([view.items, view.state.leafId], [items, state.leafId]);
-    await until(() => view.state.contextUsage?.tokens);
+    assert.deepEqual(view.state.contextUsage, state.contextUsage);
   });
 
   await t.test("has the reply so far, and leaves older items alone", async () => {
@@ -84,6 +88,25 @@ test("a live view", async (t) => {
     assert.deepEqual(view.items.at(-1), { kind: "text", text: "word ".repeat(20_000) });
     assert.ok(view.seq > 20_000);
     assert.ok(longestOutput > 0 && longestOutput <= 65_536);
+  });
+
+  await t.test("tells an attachment from what was typed", async () => {
+    const path = join(cwd, "a.txt");
+    await writeFile(path, "alpha\n");
+    await (
+      await client.prompt({ attachments: [{ uri: pathToFileURL(path).href }] })
+    ).result;
+    const item = view.items.at(-2);
+    assert.ok(item?.kind === "user");
+    assert.deepEqual([item.text, item.attachments.map(({ title }) => title)], ["", ["a.txt"]]);
+  });
+
+  await t.test("follows a return to a session that was kept open", async () => {
+    const { sessionId: session } = view.state;
+    await client.request("session/new", { keepOpen: true });
+    await until(() => view.state.sessionId !== session);
+    await client.request("session/resume", { session });
+    await until(() => view.state.sessionId === session);
   });
   live.stop();
 });
