@@ -20,6 +20,7 @@ export class Agent {
   readonly onDidReturnInput = this.#returned.event;
   readonly #returnedIds = new Set<string>();
   #client: Promise<Client> | undefined;
+  #live: LiveView | undefined;
   #closing = false;
   #sessionFile: string | undefined;
 
@@ -46,6 +47,12 @@ export class Agent {
   async abort(): Promise<void> {
     const answer = await (await this.#client)?.request("session/abort", {});
     this.#giveBack(answer?.cleared);
+  }
+
+  async trustProject(): Promise<void> {
+    const state = await (await this.client()).request("session/reload", { trustProject: true });
+    this.#live?.adopt(state);
+    void vscode.window.showInformationMessage("The project's .pi folder is trusted and loaded.");
   }
 
   async restart(): Promise<void> {
@@ -78,6 +85,7 @@ export class Agent {
       initialize: {
         clientInfo: { name: vscode.env.appName },
         capabilities: { workspace: { workspaceEdit: { normalizesLineEndings: true } } },
+        initializationOptions: { fallBackToNewSession: true },
       },
       ...this.handlers,
       ...buffers.handlers,
@@ -88,8 +96,8 @@ export class Agent {
       this.#exited(exit);
     });
     this.report(undefined);
-    await this.#resume(client);
-    await this.#follow(client);
+    // Requests take effect in order, so the first view is of the resumed session.
+    await Promise.all([this.#resume(client), this.#follow(client)]);
     return client;
   }
 
@@ -117,7 +125,8 @@ export class Agent {
     const onError = (error: unknown) => {
       if (!this.#closing && !client.gone.aborted) this.report(error);
     };
-    await new LiveView(client, { onView, onError }).refresh();
+    this.#live = new LiveView(client, { onView, onError });
+    await this.#live.refresh();
   }
 
   #exited(exit: ServerExitedError): void {

@@ -7,7 +7,6 @@ type Decision = Approval["decision"];
 
 interface Pending {
   request: ApprovalRequest;
-  path: string | undefined;
   decide: (decision: Decision) => void;
 }
 
@@ -23,18 +22,18 @@ export class Approvals {
 
   get question(): Question | undefined {
     if (!this.#pending) return undefined;
-    const { toolCallId: id, toolName, title, args, patch } = this.#pending.request;
-    if (patch !== undefined) return { id, title };
+    const { questionId: id, toolName, title, args, change } = this.#pending.request;
+    if (change) return { id, title };
     const isCommand = toolName === "bash" && typeof args.command === "string";
     return isCommand
       ? { id, title: "Run this command", detail: String(args.command) }
       : { id, title, detail: JSON.stringify(args, null, 2) };
   }
 
-  async ask(request: ApprovalRequest, path: string | undefined, signal: AbortSignal) {
+  async ask(request: ApprovalRequest, signal: AbortSignal) {
     const decision = await new Promise<Decision>((decide) => {
       signal.addEventListener("abort", () => decide("deny"));
-      this.#pending = { request, path, decide };
+      this.#pending = { request, decide };
       this.#changed.fire();
       this.showProposal();
     });
@@ -50,9 +49,8 @@ export class Approvals {
   }
 
   showProposal(): void {
-    const patch = this.#pending?.request.patch;
-    const path = this.#pending?.path;
-    if (patch !== undefined) this.#inTurn(() => this.proposals.show(patch, path));
+    const { change, patch } = this.#pending?.request ?? {};
+    if (change) this.#inTurn(() => this.proposals.show(change, patch));
   }
 
   #inTurn(step: () => Promise<void>): void {

@@ -4,6 +4,7 @@ import * as vscode from "vscode";
 import type { Agent } from "./agent.js";
 import type { Approvals } from "./approvals.js";
 import { isShared, toWire, type Attachment } from "./buffers.js";
+import type { Dialogs } from "./dialogs.js";
 import type { FromWebview, Status, ToWebview } from "./messages.js";
 import { page } from "./page.js";
 
@@ -11,6 +12,7 @@ const FRAME_MS = 50;
 const ACTIVITIES: Partial<Record<SessionState["phase"], string>> = {
   turn: "Working",
   compaction: "Compacting",
+  branching: "Going back",
   branch_summary: "Summarising",
   shell: "Running a command",
 };
@@ -28,16 +30,15 @@ export class Chat implements vscode.WebviewViewProvider {
     private readonly root: vscode.Uri,
     private readonly agent: Agent,
     private readonly approvals: Approvals,
+    private readonly dialogs: Dialogs,
   ) {
     agent.onDidChange(() => this.#redraw());
     agent.onDidReturnInput((items) => {
       const attachments = items.flatMap((item) => item.attachments ?? []);
       this.compose(items.map((item) => item.text).join("\n\n"), attachments);
     });
-    approvals.onDidChange(() => {
-      if (approvals.question) this.#view?.show(true);
-      this.#redraw();
-    });
+    approvals.onDidChange(() => this.#redrawQuestions());
+    dialogs.onDidChange(() => this.#redrawQuestions());
   }
 
   resolveWebviewView(view: vscode.WebviewView): void {
@@ -77,6 +78,12 @@ export class Chat implements vscode.WebviewViewProvider {
       case "answer":
         this.approvals.answer(message.decision, message.id);
         break;
+      case "reply":
+        this.dialogs.answer(message.id, message.value);
+        break;
+      case "dismiss":
+        this.agent.report(undefined);
+        break;
       case "detach":
         this.#attachments.splice(message.index, 1);
         break;
@@ -96,6 +103,14 @@ export class Chat implements vscode.WebviewViewProvider {
       this.compose(text, attachments);
       this.agent.report(error);
     }
+  }
+
+  #redrawQuestions(): void {
+    if (this.approvals.question ?? this.dialogs.first) {
+      if (this.#view) this.#view.show(true);
+      else void vscode.commands.executeCommand("piRpc.chat.focus");
+    }
+    this.#redraw();
   }
 
   /** However fast events come, the page gets one message a frame, with only what has changed. */
@@ -119,6 +134,7 @@ export class Chat implements vscode.WebviewViewProvider {
   #status(): Status {
     const { view, problem } = this.agent;
     const { question } = this.approvals;
+    const dialog = this.dialogs.first;
     const {
       phase = "idle",
       queue = [],
@@ -126,13 +142,14 @@ export class Chat implements vscode.WebviewViewProvider {
       modelFallbackMessage,
     } = view?.state ?? {};
     return {
-      activity: question ? "Waiting for you" : ACTIVITIES[phase],
+      activity: (question ?? dialog) ? "Waiting for you" : ACTIVITIES[phase],
       queue: queue.map((item) => item.text),
       attachments: this.#attachments.map(labelOf),
       diagnostics: modelFallbackMessage
         ? [{ severity: "warning", message: modelFallbackMessage }, ...diagnostics]
         : diagnostics,
       question,
+      dialog,
       problem,
     };
   }

@@ -2,7 +2,7 @@ import * as vscode from "vscode";
 import { Agent } from "./agent.js";
 import { Approvals } from "./approvals.js";
 import { Chat } from "./chat.js";
-import { dialog } from "./dialogs.js";
+import { Dialogs } from "./dialogs.js";
 import type { Row } from "./outline.js";
 import { pickModel, pickSession } from "./pickers.js";
 import { Proposals, SCHEME } from "./proposals.js";
@@ -15,15 +15,12 @@ export function activate(context: vscode.ExtensionContext): void {
   const log = vscode.window.createOutputChannel("Pi");
   const proposals = new Proposals();
   const approvals = new Approvals(proposals);
-  const agent: Agent = new Agent(context.workspaceState, log, {
-    dialog,
-    approve(request, signal) {
-      const tools = agent.view?.items.filter((item) => item.kind === "tool");
-      const path = tools?.findLast((tool) => tool.id === request.toolCallId)?.path;
-      return approvals.ask(request, path, signal);
-    },
+  const dialogs = new Dialogs();
+  const agent = new Agent(context.workspaceState, log, {
+    approve: (request, signal) => approvals.ask(request, signal),
+    dialog: (dialog, signal) => dialogs.ask(dialog, signal),
   });
-  const chat = new Chat(context.extensionUri, agent, approvals);
+  const chat = new Chat(context.extensionUri, agent, approvals, dialogs);
   active = agent;
 
   context.subscriptions.push(
@@ -37,7 +34,7 @@ export function activate(context: vscode.ExtensionContext): void {
     ...Object.entries(commands(agent, chat, approvals)).map(([name, run]) =>
       vscode.commands.registerCommand(`piRpc.${name}`, async (row: Row) => {
         try {
-          await run(row);
+          if (isVeto(await run(row))) throw new Error("An extension refused that.");
         } catch (error) {
           agent.report(error);
           await vscode.commands.executeCommand("piRpc.chat.focus");
@@ -51,6 +48,10 @@ export async function deactivate(): Promise<void> {
   await active?.close();
 }
 
+function isVeto(result: unknown): boolean {
+  return (result as { vetoed?: boolean } | undefined)?.vetoed === true;
+}
+
 function commands(
   agent: Agent,
   chat: Chat,
@@ -62,8 +63,9 @@ function commands(
   };
   const goTo = async ({ node }: Row, restoreFiles: boolean) => {
     const result = await branch(await client(), node, restoreFiles);
-    if (result) announce(result);
     if (result?.editorText) chat.compose(result.editorText);
+    if (result) announce(result);
+    return result;
   };
   return {
     stop: () => agent.abort(),
@@ -77,7 +79,7 @@ function commands(
     resumeSession: async () => pickSession(await client()),
     pickModel: async () => pickModel(await client()),
     compact: async () => (await client()).request("session/compact", {}),
-    trustProject: async () => (await client()).request("session/reload", { trustProject: true }),
+    trustProject: () => agent.trustProject(),
     branch: (row) => goTo(row, false),
     branchAndRestore: (row) => goTo(row, true),
     openSettings: () => vscode.commands.executeCommand("workbench.action.openSettings", "piRpc."),

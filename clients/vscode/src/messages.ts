@@ -1,5 +1,5 @@
 // What the extension and its webview say to each other.
-import type { Approval, Diagnostic, Item } from "pi-rpc-client";
+import type { Approval, Diagnostic, Dialog, DialogAnswer, Item } from "pi-rpc-client";
 
 /** The commands that a button in the chat can run. */
 export type Action = "piRpc.restart" | "piRpc.openSettings" | "piRpc.stop" | "piRpc.showProposal";
@@ -24,6 +24,7 @@ export interface Status {
   attachments: string[];
   diagnostics: Diagnostic[];
   question?: Question;
+  dialog?: Dialog;
   problem?: Problem;
 }
 
@@ -35,5 +36,7 @@ export type FromWebview =
   | { type: "ready" }
   | { type: "send"; text: string; behavior: "steer" | "followUp" }
   | { type: "answer"; id: string; decision: Approval["decision"] }
+  | { type: "reply"; id: string; value: DialogAnswer["value"] }
+  | { type: "dismiss" }
   | { type: "detach"; index: number }
   | { type: "action"; command: Action };

@@ -22,6 +22,7 @@ export function page(webview: vscode.Webview, assets: vscode.Uri): string {
     </main>
     <footer>
       <div id="panels"></div>
+      <div id="dialog"></div>
       <textarea id="input" rows="2" aria-label="Message"></textarea>
       <div class="row">
         <span id="activity" role="status"></span>

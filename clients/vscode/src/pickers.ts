@@ -1,4 +1,4 @@
-import type { Client } from "pi-rpc-client";
+import type { Client, Switched } from "pi-rpc-client";
 import * as vscode from "vscode";
 
 /** Keeps `$(name)` in a label from being drawn as an icon. */
@@ -6,7 +6,7 @@ export function literal(text: string): string {
   return text.replaceAll("$(", "\\$(");
 }
 
-export async function pickSession(client: Client): Promise<void> {
+export async function pickSession(client: Client): Promise<Switched | undefined> {
   const { sessions } = await client.request("session/list", {});
   const choice = await vscode.window.showQuickPick(
     sessions.map(({ name, firstMessage, modified, messageCount, open, path }) => ({
@@ -17,7 +17,7 @@ export async function pickSession(client: Client): Promise<void> {
     })),
     { placeHolder: sessions.length ? "Resume a session" : "This folder has no sessions yet" },
   );
-  if (choice) await client.request("session/resume", { session: choice.path });
+  return choice && client.request("session/resume", { session: choice.path });
 }
 
 export async function pickModel(client: Client): Promise<void> {

@@ -1,8 +1,6 @@
-import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
-import { applyPatch } from "diff";
+import type { FileChange } from "pi-rpc-client";
 import * as vscode from "vscode";
-import { openDocument } from "./buffers.js";
 
 export const SCHEME = "pi-rpc";
 
@@ -15,14 +13,12 @@ export class Proposals implements vscode.TextDocumentContentProvider {
     return this.#texts.get(uri.toString()) ?? "";
   }
 
-  /** Opens the diff editor, or the patch itself if it does not fit the file's text. */
-  async show(patch: string, path: string | undefined): Promise<void> {
-    const before = path === undefined ? "" : await currentText(path);
-    const after = path !== undefined && patched(before, patch);
-    const name = basename(path ?? "change");
+  /** Opens the diff editor, or the patch itself for a binary or huge file. */
+  async show({ path, before = "", after }: FileChange, patch = ""): Promise<void> {
+    const name = basename(path);
     // Focus stays put, so that keys meant for the chat or a file do not land here.
     const options = { preview: true, preserveFocus: true };
-    if (after === false) {
+    if (after === undefined) {
       await vscode.window.showTextDocument(this.#document(`${name}.diff`, patch), options);
     } else {
       const sides = [this.#document(name, before), this.#document(name, after)];
@@ -45,20 +41,5 @@ export class Proposals implements vscode.TextDocumentContentProvider {
     const uri = vscode.Uri.from({ scheme: SCHEME, path: `/${name}`, query: `${++this.#count}` });
     this.#texts.set(uri.toString(), text);
     return uri;
-  }
-}
-
-async function currentText(path: string): Promise<string> {
-  const document = openDocument(vscode.Uri.file(path));
-  return document?.isDirty ? document.getText() : readFile(path, "utf8").catch(() => "");
-}
-
-function patched(text: string, patch: string): string | false {
-  // A patch from nothing fits any text, but it stands for the whole file.
-  if (text && /^--- \/dev\/null$/m.test(patch)) return false;
-  try {
-    return applyPatch(text, patch);
-  } catch {
-    return false;
   }
 }

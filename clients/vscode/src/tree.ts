@@ -72,9 +72,9 @@ export async function branch(
 }
 
 export function announce({ restored, notRestored }: BranchResult): void {
-  if (notRestored?.length) {
-    void vscode.window.showWarningMessage(`Could not restore ${notRestored.join(", ")}.`);
-  } else if (restored) {
+  // Not in a notification, which would draw a link that is in a file's name.
+  if (notRestored?.length) throw new Error(`Could not restore ${notRestored.join(", ")}.`);
+  if (restored) {
     const files = restored.length === 1 ? "1 file" : `${restored.length} files`;
     void vscode.window.showInformationMessage(`Restored ${files}.`);
   }

@@ -10,27 +10,11 @@ test("a user's first day", async (t) => {
   t.after(() => bench.close());
   await bench.installAgent();
   await bench.open();
-  const { page, chat } = bench;
-  const icon = page.locator(".activitybar").getByRole("tab", { name: "Pi", exact: true });
+  const { page, chat, icon } = bench;
   const diff = page.locator(".monaco-diff-editor");
   const log = chat.getByRole("log");
   const input = chat.getByLabel("Message");
-  const draft = (text: string) =>
-    input.evaluate(async (box: HTMLTextAreaElement, expected) => {
-      while (box.value !== expected) await new Promise(requestAnimationFrame);
-    }, text);
-
-  // Each step builds on the last, so the first failure ends the day.
-  let failed = false;
-  const step = async (name: string, body: () => Promise<void>) => {
-    if (failed) return;
-    failed = true;
-    await t.test(name, { timeout: 180_000 }, async () => {
-      await body();
-      failed = false;
-    });
-    await page.screenshot({ path: `build/screenshots/${name}.png` });
-  };
+  const step = bench.steps(t);
 
   await step("nothing runs until the folder is trusted", async () => {
     await page.locator(".statusbar").getByText("Restricted Mode").click();
@@ -49,7 +33,7 @@ test("a user's first day", async (t) => {
     await icon.click();
     await chat.getByText(/Cannot find .*launch\. Install it/).waitFor();
     await bench.say("Hello?");
-    await draft("Hello?");
+    await bench.draft("Hello?");
   });
 
   await step("the status bar shows the model once it starts", async () => {
@@ -76,7 +60,7 @@ test("a user's first day", async (t) => {
     await bench.settled("a percentage now");
     await diff.waitFor({ state: "hidden" });
     assert.match(await bench.read("project/cart.py"), /discount \/ 100/);
-    await log.getByText("edit cart.py").click();
+    await log.getByText("Edit cart.py").click();
     await log.locator(".removed", { hasText: "subtotal - discount" }).waitFor();
     await page
       .locator(".statusbar")
@@ -93,6 +77,8 @@ test("a user's first day", async (t) => {
     await chat.getByRole("button", { name: "cart.py:1-2" }).waitFor();
     await bench.say("Explain");
     await bench.settled("It adds up a cart.");
+    await log.getByText("cart.py:1-2").click();
+    await log.locator(".user pre", { hasText: "def total" }).waitFor();
   });
 
   await step("an unsaved buffer is edited, and stays unsaved", async () => {
@@ -134,7 +120,7 @@ test("a user's first day", async (t) => {
     await chat.getByText("Queued: Not delivered").waitFor();
     await bench.press("Stop");
     await bench.settled("Stopped.");
-    await draft("Not delivered");
+    await bench.draft("Not delivered");
   });
 
   await step("markup in a reply stays text", async () => {
@@ -162,7 +148,7 @@ test("a user's first day", async (t) => {
     await input.pressSequentially("typed meanwhile", { delay: 100 });
     t.diagnostic(await frames);
     await bench.settled("w19999");
-    await draft("typed meanwhile");
+    await bench.draft("typed meanwhile");
     assert.equal((await log.innerText()).match(/\bw\d+/g)?.length, 20_000);
     assert.ok((await tool.innerText()).length < 70_000);
   });
@@ -175,7 +161,7 @@ test("a user's first day", async (t) => {
     await chat.getByText("Queued: Still there?").waitFor();
     process.kill(Number(await bench.read("pid")), "SIGKILL");
     await chat.getByText("pi-rpc was ended by SIGKILL").waitFor();
-    await draft("Still there?");
+    await bench.draft("Still there?");
   });
 
   await step("the session is resumed", async () => {
@@ -192,13 +178,14 @@ test("a user's first day", async (t) => {
     await page.getByPlaceholder("Resume a session").waitFor();
     await bench.pick("10% discount");
     await bench.settled("Yes, I remember.");
+    await log.getByText("Edit cart.py").waitFor();
   });
 
   await step("the tree branches, and restores files", async () => {
     const first = page.getByRole("treeitem", { name: /10% discount/ });
     await first.hover();
     await first.getByRole("button", { name: "Branch and Restore Files" }).click();
-    await draft("Why is a 10% discount on 200 only 10?");
+    await bench.draft("Why is a 10% discount on 200 only 10?");
     await chat.getByText("Ask about this project").waitFor();
     assert.equal(await bench.read("project/cart.py"), CART);
   });

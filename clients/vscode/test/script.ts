@@ -15,15 +15,15 @@ export const HOSTILE = [
 ].join("\n\n");
 
 /** Replies are chosen by the last message, so that they hold for a restarted server too. */
-function on(lastMessageContains: string | string[], reply: object) {
+export function on(lastMessageContains: string | string[], reply: object) {
   return { when: { lastMessageContains }, ...reply };
 }
 
-function call(name: string, args: object) {
+export function call(name: string, args: object) {
   return { toolCalls: [{ name, arguments: args }] };
 }
 
-function edit(path: string, oldText: string, newText: string) {
+export function edit(path: string, oldText: string, newText: string) {
   return call("edit", { path, edits: [{ oldText, newText }] });
 }
 

@@ -4,8 +4,9 @@ import { mkdir, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
+import type { TestContext } from "node:test";
 import { promisify } from "node:util";
-import { chromium, type FrameLocator, type Page } from "playwright-core";
+import { chromium, type FrameLocator, type Locator, type Page } from "playwright-core";
 
 const { CODE_SERVER = "code-server", CHROMIUM = "/usr/bin/chromium" } = process.env;
 const PATIENCE_MS = 90_000;
@@ -14,15 +15,20 @@ const PATIENCE_MS = 90_000;
 export class Workbench {
   page!: Page;
   chat!: FrameLocator;
+  icon!: Locator;
   readonly #cleanups: (() => unknown)[] = [];
 
   private constructor(readonly home: string) {}
 
-  static async create(files: Record<string, string>, replies: unknown[]): Promise<Workbench> {
+  static async create(
+    files: Record<string, string>,
+    replies: unknown[],
+    settings = {},
+  ): Promise<Workbench> {
     const bench = new Workbench(await mkdtemp(join(tmpdir(), "pi-rpc-")));
     const machine = {
       "piRpc.path": bench.path("launch"),
-      "piRpc.args": ["--scripted-model", bench.path("script.json")],
+      "piRpc.args": ["--log-file", bench.path("log")],
     };
     const user = {
       "workbench.startupEditor": "none",
@@ -32,6 +38,7 @@ export class Workbench {
       "chat.disableAIFeatures": true,
       "files.autoSave": "off",
       "remote.autoForwardPorts": false,
+      ...settings,
     };
     await bench.write("data/Machine/settings.json", JSON.stringify(machine));
     await bench.write("data/User/settings.json", JSON.stringify(user));
@@ -54,10 +61,10 @@ export class Workbench {
   }
 
   /** Makes the executable that the settings name. It leaves its process id in `pid`. */
-  installAgent(): Promise<void> {
+  installAgent(flags = '--scripted-model "$HOME/script.json"'): Promise<void> {
     // VS Code takes its PATH from a login shell, which drops ours.
     const path = `'${(process.env.PATH ?? "").replaceAll("'", "'\\''")}'`;
-    const script = `#!/bin/sh\necho $$ > "$HOME/pid"\nPATH=${path} exec pi-rpc "$@"\n`;
+    const script = `#!/bin/sh\necho $$ > "$HOME/pid"\nPATH=${path} exec pi-rpc ${flags} "$@"\n`;
     return this.write("launch", script, 0o755);
   }
 
@@ -71,12 +78,27 @@ export class Workbench {
     this.page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
     this.page.setDefaultTimeout(PATIENCE_MS);
     this.chat = this.page.frameLocator("iframe.webview").frameLocator("#active-frame");
+    this.icon = this.page.locator(".activitybar").getByRole("tab", { name: "Pi", exact: true });
     await this.page.goto(`${address}?folder=${this.path("project")}`, { waitUntil: "commit" });
   }
 
   async close(): Promise<void> {
     for (const cleanup of this.#cleanups.reverse()) await cleanup();
     await rm(this.home, { recursive: true, maxRetries: 10 });
+  }
+
+  /** Subtests that each leave a screenshot. Each builds on the last, so a failure ends them. */
+  steps(t: TestContext): (name: string, body: () => Promise<void>) => Promise<void> {
+    let failed = false;
+    return async (name, body) => {
+      if (failed) return;
+      failed = true;
+      await t.test(name, { timeout: 180_000 }, async () => {
+        await body();
+        failed = false;
+      });
+      await this.page.screenshot({ path: `build/screenshots/${name}.png` });
+    };
   }
 
   async widenSidebar(): Promise<void> {
@@ -106,6 +128,13 @@ export class Workbench {
   async say(text: string): Promise<void> {
     await this.chat.getByLabel("Message").fill(text);
     await this.chat.getByLabel("Message").press("Enter");
+  }
+
+  /** Waits until the input box holds `text`. */
+  draft(text: string): Promise<void> {
+    return this.chat.getByLabel("Message").evaluate(async (box: HTMLTextAreaElement, expected) => {
+      while (box.value !== expected) await new Promise(requestAnimationFrame);
+    }, text);
   }
 
   press(name: string): Promise<void> {

@@ -1,5 +1,6 @@
 import type { Item } from "pi-rpc-client/view";
 import type { FromWebview, Status, ToWebview } from "../src/messages.js";
+import { dialogCard } from "./dialog.js";
 import { panels } from "./panels.js";
 import { Transcript } from "./transcript.js";
 
@@ -18,6 +19,8 @@ function draw(): void {
   if (!next) return;
   const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
   transcript.draw(next.length, next.changed);
+  // What has been typed into a dialog must outlast other changes.
+  if (next.status.dialog?.questionId !== status?.dialog?.questionId) drawDialog(next.status);
   // Buttons that were replaced on every frame could not be clicked.
   if (JSON.stringify(next.status) !== JSON.stringify(status)) drawStatus((status = next.status));
   if (atEnd) scroller.scrollTop = scroller.scrollHeight;
@@ -31,6 +34,20 @@ function drawStatus(shown: Status): void {
   byId("stop").hidden = !activity;
   byId("send").textContent = activity ? "Steer" : "Send";
   input.placeholder = activity ? "Steer the agent" : "Ask the agent";
+}
+
+function drawDialog({ dialog }: Status): void {
+  const place = byId("dialog");
+  const hadFocus = place.contains(document.activeElement);
+  place.replaceChildren();
+  if (hadFocus) input.focus();
+  if (!dialog) return;
+  place.append(
+    dialogCard(dialog, (value) => post({ type: "reply", id: dialog.questionId, value })),
+  );
+  // Not from someone who is in the middle of typing.
+  if (document.hasFocus() && !input.value)
+    place.querySelector<HTMLElement>("input, textarea")?.focus();
 }
 
 function setDraft(draft: string): void {

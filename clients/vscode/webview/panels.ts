@@ -36,8 +36,9 @@ function problemPanel({ text, actions }: Problem, post: Post): HTMLElement {
   const buttons = actions.map(({ title, command }, index) =>
     button(title, index ? "secondary" : "", () => post({ type: "action", command })),
   );
+  const dismiss = button("Dismiss", "secondary", () => post({ type: "dismiss" }));
   const panel = element("div", "card problem", element("p", "", text));
-  panel.append(element("div", "row", ...buttons));
+  panel.append(element("div", "row", ...buttons, dismiss));
   panel.role = "alert";
   return panel;
 }

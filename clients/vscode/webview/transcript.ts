@@ -65,10 +65,9 @@ function plainRow() {
   const root = element("div", "");
   const show = (item: Extract<Item, { kind: "user" | "notice" }>) => {
     root.className = item.kind === "notice" ? `notice ${item.level}` : "user";
-    const attachments = (item.kind === "user" ? item.attachments : []).map((text) => {
-      const [title = "", ...lines] = text.split("\n");
-      return fold("aside", title, element("pre", "", lines.join("\n")));
-    });
+    const attachments = (item.kind === "user" ? item.attachments : []).map(({ title, text }) =>
+      text ? fold("aside", title, element("pre", "", text)) : element("div", "aside", title),
+    );
     root.replaceChildren(item.text, ...attachments);
   };
   return { root, show };
