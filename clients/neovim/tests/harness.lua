@@ -1,5 +1,5 @@
 -- What the cases need: a scripted server, the screen's text, and a user who picks from menus.
-local M = { replies = {}, cases = {} }
+local M = { replies = {}, cases = {}, notices = {} }
 
 local PATIENCE_MS = 120000
 
@@ -17,6 +17,17 @@ function M.conversation()
   local lines = M.lines("pi://chat")
   assert(lines[1]:find("scripted"), lines[1])
   return vim.list_slice(lines, 3)
+end
+
+function M.screen()
+  vim.cmd.redraw()
+  local cells = {}
+  for row = 1, vim.o.lines do
+    for column = 1, vim.o.columns do
+      table.insert(cells, vim.fn.screenstring(row, column))
+    end
+  end
+  return table.concat(cells)
 end
 
 function M.wait(what, condition)
@@ -106,6 +117,9 @@ function M.run()
   local project = vim.fn.tempname()
   vim.fn.mkdir(project)
   vim.fn.chdir(project)
+  vim.env.PI_CODING_AGENT_DIR = vim.fn.tempname()
+  vim.fn.mkdir(vim.env.PI_CODING_AGENT_DIR)
+  vim.notify = function(message) table.insert(M.notices, message) end
   M.script = vim.fn.tempname()
   vim.fn.writefile({ vim.json.encode(M.replies) }, M.script)
   for _, case in ipairs(M.cases) do

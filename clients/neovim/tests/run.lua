@@ -32,7 +32,7 @@ t.case("the help has a tag for each subcommand, and the tags file is current", {
   for _, name in ipairs(vim.fn.getcompletion("Pi ", "cmdline")) do
     t.equal(vim.list_contains(vim.fn.getcompletion(":Pi-" .. name, "help"), ":Pi-" .. name), true)
   end
-  t.equal(vim.fn.getcompletion("Pi re", "cmdline"), { "resume", "review" })
+  t.equal(vim.fn.getcompletion("Pi re", "cmdline"), { "restart", "resume", "review" })
 end)
 
 t.case("a missing executable is named, and the message is kept", {}, function()
@@ -44,12 +44,30 @@ t.case("a missing executable is named, and the message is kept", {}, function()
   assert(health():find("ERROR.*Cannot find"))
 end)
 
-t.case("a server that refuses to initialize is ended, and the message is kept", {}, function()
-  pi.setup({ cmd = { "pi-rpc", "--session", "no-such-session" } })
+t.case("a server that cannot start is reported once, and the message is kept", {}, function()
+  pi.setup({ cmd = { "pi-rpc", "--no-such-flag" } })
   t.press("<CR>")
+  t.equal(pi.statusline(), "starting")
   t.shows("Run :checkhealth pi")
-  t.equal(t.lines("pi://input"), { "Hello" })
+  t.equal({ t.lines("pi://input"), pi.statusline() }, { { "Hello" }, "" })
+  assert(health():find("--no-such-flag", 1, true))
+  t.equal(t.notices, {})
+end)
+
+t.case("a server that refuses to initialize is ended, and the message is kept", {}, function()
+  pi.setup({ cmd = { "pi-rpc", "--provider", "nope", "--model", "x" } })
+  t.press("<CR>")
+  t.shows("There is no model 'nope/x'")
+  t.wait("the message", function() return t.text("pi://input") == "Hello" end)
+  t.equal(pi.statusline(), "")
+end)
+
+t.case("a session that cannot be opened is named", {}, function()
+  pi.setup({ cmd = { "pi-rpc", "--session", "no-such-session" } })
+  vim.cmd.Pi()
   t.shows("There is no session 'no-such-session'")
+  vim.lsp.get_clients({ name = "pi-rpc" })[1]:stop()
+  t.shows("Send a message or run :Pi")
 end)
 
 t.case("a missing key is named, and the message is kept", {}, function()
@@ -71,7 +89,15 @@ t.case("a prompt is answered, and the statusline has the model and the context",
     "    async def poll(arguments, ctx):",
     "        colour = await ctx.ui.select('Colour?', ['red', 'blue'])",
     "        ctx.ui.notify(f'Chose {colour}, {await ctx.ui.confirm(\"Sure?\", colour)}')",
+    "    @pi.register_command('name')",
+    "    async def name(arguments, ctx):",
+    "        ctx.ui.notify(f'Named {await ctx.ui.input(\"Name?\", \"Be brief.\")!r}')",
+    "    @pi.register_command('draft')",
+    "    async def draft(arguments, ctx):",
+    "        text = await ctx.ui.editor('100% yours', 'one' + chr(10) + 'two')",
+    "        ctx.ui.notify(f'{arguments}: {text!r}')",
   }, "poll.py")
+  vim.fn.writefile({ '{"compaction": {"keepRecentTokens": 2}}' }, vim.env.PI_CODING_AGENT_DIR .. "/settings.json")
   pi.setup({ cmd = { "pi-rpc", "--scripted-model", t.script, "--extension", "poll.py" } })
   t.press("<CR>")
   t.shows("What now?")
@@ -79,6 +105,15 @@ t.case("a prompt is answered, and the statusline has the model and the context",
   t.equal(t.conversation(), { "❯ Hello", "", "· A greeting.", "", "Good day.", "What now?" })
   t.equal(t.lines("pi://input"), { "" })
   t.status("scripted-model · 12k/")
+end)
+
+t.case("a restart goes on with the session in another process", {}, function()
+  local before, server = t.conversation(), vim.api.nvim_get_proc_children(vim.fn.getpid())[1]
+  vim.cmd.Pi("restart")
+  t.status("starting")
+  t.idle()
+  t.equal(t.conversation(), before)
+  assert(vim.api.nvim_get_proc_children(vim.fn.getpid())[1] ~= server)
 end)
 
 t.case("the picker resumes a session", {}, function()
@@ -94,6 +129,105 @@ end)
 t.case("an extension's questions are menus", {}, function()
   t.choose("blue", "Yes")
   t.ask("/poll", "Chose blue, True")
+end)
+
+t.case("a menu that is interrupted declines", {}, function()
+  vim.ui.select = function() error("Keyboard interrupt") end
+  t.ask("/poll", "Chose None, False")
+end)
+
+t.case("an extension asks for a line", {}, function()
+  local answers = { "Ada" }
+  vim.ui.input = function(options, done)
+    t.equal(options.prompt, "Name? Be brief. ")
+    done(table.remove(answers))
+  end
+  t.ask("/name", "Named 'Ada'")
+  t.ask("/name", "Named None")
+end)
+
+t.case("an extension's text is edited in a window, which closes however that ends", {}, function()
+  local function draft(name, ending, answer)
+    t.press("i/draft " .. name .. "<CR><Esc>")
+    t.wait("the editor", function() return vim.bo.buftype == "acwrite" end)
+    t.equal(t.lines("%"), { "one", "two" })
+    t.equal(vim.api.nvim_win_get_config(0).title[1][1], " 100% yours ")
+    vim.api.nvim_buf_set_lines(0, -1, -1, true, { "3" })
+    vim.cmd(ending)
+    t.shows(answer and name .. ": " .. answer or "")
+    t.wait("the editor's end", function() return #vim.api.nvim_list_wins() == 3 end)
+    t.equal(vim.fn.bufname(), "pi://input")
+  end
+  draft("written", "write", [['one\ntwo\n3']])
+  draft("left", "wq", [['one\ntwo\n3']])
+  draft("declined", "quit!", "None")
+  draft("stopped", "Pi stop")
+end)
+
+t.case("later waits for the end of the work, and always allows the same command again", {
+  { "Twice", t.call("bash", { command = "echo pass$(ls | grep -c mark); touch mark" }) },
+  { "pass0", t.call("bash", { command = "echo pass$(ls | grep -c mark); touch mark" }) },
+  { "pass1", { text = "Both ran.", expect = { lacks = "Afterwards" } } },
+  { "Afterwards", "Followed up." },
+}, function()
+  t.new_session()
+  vim.cmd.Pi("ask Twice")
+  t.status("needs approval")
+  vim.cmd.Pi("later Afterwards")
+  t.status("1 queued")
+  vim.cmd.Pi("always")
+  t.shows("Both ran.\n\n❯ Afterwards\n\nFollowed up.")
+  t.idle()
+end)
+
+t.case("compact passes its text on, and a redrawn session has the summary", {
+  { "Mind the marks", { text = "In short.", ["repeat"] = true } },
+}, function()
+  vim.cmd.Pi("compact Mind the marks")
+  t.shows("The context was compacted.")
+  t.wait("the old size to go", function() return pi.statusline() == "scripted-model" end)
+  require("pi.session").redraw()
+  t.shows("● Summary of earlier work\n│ In short.")
+end)
+
+t.case("the chosen model is shown, and answers", {
+  { "Which", { text = "Haiku here.", expect = { model = "claude-haiku-4-5" } } },
+}, function()
+  t.new_session()
+  t.choose("anthropic/claude-haiku-4-5", "scripted-model")
+  vim.cmd.Pi("model")
+  t.status("Haiku")
+  t.ask("Which", "Haiku here.")
+  vim.cmd.Pi("model")
+  t.status("scripted-model")
+end)
+
+t.case("a running command's last lines are in view under a full window", {
+  { "Trickle", vim.tbl_extend("error", t.call("bash", { command = "seq 9; tail -f /dev/null" }), {
+    text = ("line\n"):rep(50),
+  }) },
+}, function()
+  vim.cmd.Pi("ask Trickle")
+  allow()
+  t.wait("the output", function() return t.screen():find("│ 5.*│ 9") ~= nil end)
+  vim.cmd.Pi("stop")
+  t.idle()
+end)
+
+t.case("the panel leaves room for files on a small screen, and closes as one", {}, function()
+  local function chat() return vim.fn.bufwinid("pi://chat") end
+  vim.cmd("botright 5new | close")
+  t.wait("the input's height", function() return vim.fn.winheight(vim.fn.bufwinid("pi://input")) <= 2 end)
+  vim.o.columns = 50
+  vim.cmd.doautocmd("VimResized")
+  t.equal(vim.api.nvim_win_get_width(chat()), 25)
+  vim.api.nvim_set_current_win(chat())
+  vim.cmd.quit()
+  t.wait("the input to close", function() return #vim.api.nvim_list_wins() == 1 end)
+  t.press("")
+  t.equal({ vim.api.nvim_win_get_width(chat()), vim.o.cmdheight }, { 50, 1 })
+  vim.cmd.Pi("close")
+  vim.o.columns = 80
 end)
 
 t.case("typing steers a run, and an allowed call's output is folded", {
@@ -117,6 +251,10 @@ t.case("typing steers a run, and an allowed call's output is folded", {
   vim.cmd.Pi("close")
   t.press("")
   assert_folded()
+  local live, redrawn = t.conversation(), false
+  require("pi.session").redraw(function() redrawn = true end)
+  t.wait("the snapshot", function() return redrawn end)
+  t.equal(t.conversation(), live)
 end)
 
 t.case("a denial's reason reaches the model", {
@@ -154,10 +292,10 @@ t.case("a range attaches unsaved lines, and an edit to them stays unsaved", {
   t.edit("unsaved.txt", { "one", "two", "three", "four" })
   vim.api.nvim_buf_set_lines(0, 1, 2, true, { "typed 👍" })
   vim.cmd("2,3Pi ask Look")
-  t.shows('Attached: "unsaved.txt", lines 2-3')
+  t.shows('● Attached unsaved.txt:2-3')
   t.status("needs approval")
   vim.cmd.Pi("review")
-  t.equal({ vim.wo.diff, vim.list_slice(t.lines("%"), 2) }, { true, { "one", "typed 👍", "3", "four" } })
+  t.equal({ vim.wo.diff, t.lines("%") }, { true, { "one", "typed 👍", "3", "four" } })
   vim.cmd.normal("gy")
   t.shows("Edited the buffer.")
   t.idle()
@@ -247,11 +385,12 @@ t.case("after a crash, the approval is gone, queued input is back and the sessio
   t.equal(#servers, 1)
   vim.uv.kill(servers[1], "sigkill")
   t.shows("Send a message or run :Pi to resume the session.")
+  t.shows("✗ true\n│ Interrupted.")
   t.equal(t.lines("pi://input"), { "Still there?" })
   t.equal(#vim.api.nvim_list_wins(), 3)
   t.press("<CR>")
   t.shows("Still here.")
-  t.shows("❯ Begin")
+  t.shows("❯ Begin\n\n✗ true")
 end)
 
 t.run()

@@ -1,9 +1,9 @@
 -- `:Pi` and its subcommands.
+local approvals = require("pi.approvals")
 local buffers = require("pi.buffers")
 local input = require("pi.input")
 local panel = require("pi.panel")
 local pickers = require("pi.pickers")
-local questions = require("pi.questions")
 local scratch = require("pi.scratch")
 local session = require("pi.session")
 
@@ -53,17 +53,25 @@ local subcommands = {
     end
   end,
   stop = session.stop,
+  restart = session.restart,
   close = panel.close,
-  allow = about_approval(function() return questions.answer("allow") end),
-  always = about_approval(function() return questions.answer("allowAlways") end),
-  deny = about_approval(function(reason) return questions.answer("deny", reason) end),
-  review = about_approval(questions.review),
+  allow = about_approval(function() return approvals.answer("allow") end),
+  always = about_approval(function() return approvals.answer("allowAlways") end),
+  deny = about_approval(function(reason) return approvals.answer("deny", reason) end),
+  review = about_approval(approvals.review),
   new = function() session.switch("session/new") end,
   resume = pickers.session,
   tree = pickers.branch,
   model = pickers.model,
   diff = function() session.request("session/diff", nil, show_diff) end,
-  compact = function(text) session.request("session/compact", text and { instructions = text }) end,
+  compact = function(text)
+    panel.open()
+    session.request("session/compact", text and { instructions = text }, function(result)
+      if result.vetoed then
+        warn("An extension refused that.")
+      end
+    end)
+  end,
 }
 
 function M.run(call)

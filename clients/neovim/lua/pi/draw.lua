@@ -52,6 +52,13 @@ local function end_call(id, result, failed)
   transcript.finish(call.mark, (failed and "✗ " or "● ") .. call.title, (output:gsub("\n$", "")))
 end
 
+--- Closes the calls that will never have a result.
+function M.interrupt_calls()
+  for _, id in ipairs(vim.tbl_keys(calls)) do
+    end_call(id, { content = "Interrupted." }, true)
+  end
+end
+
 local function ending(message)
   if message.stopReason == "aborted" then
     M.note("Stopped.")
@@ -63,26 +70,28 @@ end
 local roles = {}
 
 function roles.user(message)
-  for index, text in ipairs(texts(message.content)) do
-    local title, body = text:match("^(Attached: [^\n]*)\n(.*)")
-    if index > 1 and title then
-      folded(title, body)
+  local content = type(message.content) == "string" and { { text = message.content } } or message.content
+  for _, block in ipairs(content) do
+    if block.attachment then
+      folded("Attached " .. block.attachment.title, block.text)
     else
-      transcript.paragraph(text, "❯ ")
+      transcript.paragraph(block.text or "[image]", "❯ ")
     end
   end
 end
 
-function roles.assistant(message)
+--- `next_call` gives the snapshot's description of each stored call in turn.
+function roles.assistant(message, next_call)
   for _, block in ipairs(message.content) do
     if block.type == "text" then
       transcript.paragraph(block.text)
     elseif block.type == "thinking" then
       transcript.paragraph(block.thinking, THINKING)
-    elseif block.type == "toolCall" and message.stopReason == "toolUse" then
-      -- A stored call has no title.
-      local subject = block.arguments.command or block.arguments.pattern or block.arguments.path
-      start_call(block.id, type(subject) == "string" and block.name .. " " .. subject or block.name)
+    elseif block.type == "toolCall" then
+      local call = next_call()
+      if call and message.stopReason == "toolUse" then
+        start_call(block.id, call.title)
+      end
     end
   end
   if message.stopReason == "error" then
@@ -110,9 +119,9 @@ function roles.compactionSummary(message)
 end
 roles.branchSummary = roles.compactionSummary
 
-local function draw_message(message)
+local function draw_message(message, next_call)
   if roles[message.role] then
-    roles[message.role](message)
+    roles[message.role](message, next_call)
   end
 end
 
@@ -123,11 +132,15 @@ function M.snapshot(snapshot)
   if snapshot.state.modelFallbackMessage then
     M.note(snapshot.state.modelFallbackMessage)
   end
+  local stored_calls = vim.iter(snapshot.toolCalls)
+  local function next_call() return stored_calls:next() end
   for _, message in ipairs(snapshot.messages) do
-    draw_message(message)
+    draw_message(message, next_call)
   end
   if snapshot.streamingMessage then
-    draw_message(snapshot.streamingMessage)
+    draw_message(snapshot.streamingMessage, next_call)
+  elseif snapshot.state.phase == "idle" then
+    M.interrupt_calls()
   end
 end
 

@@ -1,6 +1,7 @@
 -- Choosing a session, a model or a point to branch from, with `vim.ui.select`.
 local buffers = require("pi.buffers")
 local draw = require("pi.draw")
+local scratch = require("pi.scratch")
 local session = require("pi.session")
 
 local M = {}
@@ -10,7 +11,7 @@ local function pick(prompt, items, label, chosen)
     return vim.notify(prompt .. ": there is nothing to choose from.")
   end
   local function format(item)
-    return vim.fn.strcharpart(label(item):gsub("%c", " "), 0, math.max(20, vim.o.columns - 8))
+    return vim.fn.strcharpart(scratch.label(label(item)), 0, math.max(20, vim.o.columns - 8))
   end
   vim.ui.select(items, { prompt = prompt, format_item = format }, function(item)
     if item then
@@ -33,7 +34,9 @@ function M.model()
   local function name(model) return model.provider .. "/" .. model.id end
   session.request("models/list", nil, function(result)
     local usable = vim.tbl_filter(function(model) return model.available end, result.models)
-    pick("Use a model", usable, name, function(model) session.request("session/setModel", { model = name(model) }) end)
+    pick("Use a model", usable, name, function(model)
+      session.request("session/setModel", { model = name(model) }, function() vim.notify("Using " .. name(model)) end)
+    end)
   end)
 end
 

@@ -27,9 +27,14 @@ function M.lines(text)
   return vim.split(text, "\r?\n")
 end
 
+--- `text` on one line, with nothing in it that cannot be printed.
+function M.label(text)
+  return vim.fn.strtrans((text:gsub("[%z\t\r\n]+", " ")))
+end
+
 --- `text` as a 'winbar' that shows it and evaluates nothing.
 function M.literal(text)
-  return (text:sub(1, 300):gsub("%c", " "):gsub("%%", "%%%%"))
+  return (vim.fn.strcharpart(M.label(text), 0, 200):gsub("%%", "%%%%"))
 end
 
 return M

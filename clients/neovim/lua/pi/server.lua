@@ -1,7 +1,8 @@
 -- The pi-rpc process, as a client of Neovim's LSP machinery.
+local approvals = require("pi.approvals")
 local buffers = require("pi.buffers")
 local config = require("pi.config")
-local questions = require("pi.questions")
+local dialogs = require("pi.dialogs")
 
 local M = {}
 
@@ -13,14 +14,28 @@ function M.missing()
   end
 end
 
---- If `initialize` fails, Neovim shows a stack trace and waits for ever, so that answer is taken here.
-local function spawn(dispatchers, refused)
-  local rpc = vim.lsp.rpc.start(config.cmd, dispatchers)
+--- Closes what shows one question, or without an id, every question.
+local function withdraw(question_id)
+  approvals.withdraw(question_id)
+  dialogs.withdraw(question_id)
+end
+
+local function spawn(dispatchers, on)
+  local rpc = vim.lsp.rpc.start(config.cmd, vim.tbl_extend("force", dispatchers, {
+    on_exit = function(code, signal)
+      dispatchers.on_exit(0, 0) -- Neovim's own report of a crash waits for Enter, and hides ours.
+      vim.schedule(function()
+        withdraw()
+        on.exit(code, signal)
+      end)
+    end,
+  }))
+  -- If `initialize` fails, Neovim shows a stack trace and waits for ever, so that answer is taken here.
   local request = rpc.request
   function rpc.request(method, params, callback, ...)
     return request(method, params, function(problem, ...)
       if problem and method == "initialize" then
-        refused(problem)
+        on.refused(problem)
         rpc.terminate()
       else
         callback(problem, ...)
@@ -40,19 +55,19 @@ function M.start(on)
   capabilities.general.positionEncodings = { "utf-8" } -- So that a column is a byte, as in the API.
   local id = vim.lsp.start({
     name = "pi-rpc",
-    cmd = function(dispatchers) return spawn(dispatchers, on.refused) end,
+    cmd = function(dispatchers) return spawn(dispatchers, on) end,
     root_dir = vim.fn.getcwd(),
     capabilities = capabilities,
-    init_options = { approvals = true, dialogs = true, save = true, diagnostics = true },
+    init_options = { approvals = true, dialogs = true, save = true, diagnostics = true, fallBackToNewSession = true },
     handlers = {
       ["session/event"] = function(_, params) on.event(params) end,
-      ["client/approve"] = questions.approve,
-      ["client/dialog"] = questions.dialog,
+      ["client/approve"] = approvals.approve,
+      ["client/dialog"] = dialogs.ask,
+      ["$/cancelRequest"] = function(_, params) withdraw(params.id) end,
       ["client/save"] = buffers.save,
       ["client/diagnostics"] = buffers.diagnostics,
     },
     on_init = vim.schedule_wrap(on.ready),
-    on_exit = vim.schedule_wrap(on.exit),
   }, { attach = false, reuse_client = function() return false end })
   if not id then
     return nil, "Could not start pi-rpc. Run :checkhealth pi"

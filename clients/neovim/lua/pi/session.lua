@@ -3,7 +3,6 @@ local buffers = require("pi.buffers")
 local draw = require("pi.draw")
 local input = require("pi.input")
 local panel = require("pi.panel")
-local questions = require("pi.questions")
 local server = require("pi.server")
 local status = require("pi.status")
 
@@ -20,6 +19,8 @@ local interrupted
 local drawn_seq = 0
 --- Ids of the queued messages that are back in the input, since two answers may name one.
 local restored = {}
+--- Whether the server is ending because the user asked for another.
+local restarting = false
 
 local function fail(problem)
   panel.open()
@@ -39,7 +40,7 @@ local function send(request)
 end
 
 local function set_state(state)
-  status.state = state
+  status.state, status.starting = state, false
   input.show_queue(state and state.queue or {})
   status.changed()
 end
@@ -56,7 +57,17 @@ local function take_back(items)
   end, items or {}))
 end
 
-local events = { turn_end = refresh, model_select = refresh, compaction_end = refresh }
+local events = { compaction_end = refresh }
+
+function events.turn_end(event)
+  status.state.contextUsage = event.contextUsage
+  status.changed()
+end
+
+function events.model_select(event)
+  status.state.model = event.model
+  events.turn_end(event)
+end
 
 function events.phase_changed(event)
   status.state.phase = event.phase
@@ -68,8 +79,7 @@ function events.queue_update(event)
   set_state(status.state)
 end
 
-function events.tool_execution_end(event)
-  questions.withdraw(event.toolCallId)
+function events.tool_execution_end()
   buffers.reload()
 end
 
@@ -132,13 +142,17 @@ local function on_exit(code, signal)
   end
   local state, lost = status.state or {}, unanswered
   client, unanswered, interrupted = nil, {}, state.sessionFile or interrupted
-  questions.answer("deny")
+  draw.interrupt_calls()
   input.restore(vim.tbl_map(function(request) return request.params end, vim.tbl_filter(function(request)
     return request.method == "session/prompt"
   end, lost)))
   take_back(state.queue)
   restored = {}
   set_state(nil)
+  if restarting then
+    restarting = false
+    return M.open()
+  end
   local how = signal ~= 0 and "signal " .. signal or "status " .. code
   local advice = interrupted and "Send a message or run :Pi to resume the session." or "Run :checkhealth pi"
   fail({ message = ("pi-rpc ended with %s. %s\nIts log: %s"):format(how, advice, vim.lsp.log.get_filename()) })
@@ -151,7 +165,8 @@ local function start()
   end
   local reason
   client, reason = server.start({ ready = on_ready, refused = fail, event = on_event, exit = on_exit })
-  waiting = {}
+  waiting, status.starting = {}, client ~= nil
+  status.changed()
   return reason
 end
 
@@ -199,6 +214,16 @@ end
 
 function M.open()
   M.request("session/state", nil, set_state)
+end
+
+--- For a server that needs a new key or other flags. The session goes on.
+function M.restart()
+  panel.open()
+  if not client then
+    return M.open()
+  end
+  restarting = true
+  client:stop(true)
 end
 
 return M

@@ -4,9 +4,17 @@ local M = {
   state = nil,
   --- Whether an approval is open.
   asking = false,
+  --- Whether a server runs and has not yet given its state.
+  starting = false,
 }
 
-local ACTIVITIES = { turn = "working", compaction = "compacting", branch_summary = "summarizing", shell = "running" }
+local ACTIVITIES = {
+  turn = "working",
+  compaction = "compacting",
+  branching = "branching",
+  branch_summary = "summarizing",
+  shell = "running",
+}
 
 local function short(tokens)
   return tokens < 1000 and tostring(tokens) or ("%.0fk"):format(tokens / 1000)
@@ -15,7 +23,7 @@ end
 function M.line()
   local state = M.state
   if not state then
-    return ""
+    return M.starting and "starting" or ""
   end
   local parts = { state.model and state.model.name or "no model" }
   local usage = state.contextUsage

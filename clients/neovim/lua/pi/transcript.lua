@@ -31,12 +31,17 @@ local function fold(window, first, last)
   end
 end
 
---- Replaces lines, perhaps as a fold. A window follows the end unless the user is in it and has moved up.
-local function set_lines(first, last, lines, folded)
+--- A window follows the end unless the user is in it and has moved up.
+local function followers()
   local count = api.nvim_buf_line_count(M.buffer())
-  local following = vim.tbl_filter(function(window)
+  return vim.tbl_filter(function(window)
     return window ~= api.nvim_get_current_win() or api.nvim_win_get_cursor(window)[1] == count
   end, vim.fn.win_findbuf(buffer))
+end
+
+--- Replaces lines, perhaps as a fold.
+local function set_lines(first, last, lines, folded)
+  local following = followers()
   vim.bo[buffer].modifiable = true
   api.nvim_buf_set_lines(buffer, first, last, false, lines)
   vim.bo[buffer].modifiable = false
@@ -95,12 +100,24 @@ local function row_of(mark)
   return api.nvim_buf_get_extmark_by_id(M.buffer(), namespace, mark, {})[1]
 end
 
+--- Neovim scrolls to the cursor, but not to the virtual lines under it.
+local function reveal_end(window)
+  api.nvim_win_call(window, function()
+    local under = api.nvim_win_text_height(window, { start_row = vim.fn.line("$") - 1 }).fill
+    local hidden = math.min(vim.fn.winline() + under - vim.fn.winheight(0), vim.fn.winline() - 1)
+    if hidden > 0 then
+      vim.cmd.normal({ hidden .. vim.keycode("<C-e>"), bang = true })
+    end
+  end)
+end
+
 --- Shows `lines` under a heading, in place of the last that were shown there.
 function M.preview(mark, lines)
   local row = row_of(mark)
   if row then
     local shown = vim.tbl_map(function(line) return { { OUTPUT_PREFIX .. line, "piNote" } } end, lines)
     api.nvim_buf_set_extmark(buffer, namespace, row, 0, { id = mark, virt_lines = shown })
+    vim.tbl_map(reveal_end, followers())
   end
 end
 
