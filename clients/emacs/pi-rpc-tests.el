@@ -24,6 +24,7 @@
     ("Touch" ,@(pi-rpc-tests--bash "touch touched"))
     ("not today" :text "Understood.")
     ("Be odd" :text ,pi-rpc-tests--odd)
+    ("Reverse" ,@(pi-rpc-tests--bash "ls \u202e#x"))
     ("Flood" :text ,pi-rpc-tests--flood :chunkSize 4)
     ("Spill" ,@(pi-rpc-tests--bash "yes 0123456789 | head -c 10000000"))
     ("0123456789" :text "That was a lot.")
@@ -110,7 +111,9 @@
    (pi-rpc-tests--send "Backwards")
    (pi-rpc-tests--wait (string-search "1 queued" (pi-rpc--header)))
    (pi-rpc-allow)
-   (pi-rpc-tests--ends-with "1\n2\n3\n\n> Backwards\n\nSteered.")))
+   (pi-rpc-tests--ends-with "1\n2\n3\n\n> Backwards\n\nSteered.")
+   (pi-rpc--request :session/snapshot nil #'pi-rpc--draw-snapshot)
+   (pi-rpc-tests--shows "> Count\n\n* seq 3\n\nbash: 1\n2\n3")))
 
 (ert-deftest pi-rpc-gives-the-model-the-reason-for-a-denial ()
   (pi-rpc-tests--in-chat
@@ -151,6 +154,13 @@
    (pi-rpc-tests--send "Be odd")
    (pi-rpc-tests--ends-with pi-rpc-tests--odd)))
 
+(ert-deftest pi-rpc-spells-out-what-would-reorder-a-command ()
+  (pi-rpc-tests--in-chat
+   (pi-rpc-tests--send "Reverse")
+   (pi-rpc-tests--shows "command: ls \\u202e#x")
+   (pi-rpc-abort)
+   (pi-rpc-tests--ends-with "Stopped.")))
+
 (ert-deftest pi-rpc-draws-20000-deltas-whole ()
   (pi-rpc-tests--in-chat
    (pi-rpc-tests--send "Flood")
@@ -175,7 +185,8 @@
    (kill-process (jsonrpc--process pi-rpc--connection))
    (pi-rpc-tests--shows "Send a message to resume the session.")
    (should (equal (pi-rpc-tests--input) "Still there?"))
-   (pi-rpc-send)
+   (let ((pi-rpc-command (append pi-rpc-command '("--continue"))))
+     (pi-rpc-send))
    (pi-rpc-tests--ends-with "Still here.")
    (should (string-prefix-p "> Begin" (pi-rpc-tests--transcript)))))
 
@@ -195,5 +206,33 @@
       (pi-rpc-tests--send "Hello"))
     (pi-rpc-tests--shows "ANTHROPIC_API_KEY")
     (should (equal (pi-rpc-tests--input) "Hello"))))
+
+(ert-deftest pi-rpc-names-a-bad-flag-and-keeps-the-message ()
+  (with-temp-buffer
+    (pi-rpc-mode)
+    (let ((pi-rpc-command '("pi-rpc" "--no-such-flag")))
+      (pi-rpc-tests--send "Hello"))
+    (should (equal (pi-rpc--header) "Starting pi-rpc"))
+    (pi-rpc-tests--shows "Check `pi-rpc-command'")
+    (should (string-search "--no-such-flag" (buffer-string)))
+    (should (equal (pi-rpc-tests--input) "Hello"))))
+
+(ert-deftest pi-rpc-ends-a-server-that-refuses-to-initialize ()
+  (with-temp-buffer
+    (pi-rpc-mode)
+    (let ((pi-rpc-command '("pi-rpc" "--provider=nope" "--model=x")))
+      (pi-rpc-tests--send "Hello"))
+    (pi-rpc-tests--shows "Check `pi-rpc-command'")
+    (should (string-search "There is no model 'nope/x'" (buffer-string)))
+    (should (equal (pi-rpc-tests--input) "Hello"))))
+
+(ert-deftest pi-rpc-goes-on-without-a-session-that-cannot-be-opened ()
+  (with-temp-buffer
+    (setq default-directory pi-rpc-tests--project)
+    (pi-rpc-mode)
+    (let ((pi-rpc-command (append pi-rpc-tests--command '("--session" "nope"))))
+      (pi-rpc-tests--send "Hello"))
+    (pi-rpc-tests--ends-with "Good day.")
+    (should (string-search "There is no session 'nope'" (buffer-string)))))
 
 ;;; pi-rpc-tests.el ends here

@@ -40,8 +40,7 @@
 (defvar-local pi-rpc--session-file nil "The session's file, to resume it from.")
 (defvar-local pi-rpc--phase nil "What the session is doing.")
 (defvar-local pi-rpc--queue nil "The messages that wait to be delivered.")
-(defvar-local pi-rpc--restored nil "Ids of the queued messages that came back.")
-(defvar-local pi-rpc--held-reply nil "The reply that awaits the user's decision.")
+(defvar-local pi-rpc--question nil "The id of the approval that awaits the user.")
 (defvar-local pi-rpc--end nil "Marker at the end of the transcript.")
 (defvar-local pi-rpc--input nil "Marker at the start of the user's input.")
 
@@ -53,6 +52,10 @@
 
 (defun pi-rpc--insert (text &optional face)
   "Add TEXT to the transcript in FACE."
+  ;; Emacs obeys these characters, so a command could be made to look like another.
+  (setq text (replace-regexp-in-string
+              "[\u202a-\u202e\u2066-\u2069]"
+              (lambda (found) (format "\\u%x" (string-to-char found))) text t t))
   (let ((inhibit-read-only t))
     (save-excursion
       (goto-char pi-rpc--end)
@@ -73,11 +76,9 @@
     (insert text (if (string-empty-p typed) "" "\n\n") typed)))
 
 (defun pi-rpc--take-back (items)
-  "Restore the queued ITEMS, but for those that came back already."
+  "Return the queued ITEMS to the input."
   (seq-doseq (item (reverse items))
-    (unless (member (plist-get item :id) pi-rpc--restored)
-      (push (plist-get item :id) pi-rpc--restored)
-      (pi-rpc--restore (plist-get item :text)))))
+    (pi-rpc--restore (plist-get item :text))))
 
 ;;;; Messages and events
 
@@ -87,6 +88,10 @@
       content
     (string-join (delq nil (mapcar (lambda (block) (plist-get block :text)) content))
                  "\n")))
+
+(defun pi-rpc--draw-call (call)
+  "Add the title of the tool CALL to the transcript."
+  (pi-rpc--paragraph (concat "* " (plist-get call :title)) 'font-lock-function-name-face))
 
 (defun pi-rpc--draw-message (message)
   "Add the whole of MESSAGE to the transcript."
@@ -103,15 +108,22 @@
       ((or "compactionSummary" "branchSummary")
        (pi-rpc--paragraph (plist-get message :summary) 'shadow)))))
 
-(cl-defun pi-rpc--draw-snapshot ((&key state messages &allow-other-keys))
-  "Replace the transcript with the MESSAGES of the session that is in STATE."
+(cl-defun pi-rpc--draw-snapshot ((&key state messages toolCalls &allow-other-keys))
+  "Replace the transcript with the MESSAGES of the session that is in STATE.
+TOOLCALLS describes the calls in them, in order."
   (let ((inhibit-read-only t))
     (delete-region (point-min) pi-rpc--end))
   (setq pi-rpc--session-file (plist-get state :sessionFile)
         pi-rpc--phase (plist-get state :phase))
   (seq-doseq (diagnostic (plist-get state :diagnostics))
     (pi-rpc--paragraph (plist-get diagnostic :message) 'warning))
-  (mapc #'pi-rpc--draw-message messages))
+  (let ((calls (append toolCalls nil)))
+    (seq-doseq (message messages)
+      (pi-rpc--draw-message message)
+      (when (equal (plist-get message :role) "assistant")
+        (seq-doseq (block (plist-get message :content))
+          (when (equal (plist-get block :type) "toolCall")
+            (pi-rpc--draw-call (pop calls))))))))
 
 (defun pi-rpc--on-event (event)
   "Show EVENT, unless it is of a type that we do not know."
@@ -125,8 +137,7 @@
        ;; A reply has been drawn from its deltas.  Other messages have none.
        (unless (equal (field :message :role) "assistant")
          (pi-rpc--draw-message (field :message))))
-      ("tool_execution_start"
-       (pi-rpc--paragraph (concat "* " (field :title)) 'font-lock-function-name-face))
+      ("tool_execution_start" (pi-rpc--draw-call event))
       ("phase_changed" (setq pi-rpc--phase (field :phase)))
       ("queue_update" (setq pi-rpc--queue (field :items)))
       ("auto_retry_start"
@@ -140,9 +151,6 @@
        (pi-rpc--take-back (field :cleared))))))
 
 ;;;; The connection
-
-(defclass pi-rpc--server (jsonrpc-process-connection) ()
-  :documentation "A connection whose replies can wait for the user.")
 
 (defun pi-rpc--in-chat (function)
   "Wrap FUNCTION to run in this buffer, if that still lives."
@@ -172,21 +180,23 @@ Call ON-RESULT with the result, or show the error and call ON-ERROR."
     ('session/event (pi-rpc--on-event (plist-get params :event)))
     ;; The run was aborted, so the question is withdrawn.
     ('$/cancelRequest
-     (when (equal (plist-get params :id) (plist-get pi-rpc--held-reply :id))
-       (setq pi-rpc--held-reply nil)))))
+     (when (equal (plist-get params :id) pi-rpc--question)
+       (setq pi-rpc--question nil)))))
 
 (defun pi-rpc--on-exit (connection)
   "Say that the server of CONNECTION has ended, and how to go on."
   (pi-rpc--take-back pi-rpc--queue)
-  (setq pi-rpc--connection nil pi-rpc--phase nil pi-rpc--queue nil
-        pi-rpc--restored nil pi-rpc--held-reply nil)
+  (setq pi-rpc--connection nil pi-rpc--phase nil pi-rpc--queue nil pi-rpc--question nil)
   (when-let* ((log (jsonrpc-stderr-buffer connection))
               ((buffer-live-p log))
               ((> (buffer-size log) 0)))
     (pi-rpc--paragraph
      (string-limit (with-current-buffer log (buffer-string)) pi-rpc--output-limit t)
      'shadow))
-  (pi-rpc--paragraph "pi-rpc ended.  Send a message to resume the session." 'error))
+  (pi-rpc--paragraph (if pi-rpc--session-file
+                         "pi-rpc ended.  Send a message to resume the session."
+                       "pi-rpc ended.  Check `pi-rpc-command', then send a message.")
+                     'error))
 
 (defun pi-rpc--allow-nul (filter &rest args)
   "Call FILTER with ARGS, parsing JSON that has a NUL in Lisp.
@@ -205,13 +215,16 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
     (user-error "Cannot find %s.  Install pi-rpc, or set `pi-rpc-command' to its path"
                 (car pi-rpc-command)))
   (let* ((name (symbol-name (gensym "pi-rpc-")))
+         (command (if pi-rpc--session-file
+                      `(,@(remove "--continue" pi-rpc-command) "--session" ,pi-rpc--session-file)
+                    pi-rpc-command))
          (process (make-process
-                   :name name :command pi-rpc-command :noquery t
+                   :name name :command command :noquery t
                    :connection-type 'pipe :coding 'utf-8-emacs-unix
                    ;; jsonrpc.el looks for a buffer of this name.
                    :stderr (get-buffer-create (format "*%s stderr*" name)))))
     (setq pi-rpc--connection
-          (apply #'make-instance 'pi-rpc--server
+          (apply #'jsonrpc-process-connection
                  :name name :process process
                  :notification-dispatcher (pi-rpc--in-chat #'pi-rpc--on-notification)
                  :request-dispatcher (pi-rpc--in-chat #'pi-rpc--on-request)
@@ -224,30 +237,18 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
       (add-function :around (process-filter process) #'pi-rpc--allow-nul)))
   ;; Requests take effect in order, so none has to wait for another's answer.
   (pi-rpc--request :initialize '(:initializationOptions
-                                 (:approvals t :mute ["tool_execution_update"])))
-  (when (and pi-rpc--session-file (file-exists-p pi-rpc--session-file))
-    (pi-rpc--request :session/resume (list :session pi-rpc--session-file) nil
-                     (lambda () (message "Could not resume, so this is a new session"))))
+                                 (:approvals t :fallBackToNewSession t
+                                  :mute ["tool_execution_update"]))
+                   nil #'pi-rpc--disconnect)
   (pi-rpc--request :session/snapshot nil #'pi-rpc--draw-snapshot))
 
 (defun pi-rpc--disconnect ()
   "Ask the server to close the session and exit."
-  (when pi-rpc--connection
+  (when (and pi-rpc--connection (jsonrpc-running-p pi-rpc--connection))
     (pi-rpc--request :shutdown nil)
     (jsonrpc-notify pi-rpc--connection :exit nil)))
 
 ;;;; Approvals
-
-;; jsonrpc.el replies with whatever the request's handler returns.  To
-;; wait for the user there would block Emacs, so the handler returns a
-;; buffer, and the reply is held in it until `pi-rpc--decide' sends it.
-
-(cl-defmethod jsonrpc-connection-send :around
-  ((_server pi-rpc--server) &rest reply &key result &allow-other-keys)
-  "Hold REPLY back if its RESULT is a chat buffer."
-  (if (bufferp result)
-      (with-current-buffer result (setq pi-rpc--held-reply reply))
-    (cl-call-next-method)))
 
 (defun pi-rpc--on-request (_connection _method params)
   "Show the call in PARAMS.  Approvals are the only requests that we declared."
@@ -259,14 +260,15 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
     (cl-loop for (key value) on (plist-get params :args) by #'cddr
              do (pi-rpc--insert (format "\n%s: %s" (substring (symbol-name key) 1) value))))
   (display-buffer (current-buffer))
-  (current-buffer))
+  (setq pi-rpc--question (plist-get params :questionId))
+  ;; To wait for the user here would block Emacs.
+  '(:later t))
 
 (defun pi-rpc--decide (&rest answer)
-  "Send ANSWER as the reply that was held back."
-  (let ((reply (or pi-rpc--held-reply (user-error "Nothing waits for approval"))))
-    (setq pi-rpc--held-reply nil)
-    (force-mode-line-update)
-    (apply #'jsonrpc-connection-send pi-rpc--connection (plist-put reply :result answer))))
+  "Send ANSWER to the open question."
+  (unless pi-rpc--question (user-error "Nothing waits for approval"))
+  (pi-rpc--request :question/answer (list :questionId pi-rpc--question :answer answer))
+  (setq pi-rpc--question nil))
 
 ;;;; Commands
 
@@ -293,8 +295,7 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
 (defun pi-rpc-abort ()
   "Stop the run.  Messages that were not delivered return to the input."
   (interactive nil pi-rpc-mode)
-  (pi-rpc--request :session/abort nil
-                   (lambda (result) (pi-rpc--take-back (plist-get result :cleared)))))
+  (pi-rpc--request :session/abort nil))
 
 (defun pi-rpc--switch (method params)
   "Send METHOD with PARAMS, and draw the session that is then current."
@@ -316,7 +317,8 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
                    for number from 1
                    for title = (or (plist-get session :name) (plist-get session :firstMessage))
                    unless (eq (plist-get session :open) t)
-                   collect (cons (format "%d. %.70s" number (string-clean-whitespace title))
+                   collect (cons (format "%02d  %.10s  %.60s" number (plist-get session :modified)
+                                         (string-clean-whitespace title))
                                  (plist-get session :path)))))
     (unless choices (user-error "This project has no other sessions"))
     (when-let* ((choice (assoc (completing-read "Resume: " choices nil t) choices)))
@@ -326,7 +328,8 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
   "Return the header line: what the agent is doing, and the keys for it."
   (substitute-command-keys
    (concat
-    (cond (pi-rpc--held-reply "Approval needed: \\[pi-rpc-allow] allows, \\[pi-rpc-deny] denies")
+    (cond (pi-rpc--question "Approval needed: \\[pi-rpc-allow] allows, \\[pi-rpc-deny] denies")
+          ((and pi-rpc--connection (not pi-rpc--phase)) "Starting pi-rpc")
           ((member pi-rpc--phase '(nil "idle"))
            "\\[pi-rpc-send] sends, \\[pi-rpc-resume] resumes a session")
           (t "Working: \\[pi-rpc-send] steers, \\[pi-rpc-abort] stops"))
@@ -347,7 +350,8 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
   "Major mode for a chat with the pi-rpc coding agent."
   :interactive nil
   (setq header-line-format '(:eval (pi-rpc--header)))
-  (setq-local scroll-conservatively 101)
+  (setq-local scroll-conservatively 101
+              bidi-paragraph-direction 'left-to-right)
   (visual-line-mode)
   (insert (pi-rpc--read-only "\n\npi> " 'minibuffer-prompt))
   (setq pi-rpc--end (copy-marker (point-min) t)
