@@ -19,6 +19,7 @@ from rich.console import Console
 
 from pi_rpc.cli.chat import markdown
 from pi_rpc.cli.chat.paragraphs import Paragraphs
+from pi_rpc.cli.chat.screen import Screen
 from tests.support.sessions import call, calls, summary, write_settings
 from tests.support.wire import PATIENCE
 
@@ -179,7 +180,7 @@ def test_a_line_begun_before_a_question_is_no_answer_and_a_crash_loses_no_input(
     (project / "script.json").write_text('[{"text": "Back.", "expect": {"contains": "begin"}}]')
     advised = shlex.split(re.search("later: pi-rpc (.*)", shown)[1])
     with chat_in_terminal(project, [*CHAT[:3], *advised]) as (terminal, _):
-        terminal.wait_for("> begin")
+        terminal.wait_for(r"> begin\n● echo pid(.|\n)*● touch made")
         terminal.type("again\r")
         terminal.wait_for(r"Back\.")
 
@@ -191,6 +192,13 @@ def test_a_missing_key_is_named_in_whole_words_and_the_message_is_kept(project):
         terminal.wait_for("claude-sonnet")
         terminal.type("keep me\r")
         terminal.wait_for(r"ANTHROPIC_API_KEY(.|\n)*\n> keep me")
+
+
+def test_an_attachment_in_the_history_is_shown_by_its_title(capsys):
+    mark = {"uri": "file:///a.py", "title": "a.py:3-7"}
+    content = [{"type": "text", "text": "Why?"}, {"type": "text", "text": "x", "attachment": mark}]
+    Screen(interactive=False).message({"role": "user", "content": content, "timestamp": 0})
+    assert capsys.readouterr().out == "> Why?\n  Attached a.py:3-7\n"
 
 
 def rendered(text, **options):

@@ -54,9 +54,6 @@ class Chat:
         self.state = state
         self.screen.say(f"Session {state.session_id} in {state.cwd}", "dim")
 
-    async def refresh(self) -> None:
-        self.state = await self.client.state()
-
     async def handle(self, line: str) -> bool:
         """Says whether to go on."""
         line = line.strip()
@@ -82,8 +79,13 @@ class Chat:
         return own | {name: about for name, about in theirs.items() if name not in own}
 
     async def show_recent(self) -> None:
-        for message in (await self.client.snapshot(limit=_RECENT_MESSAGES)).messages:
+        snapshot = await self.client.snapshot(limit=_RECENT_MESSAGES)
+        calls = iter(snapshot.tool_calls)
+        for message in snapshot.messages:
             self.screen.message(message)
+            for block in message["content"] if message["role"] == "assistant" else ():
+                if block["type"] == "toolCall":
+                    self.screen.say(f"● {one_line(next(calls).title)}", "yellow")
 
     async def _prompt(self, text: str) -> None:
         word = text.split()[0]

@@ -18,9 +18,10 @@ from pi_rpc.cli.chat.commands import Chat
 from pi_rpc.cli.chat.questions import Question, Questions
 from pi_rpc.cli.opening import open_session
 from pi_rpc.cli.terminal import one_line
-from pi_rpc.client import ServerExitedError
+from pi_rpc.client import Event, ServerExitedError
 from pi_rpc.types.errors import PiRpcError
-from pi_rpc.types.state import QueueItem
+from pi_rpc.types.models import ModelInfo
+from pi_rpc.types.state import ContextUsage, QueueItem
 from pi_rpc.types.tasks import background_tasks
 from pi_rpc.workspace.locations import default_agent_dir, make_private_dirs, own_dir
 
@@ -31,7 +32,6 @@ _BUSY = {
     "compaction": "compacting",
     "shell": "running",
 }
-_STATUS_CHANGES = ("turn_end", "compaction_end", "session_tree", "model_select", "session_start")
 _STYLE = Style.from_dict(
     {
         "bottom-toolbar": "noreverse ansibrightblack",
@@ -47,6 +47,8 @@ class Keyboard:
         self._screen = chat.screen
         self._questions = Questions(chat.screen)
         self._completer = _Completer()
+        self._model: ModelInfo | None = None
+        self._usage: ContextUsage | None = None
         self._cost = 0.0
         self._handed_back: set[str] = set()
         self._line_began_at: Question | None = None
@@ -86,18 +88,23 @@ class Keyboard:
             chat.greet(await open_session(chat.client, arguments, questions.approve, questions.ask))
             await chat.show_recent()
             async for envelope in events:
-                if envelope.event.type in _STATUS_CHANGES:
-                    await self._refresh_status(new_session=envelope.event.type == "session_start")
+                await self._update_status(envelope)
         raise ServerExitedError("The server has exited.")
 
-    async def _refresh_status(self, *, new_session: bool) -> None:
-        client = self._chat.client
-        await self._chat.refresh()
-        self._cost = (await client.stats()).cost
-        if new_session:
-            models = [each for each in await client.list_models() if each.available]
+    async def _update_status(self, envelope: Event) -> None:
+        chat, event = self._chat, envelope.event
+        if event.type == "model_select":
+            self._model, self._usage = event.model, event.context_usage
+        elif event.type == "turn_end":
+            self._usage = event.context_usage
+            self._cost = (await chat.client.stats()).cost
+        elif event.type in ("session_start", "session_tree", "compaction_end"):
+            state = await chat.client.state()
+            self._model, self._usage = state.model, state.context_usage
+            self._cost = (await chat.client.stats()).cost
+            models = [each for each in await chat.client.list_models() if each.available]
             choices = {f"/model {each.provider}/{each.id}": "" for each in models}
-            self._completer.lines = await self._chat.described_commands() | choices
+            self._completer.lines = await chat.described_commands() | choices
 
     def _note_start_of_line(self, _: object) -> None:
         if not self._input.default_buffer.text:
@@ -172,11 +179,10 @@ class Keyboard:
         return [("class:preview", self._screen.preview()), ("bold", "> ")]
 
     def _status(self) -> str:
-        state, phase = self._chat.state, self._screen.phase
-        if state is None:
+        if not self._completer.lines:
             return "starting"
-        usage = state.context_usage
-        parts = [one_line(state.model.id) if state.model else "no model"]
+        usage, phase = self._usage, self._screen.phase
+        parts = [one_line(self._model.id) if self._model else "no model"]
         parts += [f"context {usage.percent:.0f}%"] if usage and usage.percent is not None else []
         parts += [f"${self._cost:.2f}"] if self._cost else []
         if phase == "idle":

@@ -11,6 +11,7 @@ from pi_rpc.cli.chat import markdown
 from pi_rpc.cli.chat.paragraphs import Paragraphs
 from pi_rpc.cli.terminal import console, one_line, plain
 from pi_rpc.client import Event
+from pi_rpc.types.attachments import typed_text
 from pi_rpc.types.events import AgentSettled, CompactionEnd, ToolExecutionEnd, ToolExecutionStart
 from pi_rpc.types.messages import Message, text_of
 from pi_rpc.types.replies import AssistantMessageEvent
@@ -65,7 +66,11 @@ class Screen:
     def message(self, message: Message) -> None:
         """One of the history's."""
         if message["role"] == "user":
-            self.say(f"> {text_of(message['content'])}", "bold cyan")
+            content = message["content"]
+            self.say(f"> {typed_text(content)}", "bold cyan")
+            for block in () if isinstance(content, str) else content:
+                if block["type"] == "text" and (attachment := block.get("attachment")):
+                    self.say(f"  Attached {one_line(attachment['title'])}", "dim")
         elif message["role"] == "assistant":
             self._add_to_reply(text_of(message["content"]))
             self._prose(self._reply.finish())

@@ -73,7 +73,6 @@ async def _piped(chat: Chat, arguments: Arguments) -> None:
             if not await chat.handle(line.decode("utf-8-sig", "replace")):
                 return
             await chat.client.wait_for_idle()
-            await chat.refresh()
 
 
 def _read_line() -> bytes:
