@@ -50,7 +50,11 @@ def decide_trust(
             f"The project {cwd} is not trusted, so it was opened without {names}. To trust it, "
             "start with --approve, or call session/reload with trustProject, which is remembered."
         )
-        diagnostics.append(Diagnostic(severity="warning", message=message, path=str(skipped[0])))
+        diagnostics.append(
+            Diagnostic(
+                severity="warning", message=message, path=str(skipped[0]), code="untrusted_project"
+            )
+        )
     return Trust(trusted, diagnostics)
 
 

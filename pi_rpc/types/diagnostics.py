@@ -10,3 +10,5 @@ class Diagnostic(Record):
     message: str
     path: str | None = None
     """The file that it concerns."""
+    code: Literal["untrusted_project"] | None = None
+    """Set where a client can offer the cure: here, `session/reload` with `trustProject`."""

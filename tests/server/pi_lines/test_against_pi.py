@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from pi_rpc import Attachment
 from pi_rpc.testing import ScriptedModel
 from tests.server.pi_lines.front_end import spawned
 from tests.server.pi_lines.masks import MASKS, differences, masked
@@ -178,7 +179,7 @@ async def test_we_read_a_session_of_pis_as_pi_does(pi, tmp_path):
 
 
 async def test_pi_reads_a_session_of_ours_as_we_do(pi, tmp_path, project):
-    (project / "a.txt").write_text("inside\n")
+    (attached := project / "a.txt").write_text("inside\n")
     async with scripted_session(project, *HISTORY, "Undone.", settings=KEEP_LITTLE) as opened:
         session, manager = opened[0], opened[0].session_manager
         session.rename("Named")
@@ -188,7 +189,7 @@ async def test_pi_reads_a_session_of_ours_as_we_do(pi, tmp_path, project):
         fork_point = manager.leaf_id
         await session.prompt("A wrong turn")
         await session.branch(fork_point, summarize=True, label="tried")
-        await session.prompt("The right one")
+        await session.prompt("The right one", attachments=[Attachment(uri=attached.as_uri())])
         await session.bash("echo shown")
         kept = manager.leaf_id
         await session.prompt("Another wrong turn")
