@@ -37,6 +37,8 @@ export class ServerExitedError extends Error {
     readonly stderr: string,
   ) {
     const how = signal ? `was ended by ${signal}` : `exited with status ${String(exitCode)}`;
-    super(`pi-rpc ${how}.\n${stderr}`.trim());
+    // With 0 it was asked to leave, and with 2 it has said what is wrong with its flags.
+    const advice = exitCode === 0 || exitCode === 2 ? "" : " Restart it to resume the session.";
+    super(`pi-rpc ${how}.${advice}\n${stderr}`.trim());
   }
 }

@@ -156,7 +156,7 @@ test("a crash fails what waits, and the session can be resumed", async (t) => {
   const client = await start();
   const { sessionId } = await client.request("session/state", {});
   const run = await client.prompt("Remember me");
-  const crash = { name: "ServerExitedError", signal: "SIGKILL" };
+  const crash = { name: "ServerExitedError", signal: "SIGKILL", message: /Restart it/ };
   const waiting = assert.rejects(client.request("session/waitForIdle", {}), crash);
   await assert.rejects(
     onFirstDelta(run, () => process.kill(client.pid ?? NaN, "SIGKILL")),
