@@ -27,7 +27,7 @@ export function activate(context: vscode.ExtensionContext): void {
     log,
     statusItem(agent),
     vscode.workspace.registerTextDocumentContentProvider(SCHEME, proposals),
-    vscode.window.registerTreeDataProvider("piRpc.tree", new SessionTree(agent)),
+    new SessionTree(agent).view,
     vscode.window.registerWebviewViewProvider("piRpc.chat", chat, {
       webviewOptions: { retainContextWhenHidden: true },
     }),

@@ -2,7 +2,12 @@
 import type { Approval, Diagnostic, Dialog, DialogAnswer, Item } from "pi-rpc-client";
 
 /** The commands that a button in the chat can run. */
-export type Action = "piRpc.restart" | "piRpc.openSettings" | "piRpc.stop" | "piRpc.showProposal";
+export type Action =
+  | "piRpc.restart"
+  | "piRpc.openSettings"
+  | "piRpc.stop"
+  | "piRpc.trustProject"
+  | "piRpc.showProposal";
 
 export interface Problem {
   text: string;

@@ -22,15 +22,17 @@ export async function pickSession(client: Client): Promise<Switched | undefined>
 
 export async function pickModel(client: Client): Promise<void> {
   const { models } = await client.request("models/list", {});
+  const { model: current } = await client.request("session/state", {});
   const choice = await vscode.window.showQuickPick(
     models
       .toSorted((a, b) => Number(b.available) - Number(a.available))
-      .map(({ name, provider, id, unavailableReason }) => ({
-        label: literal(name),
-        description: `${provider}/${id}`,
-        detail: unavailableReason,
-      })),
+      .map(({ name, provider, id, unavailableReason }) => {
+        const model = `${provider}/${id}`;
+        const isCurrent = provider === current?.provider && id === current.id;
+        const description = isCurrent ? `${model} · current` : model;
+        return { label: literal(name), description, detail: unavailableReason, model };
+      }),
     { placeHolder: "Choose a model", matchOnDescription: true },
   );
-  if (choice) await client.request("session/setModel", { model: choice.description });
+  if (choice) await client.request("session/setModel", { model: choice.model });
 }

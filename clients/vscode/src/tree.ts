@@ -9,6 +9,8 @@ const ICONS: Partial<Record<string, string>> = { user: "account", assistant: "co
 export class SessionTree implements vscode.TreeDataProvider<Row> {
   readonly #changed = new vscode.EventEmitter<undefined>();
   readonly onDidChangeTreeData = this.#changed.event;
+  readonly view = vscode.window.createTreeView("piRpc.tree", { treeDataProvider: this });
+  #revealed: string | undefined;
 
   constructor(private readonly agent: Agent) {
     let shown = "";
@@ -22,20 +24,19 @@ export class SessionTree implements vscode.TreeDataProvider<Row> {
 
   async getChildren(row?: Row): Promise<Row[]> {
     if (row) return row.children;
-    if (!this.agent.running) return [];
-    try {
-      return outline(await (await this.agent.client()).request("session/tree", {}));
-    } catch {
-      return []; // The chat shows why the server is not there.
-    }
+    const rows = await this.#rows();
+    this.#reveal(rows.find((each) => each.current));
+    return rows;
+  }
+
+  /** It is asked only about the row to reveal, which is at the top level. */
+  getParent(): undefined {
+    return undefined;
   }
 
   getTreeItem({ node, current, aside, children }: Row): vscode.TreeItem {
     const { Collapsed, None } = vscode.TreeItemCollapsibleState;
-    const item = new vscode.TreeItem(
-      node.preview || "(no text)",
-      children.length ? Collapsed : None,
-    );
+    const item = new vscode.TreeItem(labelOf(node), children.length ? Collapsed : None);
     const icon = aside ? "git-branch" : (ICONS[node.role ?? ""] ?? "fold");
     item.id = node.id;
     item.iconPath = current
@@ -45,6 +46,30 @@ export class SessionTree implements vscode.TreeDataProvider<Row> {
     item.tooltip = `${node.preview}\n${new Date(node.timestamp).toLocaleString()}`;
     return item;
   }
+
+  async #rows(): Promise<Row[]> {
+    if (!this.agent.running) return [];
+    try {
+      return outline(await (await this.agent.client()).request("session/tree", {}));
+    } catch {
+      return []; // The chat shows why the server is not there.
+    }
+  }
+
+  /** Keeps the current row in sight as the list grows. */
+  #reveal(row: Row | undefined): void {
+    const last = this.#revealed;
+    this.#revealed = row?.node.id;
+    if (!row || row.node.id === last || !this.view.visible) return;
+    // It fails if the row has gone by then, and the next list brings another.
+    this.view.reveal(row, { select: false }).then(undefined, () => undefined);
+  }
+}
+
+function labelOf({ type, role, preview }: TreeNode): string {
+  if (type !== "message") return "Summary";
+  const text = role === "assistant" ? preview.replaceAll(/^#+ |\*\*|`/g, "") : preview;
+  return text || "(no text)";
 }
 
 /** Goes on from a reply, or from just before a prompt. Undefined if the user backs out. */

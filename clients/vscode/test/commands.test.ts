@@ -44,7 +44,7 @@ def price(item):
 
 const ECHO = call("bash", { command: "echo again" });
 const REPLIES = [
-  on("Show a plan", { text: TOUR }),
+  on("Show a plan", { text: TOUR, delayMs: 60 }),
   on("Echo twice", ECHO),
   on("again", ECHO),
   on("again", call("bash", { command: "echo another" })),
@@ -89,13 +89,15 @@ test("commands and questions, in a light theme", async (t) => {
     await status.getByText(/scripted/i).waitFor();
     await bench.press("Send");
     await bench.settled("That is all.");
+    assert.deepEqual(await log.getByRole("cell").allInnerTexts(), ["Tea", "2.50"]);
+    assert.equal(await log.locator("pre").textContent(), TOUR.split(/```\w*\n/)[1]);
     assert.ok(existsSync(bench.path("log")), "piRpc.args reached the server");
   });
 
   await step("trusting the project loads its extension, and ends the warning", async () => {
-    const warning = chat.locator("#panels").getByText(/trust/i).first();
-    await warning.waitFor({ state: "attached" });
-    await bench.command("Pi: Trust the Project's .pi Folder");
+    const warning = chat.getByText("so it is not loaded");
+    await warning.waitFor();
+    await bench.press("Trust it");
     await log.getByText("The release helper is ready.").waitFor();
     await warning.waitFor({ state: "detached" });
   });
@@ -192,7 +194,7 @@ test("commands and questions, in a light theme", async (t) => {
 
   await step("the status bar opens the model picker", async () => {
     await status.getByText(/scripted/i).click();
-    await page.getByPlaceholder("Choose a model").waitFor();
+    await page.locator(".quick-input-list").getByText("scripted-model · current").waitFor();
   });
 
   await step("the status bar shows the model that was picked", async () => {

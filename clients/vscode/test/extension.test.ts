@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { test } from "node:test";
-import { CART, REPLIES } from "./script.js";
+import { CART, REPLIES, WORDS } from "./script.js";
 import { Workbench } from "./workbench.js";
 
 test("a user's first day", async (t) => {
@@ -136,20 +136,23 @@ test("a user's first day", async (t) => {
     const tool = log.locator(".tool").last();
     await tool.locator("summary").click();
     const frames = log.evaluate(async (transcript) => {
-      const gaps = [];
+      const gaps: number[] = [];
       while (!transcript.lastChild?.textContent?.includes("w19999")) {
         const before = performance.now();
         await new Promise(requestAnimationFrame);
         gaps.push(performance.now() - before);
       }
-      return `${gaps.length} frames, the longest ${Math.max(...gaps).toFixed()} ms`;
+      gaps.sort((a, b) => a - b);
+      const at = (share: number) => gaps[Math.floor((gaps.length - 1) * share)]?.toFixed();
+      return `${gaps.length} frames: median ${at(0.5)} ms, 95% ${at(0.95)} ms, longest ${at(1)} ms`;
     });
     await bench.write("flood", "");
     await input.pressSequentially("typed meanwhile", { delay: 100 });
     t.diagnostic(await frames);
     await bench.settled("w19999");
     await bench.draft("typed meanwhile");
-    assert.equal((await log.innerText()).match(/\bw\d+/g)?.length, 20_000);
+    assert.equal(await log.locator(".markdown").last().innerText(), WORDS.join("").trim());
+    assert.equal(await log.locator(".markdown", { hasText: /\bw\d+/ }).count(), 1);
     assert.ok((await tool.innerText()).length < 70_000);
   });
 
@@ -182,6 +185,8 @@ test("a user's first day", async (t) => {
   });
 
   await step("the tree branches, and restores files", async () => {
+    await page.getByRole("treeitem", { name: "Yes, I remember." }).waitFor();
+    await page.getByRole("tree", { name: "Session Tree" }).press("Home");
     const first = page.getByRole("treeitem", { name: /10% discount/ });
     await first.hover();
     await first.getByRole("button", { name: "Branch and Restore Files" }).click();

@@ -32,7 +32,9 @@ function heldCommand(gate: string, then: string) {
   return call("bash", { command: `until [ -e ~/${gate} ]; do sleep 0.1; done; ${then}` });
 }
 
-const words = Array.from({ length: 20_000 }, (_, n) => (n % 50 === 49 ? `w${n}\n\n` : `w${n} `));
+export const WORDS = Array.from({ length: 20_000 }, (_, n) =>
+  n % 50 === 49 ? `w${n}\n\n` : `w${n} `,
+);
 
 export const REPLIES = [
   on("Why is a 10% discount", {
@@ -54,7 +56,7 @@ export const REPLIES = [
   on("Turn left", { text: "I turned left." }),
   on("Show markup", { text: HOSTILE }),
   on("Flood", heldCommand("flood", "yes 123456789 | head -c 10000000; echo last-line")),
-  on("last-line", { text: words }),
+  on("last-line", { text: WORDS, delayMs: 0.3 }),
   on("Still there?", { text: "Yes, I remember.", expect: { contains: "10% discount" } }),
   // Last, since a prompt with no finished reply is sent again with the next one.
   on("Never finish", { text: "On and on", gateAfterText: "never", repeat: true }),

@@ -4,6 +4,9 @@ import { dialogCard } from "./dialog.js";
 import { panels } from "./panels.js";
 import { Transcript } from "./transcript.js";
 
+/** A draw is followed by a rest this many times as long, so a huge reply cannot hold up typing. */
+const REST = 4;
+
 const host = acquireVsCodeApi<{ draft: string }>();
 const post = (message: FromWebview) => host.postMessage(message);
 const byId = (id: string) => document.getElementById(id) as HTMLElement;
@@ -14,17 +17,22 @@ const transcript = new Transcript(byId("transcript"));
 /** Messages that come faster than frames are merged, so the page never falls behind. */
 let next: { length: number; changed: Map<number, Item>; status: Status } | undefined;
 let status: Status | undefined;
+let restUntil = 0;
 
 function draw(): void {
   if (!next) return;
+  const start = performance.now();
   const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
   transcript.draw(next.length, next.changed);
   // What has been typed into a dialog must outlast other changes.
   if (next.status.dialog?.questionId !== status?.dialog?.questionId) drawDialog(next.status);
   // Buttons that were replaced on every frame could not be clicked.
   if (JSON.stringify(next.status) !== JSON.stringify(status)) drawStatus((status = next.status));
-  if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+  const height = scroller.scrollHeight; // Reading it lays the page out, which is most of the cost.
+  if (atEnd) scroller.scrollTop = height;
   next = undefined;
+  const end = performance.now();
+  restUntil = end + REST * (end - start);
 }
 
 function drawStatus(shown: Status): void {
@@ -72,7 +80,7 @@ window.addEventListener("message", ({ data }: MessageEvent<ToWebview>) => {
     if (document.hasFocus()) input.focus();
     return;
   }
-  if (!next) requestAnimationFrame(draw);
+  if (!next) setTimeout(() => requestAnimationFrame(draw), restUntil - performance.now());
   next = { ...data, changed: new Map([...(next?.changed ?? []), ...data.changed]) };
 });
 window.addEventListener("focus", () => {

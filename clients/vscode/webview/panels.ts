@@ -8,7 +8,8 @@ type Post = (message: FromWebview) => void;
 export function panels(status: Status, post: Post): HTMLElement[] {
   const { diagnostics, problem, question, queue, attachments } = status;
   return [
-    ...diagnosticsPanel(diagnostics),
+    ...diagnosticsPanel(diagnostics.filter((each) => !isUntrusted(each))),
+    ...(diagnostics.some(isUntrusted) ? [trustPanel(post)] : []),
     ...(problem ? [problemPanel(problem, post)] : []),
     ...(question ? [questionPanel(question, post)] : []),
     ...queue.map((text) => element("div", "queued", `Queued: ${text}`)),
@@ -18,6 +19,17 @@ export function panels(status: Status, post: Post): HTMLElement[] {
       return chip;
     }),
   ];
+}
+
+function isUntrusted({ code }: Diagnostic): boolean {
+  return code === "untrusted_project";
+}
+
+/** In place of the server's message, whose advice is for the command line. */
+function trustPanel(post: Post): HTMLElement {
+  const trust = () => post({ type: "action", command: "piRpc.trustProject" });
+  const text = "This project's .pi folder can run code, so it is not loaded. ";
+  return element("div", "notice", text, button("Trust it", "link", trust));
 }
 
 /** One line, the most serious, that unfolds into them all. */
