@@ -77,7 +77,7 @@ async def test_each_request_from_the_server_is_answered_unless_it_is_withdrawn(t
             await anyio.sleep_forever()
         raise RuntimeError("No terminal")
 
-    dialog = {"sessionId": "s", "kind": "input"}
+    dialog = {"sessionId": "s", "questionId": "q", "kind": "input"}
     command = server(
         request("a", "client/dialog", title="withdrawn", **dialog),
         notification("$/cancelRequest", id="a"),

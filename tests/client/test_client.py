@@ -116,7 +116,8 @@ async def test_every_method_of_the_protocol_has_a_typed_one_that_works(
             await choose(client)
             await switch(client, project)
     # Leaving the block shuts down, and a schema is of no use to a client that has the types.
-    assert used == set(METHODS) - {"shutdown", "rpc.discover"}
+    # Its handlers can wait for the user, so it puts off no question.
+    assert used == set(METHODS) - {"shutdown", "rpc.discover", "question/answer"}
     assert [each.seq for each in heard[:3]] == [1, 2, 3]
     assert not {"unknown", "turn_start"} & {each.event.type for each in heard}
     assert all(each.event.to_json() == each.raw["event"] for each in heard)

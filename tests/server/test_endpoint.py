@@ -11,7 +11,7 @@ from tests.support.wire import error_of, framed, notification, request
 
 PARSE_ERROR = {"code": -32700, "name": "ParseError"}
 INVALID_REQUEST = {"code": -32600, "name": "InvalidRequest"}
-DIALOG = {"sessionId": "s", "kind": "confirm", "title": "Sure?"}
+DIALOG = {"sessionId": "s", "questionId": "q", "kind": "confirm", "title": "Sure?"}
 PING = "session/abort"  # With no session open it does nothing, and causes no events.
 
 both_framings = pytest.mark.parametrize("framing", ["lines", "headers"])
