@@ -19,9 +19,11 @@ def main(arguments: Arguments) -> NoReturn:
         print(_HINT, file=sys.stderr)
     gc.disable()  # Imports make many objects and no garbage.
     from pi_rpc.cli.setup import factory_for, start_logging, startup_for
+    from pi_rpc.providers.lazy_sdks import import_sdks_lazily
     from pi_rpc.server.dialects import load_dialect
     from pi_rpc.server.serve import serve
 
+    import_sdks_lazily()
     load_dialect(arguments.mode)
     gc.freeze()
     gc.enable()

@@ -11,7 +11,7 @@ from itertools import count
 from anyio import CancelScope, sleep
 
 from pi_rpc.providers import apis
-from pi_rpc.providers.claude_models import ANTHROPIC, ANTHROPIC_API
+from pi_rpc.providers.claude_models import ANTHROPIC
 from pi_rpc.providers.credentials import Credentials
 from pi_rpc.providers.failures import RequestFailedError, with_advice
 from pi_rpc.providers.hosted import HOSTED
@@ -34,13 +34,6 @@ logger = logging.getLogger(__name__)
 
 _FIRST_RETRY_MS = 500
 _LONGEST_BACKOFF_MS = 8000
-
-
-def preload_sdk(model: Model | None) -> None:
-    """Start importing the model's SDK in the background, so that no prompt has to wait for it."""
-    api = model.api if model else ANTHROPIC_API
-    if api in apis.LOADERS:
-        apis.start_loading(api)
 
 
 class ModelRuntime:

@@ -6,27 +6,24 @@ import os
 import signal
 import threading
 import time
-from importlib import import_module
 from typing import NoReturn
 
 import anyio
 
-from pi_rpc.providers.model_runtime import preload_sdk
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
-from pi_rpc.server.preload import expected_model
 from pi_rpc.server.server import Server
 from pi_rpc.server.stdio import PrivateStdio
 from pi_rpc.server.tap import Tap
+from pi_rpc.server.warm_up import warm_up
 from pi_rpc.types.tasks import background_tasks
 from pi_rpc.types.timing import mark
 from pi_rpc.workspace.processes import kill_process_groups
-from pi_rpc.workspace.threads import run_in_daemon_thread
 
 logger = logging.getLogger(__name__)
 
 _SHUTDOWN_DEADLINE = 1.5
-_PRELOAD_WHEN_QUIET_FOR = 0.25
+_WARM_UP_WHEN_QUIET_FOR = 0.25
 
 
 def serve(factory: SessionFactory, startup: Startup, mode: str, tap: Tap | None = None) -> NoReturn:
@@ -54,7 +51,7 @@ async def _serve(
     threading.Thread(target=keep_deadline, name="deadline", daemon=True).start()
     mark("start the server")
     async with background_tasks() as tasks:
-        tasks.start_soon(_preload, server)
+        tasks.start_soon(_warm_up_when_quiet, server)
         tasks.start_soon(_end_when, told_to_end, server)
         try:
             with server.ending.calling(stdio.stop_waiting_for_hangup):
@@ -65,16 +62,16 @@ async def _serve(
         _leave(stdio, tap, server.exit_status)
 
 
-async def _preload(server: Server) -> None:
-    """The SDK's import competes for the interpreter, so a request is answered before it starts."""
-    with anyio.move_on_after(_PRELOAD_WHEN_QUIET_FOR):
+async def _warm_up_when_quiet(server: Server) -> None:
+    """Warming up competes for the interpreter, so a request is answered before it starts."""
+    with anyio.move_on_after(_WARM_UP_WHEN_QUIET_FOR):
         await server.outbox.first_written.wait()
     if server.heard_from_client:
         await server.outbox.first_written.wait()
         mark("write the first response")
     if not server.ending.aborted:
-        preload_sdk(expected_model(server.endpoint.connection.sessions))
-        await run_in_daemon_thread(lambda: import_module("filelock"))  # For the first write.
+        await warm_up(server.endpoint.connection.sessions)
+        mark("warm up")
 
 
 async def _end_when(told: asyncio.Event, server: Server) -> None:

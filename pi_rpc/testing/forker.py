@@ -18,13 +18,11 @@ import socket
 import subprocess
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn, Self, TypeVar
-
-BaseT = TypeVar("BaseT")
+from typing import NoReturn, Self
 
 # What a server imports at its start or on first use.
 _MODULES = (
@@ -179,24 +177,21 @@ def _become_server(line: socket.socket, stdio: Sequence[int]) -> NoReturn:
 def _warm_up() -> None:
     """This starts no thread, since a fork would lack it."""
     gc.disable()
+    from pi_rpc.providers.lazy_sdks import import_sdks_lazily
+
+    import_sdks_lazily()
     from pi_rpc.providers.anthropic_messages.client import MessagesClient
     from pi_rpc.providers.transport import tls_context
-    from pi_rpc.types.records import Record
+    from pi_rpc.types.records import record_types
 
     for name in _MODULES:
         import_module(name)
     tls_context()
     MessagesClient()
-    for record in _descendants(Record):
+    for record in record_types():
         record.model_rebuild(raise_errors=False)
     gc.freeze()
     gc.enable()
-
-
-def _descendants(base: type[BaseT]) -> Iterator[type[BaseT]]:
-    for child in base.__subclasses__():
-        yield child
-        yield from _descendants(child)
 
 
 if __name__ == "__main__":

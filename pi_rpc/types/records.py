@@ -48,6 +48,11 @@ class Record(BaseModel):
         }
 
 
+def record_types(base: type[Record] = Record) -> list[type[Record]]:
+    """Every one that has been imported. Each builds its validator on first use."""
+    return [each for child in base.__subclasses__() for each in (child, *record_types(child))]
+
+
 @cache
 def _json_fields(record: type[Record]) -> list[tuple[str, str, bool]]:
     return [

@@ -5,7 +5,7 @@ import pytest
 
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
-from pi_rpc.server.preload import expected_model
+from pi_rpc.server.warm_up import expected_model
 from pi_rpc.types.tasks import background_tasks
 from tests.support.commands import Lifeline
 from tests.support.real_server import spawned, without_the_sdk

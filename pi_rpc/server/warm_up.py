@@ -1,16 +1,41 @@
-"""Guessing which model the first prompt will go to, since its session may not exist yet."""
+"""Doing what the first prompt would have to wait for, while the user is still typing it."""
 
 from contextlib import suppress
+from importlib import import_module
 
+from anyio.lowlevel import checkpoint
+
+from pi_rpc.providers import apis
+from pi_rpc.providers.claude_models import ANTHROPIC_API
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.settings_manager import SettingsManager
 from pi_rpc.runtime.open_sessions import OpenSessions
 from pi_rpc.types.errors import NotFoundError
+from pi_rpc.types.records import record_types
+from pi_rpc.workspace.threads import run_in_daemon_thread
+
+
+async def warm_up(sessions: OpenSessions) -> None:
+    model = expected_model(sessions)
+    api = model.api if model else ANTHROPIC_API
+    if api in apis.LOADERS:
+        with suppress(Exception):  # A prompt will meet the same trouble, and can report it.
+            await apis.client_factory(api)
+    await run_in_daemon_thread(lambda: import_module("filelock"))  # For the first write.
+    # On the loop, since two threads must not build one validator at once.
+    for record in record_types():
+        if any(session.lifecycle.phase.holder for session in sessions.sessions):
+            return  # It builds the few that it needs sooner than we would get to them.
+        record.model_rebuild(raise_errors=False)
+        await checkpoint()
 
 
 def expected_model(sessions: OpenSessions) -> Model | None:
-    """It reads no project and runs no extension. A wrong guess only makes that prompt wait."""
+    """The model of the first prompt, whose session may not exist yet.
+
+    It reads no project and runs no extension. A wrong guess only makes that prompt wait.
+    """
     if session := sessions.peek(None):
         return session.model
     with suppress(Exception):  # The session will meet the same trouble, and can report it.

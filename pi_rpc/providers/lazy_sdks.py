@@ -1,0 +1,99 @@
+"""Importing only as much of an SDK as is used.
+
+An SDK's `__init__.py` files import thousands of generated modules, only to hand their names on.
+That takes over a second, and we use a few dozen. So these files are read instead of run, and a
+name is imported when it is asked for. Asking for any other name runs the file after all, so an
+extension still finds the whole SDK.
+
+This changes imports for the whole process, so only our own server asks for it.
+"""
+
+import re
+import sys
+import threading
+from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec
+from types import ModuleType
+
+_PACKAGES = re.compile(r"(anthropic|openai)(\.types(\..+)?)?")
+# The client imports these, and calls them only when it traces or meets an error. Their modules
+# bring in a thousand more. If a release moves them, its import is slower and nothing breaks.
+_SELDOM_CALLED = {
+    "anthropic.lib._tracing": "finish_api_call_span",
+    "anthropic._error_classes": "make_status_error",
+}
+_IMPORT = re.compile(r"^from (\.\w[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
+_NAME = re.compile(r"(\w+)(?: as (\w+))?")
+_COMMENT = re.compile(r"#.*|from __future__ import annotations")
+
+
+def import_sdks_lazily() -> None:
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if not (name in _SELDOM_CALLED or _PACKAGES.fullmatch(name)):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            if name in _SELDOM_CALLED or spec.loader.is_package(name):
+                spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        source = _COMMENT.sub("", self.get_source(self.name) or "")
+        # A root does more too: it sets up logging and renames its classes. We need neither.
+        if ".types" in self.name and _IMPORT.sub("", source).strip():
+            super().exec_module(module)
+            return
+        self._module = module
+        self._ran_in: set[int] = set()
+        self._origins = {
+            alias or name: (origin, name)
+            for origin, in_brackets, on_line in _IMPORT.findall(source)
+            for name, alias in _NAME.findall(in_brackets or on_line)
+        }
+        vars(module).update(__getattr__=self._resolve, __dir__=self._names)
+        if function := _SELDOM_CALLED.get(self.name):
+            setattr(module, function, partial(self._call, function))
+
+    def _call(self, function: str, /, *args: object, **kwargs: object) -> object:
+        self._run()
+        return getattr(self._module, function)(*args, **kwargs)
+
+    def _resolve(self, name: str) -> object:
+        known = vars(self._module)
+        if name in self._origins:
+            origin, own_name = self._origins[name]
+            known[name] = getattr(import_module(origin, self.name), own_name)
+        elif self._has_submodule(name):
+            known[name] = import_module(f"{self.name}.{name}")
+        elif name == "__all__" or name[:2] != "__":  # Tools probe modules for special names.
+            self._run()
+        if name not in known:
+            raise AttributeError(f"module '{self.name}' has no attribute '{name}'")
+        return known[name]
+
+    def _has_submodule(self, name: str) -> bool:
+        could_be = self.is_package(self.name) and name.isidentifier() and name[:2] != "__"
+        return could_be and find_spec(f"{self.name}.{name}") is not None
+
+    def _names(self) -> list[str]:
+        self._run()
+        return list(vars(self._module))
+
+    def _run(self) -> None:
+        """Once in each thread, which is harmless. A lock could deadlock with those of imports."""
+        if threading.get_ident() not in self._ran_in:
+            self._ran_in.add(threading.get_ident())
+            super().exec_module(self._module)
