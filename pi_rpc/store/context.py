@@ -50,7 +50,9 @@ class Projection:
         """Follow the leaf to any place."""
         context = self.context
         context.model = next(filter(None, map(_model_of, tree.ancestry(leaf_id))), None)
-        context.thinking_level = next(filter(None, map(_level_of, tree.ancestry(leaf_id))), None)
+        # The level is mostly set once, at the root.
+        others = (entry for entry in tree.ancestry(leaf_id) if entry["type"] != "message")
+        context.thinking_level = next(filter(None, map(_level_of, others)), None)
         self._project(tree, leaf_id)
 
     def advance(self, tree: EntryTree, entry: Entry) -> None:

@@ -16,6 +16,7 @@ from pi_rpc.types.messages import Message, StopReason, text_block
 from pi_rpc.types.usage import Usage
 
 _Mender: TypeAlias = Callable[[Any], Any]
+_CONTAINERS = {dict, list}
 _LARGEST = 2**53  # No true figure is larger, and sums of smaller ones stay finite.
 _DEEPEST_ARGUMENTS = 100  # A provider's parser gives up at some depth, and then on every request.
 
@@ -69,6 +70,25 @@ def loses_content(entry: Entry) -> bool:
         return False
     given = _as_list(content)
     return len(mended) < len(given) or any(map(_was_emptied, given, mended))
+
+
+def is_plain_message(entry: Entry) -> bool:
+    """A quick proof that an entry has a known role and loses no content. Nearly all pass it."""
+    message = entry.get("message")
+    if entry["type"] != "message" or type(message) is not dict:
+        return False
+    role, content = message.get("role"), message.get("content")
+    if role not in ("user", "assistant", "toolResult") or type(content) is not list:
+        return False
+    for block in content:
+        kind = block.get("type") if type(block) is dict else None
+        if kind == "text" or (kind == "thinking" and role == "assistant"):
+            plain = type(block.get(kind)) is str
+        else:
+            plain = kind == "toolCall" and role == "assistant" and _is_flat_call(block)
+        if not plain:
+            return False
+    return True
 
 
 def time_of(entry: Entry) -> int:
@@ -128,6 +148,15 @@ def _arguments(value: object) -> JsonObject:
         if not level:
             return arguments
     return {}
+
+
+def _is_flat_call(call: JsonObject) -> bool:
+    arguments = call.get("arguments")
+    return (
+        type(call.get("id")) is type(call.get("name")) is str
+        and type(arguments) is dict
+        and _CONTAINERS.isdisjoint(map(type, arguments.values()))
+    )
 
 
 def _amount(value: object) -> float:

@@ -13,7 +13,7 @@ from typing import BinaryIO, TypeAlias, TypeGuard, cast
 
 from pi_rpc.store.layout import VERSION
 from pi_rpc.store.migration import migrate
-from pi_rpc.store.normalize import loses_content, role_of
+from pi_rpc.store.normalize import is_plain_message, loses_content, role_of
 from pi_rpc.store.repair import Report, with_sound_links, with_unique_ids
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.entries import Entry, SessionHeader
@@ -70,6 +70,8 @@ def read_session(path: Path) -> SessionFile:
         for entry, original, line in zip(entries, stored, lines, strict=True):
             if entry is not original:
                 unrepaired[entry["id"]] = original
+            if is_plain_message(entry):
+                continue
             if (entry["type"] == "message" or "message" in entry) and not role_of(entry):
                 report(line, "holds no message of a known kind, so the model will not see it")
             elif loses_content(entry):

@@ -42,7 +42,8 @@ class EntryTree:
         self._label_entries: dict[str, LabelEntry] = {}
         self._positions = {entry["id"]: index for index, entry in enumerate(self.entries)}
         for entry in self.entries:
-            self._note(entry)
+            if entry["type"] != "message":
+                self._note(entry)
 
     def __contains__(self, entry_id: object) -> bool:
         return entry_id in self._positions
@@ -77,8 +78,11 @@ class EntryTree:
 
     def ancestry(self, entry_id: str | None) -> Iterator[Entry]:
         """The entry, then its parent and so on up to the root, markers included."""
+        entries, positions = self.entries, self._positions
+        if entry_id is not None:
+            self.position(entry_id)  # Only the caller's id can be unknown.
         while entry_id is not None:
-            entry = self[entry_id]
+            entry = entries[positions[entry_id]]
             yield entry
             entry_id = entry["parentId"]
 
