@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import TypeAlias
 from weakref import WeakValueDictionary
@@ -83,7 +83,14 @@ class Connection:
             return
         if name == "shutdown":
             self._closing.abort()
-        place = self._admission.join(method.access, getattr(params, "session_id", None))
+        session_id = getattr(params, "session_id", None)
+        if method.at_once and not self._calls:
+            with suppress(Exception):  # The handler will meet the same trouble, and report it.
+                if session := self.sessions.peek(session_id):
+                    respond(method.at_once(session))
+                    logger.info("%s: done", name)
+                    return
+        place = self._admission.join(method.access, session_id)
         place.is_session_work = method.access == "write" and isinstance(params, SessionParams)
         call = Call(self, place)
         self._calls[call] = id

@@ -54,15 +54,21 @@ class Method:
     errors: Sequence[type[PiRpcError]]
     access: Access
     handler: Callable[[Call, Any], Awaitable[Record | None]]
+    at_once: Callable[[AgentSession], Record] | None = None
+    """Gives what the handler would, without a task, when no other request is in hand."""
 
 
 def method(
-    name: str, access: Access = "write", *, errors: Sequence[type[PiRpcError]] = ()
+    name: str,
+    access: Access = "write",
+    *,
+    errors: Sequence[type[PiRpcError]] = (),
+    at_once: Callable[[AgentSession], Record] | None = None,
 ) -> Callable[[Callable[[Call, ParamsT], Awaitable[ResultT]]], Method]:
     """Make a `Method` of a handler. Its annotations give the params and the result."""
 
     def build(handler: Callable[[Call, ParamsT], Awaitable[ResultT]]) -> Method:
         types = handler.__annotations__
-        return Method(name, types["params"], types["return"], errors, access, handler)
+        return Method(name, types["params"], types["return"], errors, access, handler, at_once)
 
     return build

@@ -43,9 +43,10 @@ class _Finder:
         if not (name in _SELDOM_CALLED or _PACKAGES.fullmatch(name)):
             return None
         spec = PathFinder.find_spec(name, path)
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            if name in _SELDOM_CALLED or spec.loader.is_package(name):
-                spec.loader = _Loader(name, spec.loader.path)
+        if not (spec and isinstance(spec.loader, SourceFileLoader)):
+            return None
+        if name in _SELDOM_CALLED or spec.loader.is_package(name):
+            spec.loader = _Loader(name, spec.loader.path)
         return spec
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from pi_rpc.types.models import THINKING_LEVELS, ModelInfo, Prices, ThinkingLevel
 from pi_rpc.types.usage import Cost, Usage, prompt_tokens
@@ -46,7 +47,7 @@ class Model:
     def key(self) -> str:
         return f"{self.provider}/{self.id}"
 
-    @property
+    @cached_property
     def info(self) -> ModelInfo:
         return ModelInfo(
             provider=self.provider,

@@ -40,7 +40,7 @@ class SessionFactory(SessionOptions):
     """Where a model runtime that is built looks for credentials, in place of the process's."""
     notes: Sequence[Diagnostic] = ()
     """Added to the diagnostics of every session."""
-    when_quiet: Callable[[], Awaitable[None]] | None = None
+    when_quiet: Callable[[], Awaitable[object]] | None = None
     """MCP servers wait for this, or for a run, since their library is slow to import."""
 
     @property

@@ -15,7 +15,7 @@ import anyio
 import attrs
 from cattrs import Converter
 from lsprotocol.types import CANCEL_REQUEST, EXIT
-from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestMessage
+from pygls.protocol import JsonRPCProtocol
 
 from pi_rpc.api.connection import Connection, Respond
 from pi_rpc.api.link import ClientFailedError
@@ -103,15 +103,9 @@ class Endpoint(JsonRPCProtocol):
             self._take_response(message)
         elif "id" in message:
             _answer_to.set(send)
-            self.handle_message(
-                JsonRPCRequestMessage(
-                    message["id"], message["method"], "2.0", message.get("params")
-                )
-            )
+            self._handle_request(message["id"], message["method"], message.get("params"))
         else:
-            self.handle_message(
-                JsonRPCNotification(message["method"], "2.0", message.get("params"))
-            )
+            self._handle_notification(message["method"], message.get("params"))
 
     def _take_response(self, message: JsonObject) -> None:
         id, error = message.get("id"), message.get("error")

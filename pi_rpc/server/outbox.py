@@ -1,8 +1,7 @@
 """The one ordered writer."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-
-import anyio
 
 from pi_rpc.server.framing import Framing, frame_message
 from pi_rpc.server.tap import Tap
@@ -15,14 +14,15 @@ class Outbox:
 
     def __init__(self, write: Callable[[bytes], Awaitable[None]], tap: Tap | None = None) -> None:
         self.framing: Framing = "lines"
-        self.first_written = anyio.Event()
+        self.first_written = asyncio.Event()
         self._write = write
         self._tap = tap
         self._frames: list[bytes] = []
         self._unwritten = 0
         self._broken = False
-        self._has_work = anyio.Event()
-        self._made_progress = anyio.Event()
+        # Not anyio's, which cannot be cleared and would be made anew for each write.
+        self._has_work = asyncio.Event()
+        self._made_progress = asyncio.Event()
 
     def send(self, body: bytes) -> None:
         if self._tap:
@@ -42,7 +42,8 @@ class Outbox:
         try:
             while True:
                 await self._has_work.wait()
-                data, self._frames, self._has_work = b"".join(self._frames), [], anyio.Event()
+                self._has_work.clear()
+                data, self._frames = b"".join(self._frames), []
                 await self._write(data)
                 self.first_written.set()
                 self._count_written(len(data))
@@ -53,7 +54,7 @@ class Outbox:
     def _count_written(self, size: int) -> None:
         self._unwritten -= size
         self._made_progress.set()
-        self._made_progress = anyio.Event()
+        self._made_progress.clear()
 
 
 def escape_line_separators(body: bytes) -> bytes:

@@ -1,7 +1,6 @@
 """Doing what the first prompt would have to wait for, while the user is still typing it."""
 
 from contextlib import suppress
-from importlib import import_module
 
 from anyio.lowlevel import checkpoint
 
@@ -22,13 +21,20 @@ async def warm_up(sessions: OpenSessions) -> None:
     if api in apis.LOADERS:
         with suppress(Exception):  # A prompt will meet the same trouble, and can report it.
             await apis.client_factory(api)
-    await run_in_daemon_thread(lambda: import_module("filelock"))  # For the first write.
+    await run_in_daemon_thread(_import_the_rest)
     # On the loop, since two threads must not build one validator at once.
     for record in record_types():
         if any(session.lifecycle.phase.holder for session in sessions.sessions):
             return  # It builds the few that it needs sooner than we would get to them.
         record.model_rebuild(raise_errors=False)
         await checkpoint()
+
+
+def _import_the_rest() -> None:
+    from pi_rpc.providers.http_chunks import join_chunks
+
+    join_chunks()
+    import filelock  # noqa: F401 - for the first write.
 
 
 def expected_model(sessions: OpenSessions) -> Model | None:

@@ -42,7 +42,7 @@ class McpServers:
         self,
         cwd: Path,
         model_runtime: ModelRuntime,
-        when_quiet: Callable[[], Awaitable[None]] | None = None,
+        when_quiet: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
         self._cwd = cwd
         self._model_runtime = model_runtime

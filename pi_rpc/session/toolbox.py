@@ -1,6 +1,7 @@
 """The tools that a session has, and those of them that the model is offered."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices
@@ -14,6 +15,14 @@ from pi_rpc.types.errors import NotFoundError
 from pi_rpc.workspace.workspace import Workspace
 
 
+@dataclass(frozen=True)
+class _Selection:
+    made_from: tuple[object, ...]
+    all: Mapping[str, Tool]
+    active: Mapping[str, Tool]
+    diagnostics: list[Diagnostic]
+
+
 class Toolbox:
     def __init__(
         self, services: AgentSessionServices, options: SessionOptions, workspace: Workspace
@@ -24,16 +33,18 @@ class Toolbox:
         self._custom = {tool.name: tool for tool in options.custom_tools}
         self._secrets = services.model_runtime.secrets
         self._chosen = () if options.no_tools and options.tools is None else options.tools
+        self._latest = _Selection((), {}, {}, [])
 
-    def all(self) -> dict[str, Tool]:
+    def all(self) -> Mapping[str, Tool]:
         """A later source replaces an earlier one's tool. A denied tool does not exist."""
-        tools = self._builtin | self._added()
-        denied = set(_named(self._options.exclude_tools, tools))
-        return {name: tool for name, tool in tools.items() if name not in denied}
+        return self._selection().all
 
-    def active(self) -> dict[str, Tool]:
-        tools = self.all()
-        return {name: tools[name] for name in _named(self._wanted(), tools) if name in tools}
+    def active(self) -> Mapping[str, Tool]:
+        return self._selection().active
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return self._selection().diagnostics
 
     def choose(self, names: Sequence[str]) -> None:
         tools = self.all()
@@ -41,16 +52,33 @@ class Toolbox:
             raise NotFoundError("tool", unknown, f"The tools are: {', '.join(tools) or 'none'}.")
         self._chosen = list(names)
 
-    @property
-    def diagnostics(self) -> list[Diagnostic]:
-        known = self._builtin | self._added()
-        return [
+    def _selection(self) -> _Selection:
+        """Each turn and each state asks several times, and what it is made from seldom changes."""
+        services, mcp = self._services, self._services.mcp
+        own, served = services.extensions.tools, mcp.tools
+        made_from = (own, served, mcp.is_starting, self._chosen, services.settings.default_tools)
+        if made_from != self._latest.made_from:
+            own = own | self._custom
+            added = own | served | own  # A server's come last, and replace none.
+            self._latest = self._select(made_from, added)
+        return self._latest
+
+    def _select(self, made_from: tuple[object, ...], added: dict[str, Tool]) -> _Selection:
+        known = self._builtin | {
+            name: redacting(each, self._secrets) for name, each in added.items()
+        }
+        wanted, excluded = self._wanted(added), self._options.exclude_tools
+        denied = set(_named(excluded, known))
+        tools = {name: tool for name, tool in known.items() if name not in denied}
+        active = {name: tools[name] for name in _named(wanted, tools) if name in tools}
+        diagnostics = [
             Diagnostic(
                 severity="warning",
                 message=f"There is no tool '{name}'. The tools are: {_like(name, known)}.",
             )
-            for name in self._unknown([*self._wanted(), *self._options.exclude_tools], known)
+            for name in self._unknown([*wanted, *excluded], known)
         ]
+        return _Selection(made_from, tools, active, diagnostics)
 
     def _unknown(self, names: Iterable[str], known: Collection[str]) -> list[str]:
         """A pattern may match nothing, and a server that is starting may yet bring a tool."""
@@ -58,19 +86,13 @@ class Toolbox:
         awaited = self._services.mcp.is_starting
         return [name for name in missing if not (awaited and name.startswith(MCP_PREFIX))]
 
-    def _added(self) -> dict[str, Tool]:
-        own = self._services.extensions.tools | self._custom
-        tools = own | self._services.mcp.tools | own  # A server's come last, and replace none.
-        return {name: redacting(tool, self._secrets) for name, tool in tools.items()}
-
-    def _wanted(self) -> Sequence[str]:
+    def _wanted(self, added: dict[str, Tool]) -> Sequence[str]:
         if self._chosen is not None:
             return self._chosen
         setting = self._services.settings.default_tools
         adjustments = [name for name in setting or () if name.startswith(("+", "-"))]
         plain = [name for name in setting or () if name not in adjustments]
         replaces = plain or setting == []
-        added = self._added()
         names = [*(plain if replaces else DEFAULT_TOOL_NAMES), *added]
         names += [name[1:] for name in adjustments if name[0] == "+"]
         names = _named(names, self._builtin | added)

@@ -11,6 +11,8 @@ from pi_rpc.types.jsonio import JsonObject
 
 T = TypeVar("T")
 
+_PLAIN = frozenset({type(None), bool, int, float, str, dict})
+
 
 class _Unchecked:
     """Hold the value itself, unknown keys and all, and describe it by its declared type."""
@@ -40,12 +42,14 @@ class Record(BaseModel):
 
     def to_json(self) -> JsonObject:
         """The record as the protocol spells it."""
-        values = self.__dict__
-        return {
-            key: _to_json(values[name])
-            for name, key, required in _json_fields(type(self))
-            if required or values[name] is not None
-        }
+        values, plain = self.__dict__, {}
+        for name, key, required in _json_fields(type(self)):
+            value = values[name]
+            if type(value) not in _PLAIN:
+                plain[key] = _to_json(value)
+            elif required or value is not None:
+                plain[key] = value
+        return plain
 
 
 def record_types(base: type[Record] = Record) -> list[type[Record]]:
@@ -62,8 +66,8 @@ def _json_fields(record: type[Record]) -> list[tuple[str, str, bool]]:
 
 
 def _to_json(value: object) -> object:
-    if isinstance(value, Record):
-        return value.to_json()
-    if isinstance(value, list) and value and isinstance(value[0], Record):
+    if not isinstance(value, list):
+        return value.to_json() if isinstance(value, Record) else value
+    if value and type(value[0]) not in _PLAIN and isinstance(value[0], Record):
         return [item.to_json() for item in value]
     return value

@@ -56,7 +56,7 @@ _SUMMARY_ERRORS = (
 )
 
 
-@method("session/state", "read")
+@method("session/state", "read", at_once=AgentSession.state)
 async def state(call: Call, params: SessionParams) -> SessionState:
     """The session at this instant."""
     return (await call.session()).state()

@@ -77,7 +77,8 @@ def main():
         compare(partial(measure, Ours, each), partial(measure, Pi, each), arguments.rounds)
     scalable = [each for each in chosen if each in workloads.SCALABLE]
     if scalable and not arguments.no_tenfold:
-        print("\n| Workload, pi-rpc alone | Ten times the size | As above | Growth |\n|---|---|---|---|")
+        print("\n| Workload, pi-rpc alone | Ten times the size | As above | Growth |")
+        print("|---|---|---|---|")
         for each in scalable:
             tenfold = partial(measure, Ours, partial(each, scale=10))
             compare(tenfold, partial(measure, Ours, each), arguments.rounds)

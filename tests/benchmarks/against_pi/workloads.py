@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from itertools import pairwise
 from statistics import median
 
 from tests.benchmarks.against_pi.agents import Ours
@@ -78,7 +79,9 @@ def write(trial, scale=1):
 def read(trial, scale=1):
     agent, path = warm_agent(trial), trial.root / "session.jsonl"
     (trial.project / "a.py").write_text(source_text(2000) + "the_last_line")
-    agent.resume(write_history(path, trial.project, 1000 * scale, result_size=1250, compacted=False))
+    agent.resume(
+        write_history(path, trial.project, 1000 * scale, result_size=1250, compacted=False)
+    )
     timed_run(trial, agent, saying("Ready."))
     times = [
         timed_run(trial, agent, calling("read", {"path": "a.py"}), saying("Done."))
@@ -169,7 +172,7 @@ def prefix(trial):
         calls = calling("write", written), calling("read", {"path": written["path"]})
         timed_run(trial, agent, *calls, saying("Done."))
     prompts = list(map(cached_part, trial.model.bodies))
-    kept = [later.startswith(earlier) for earlier, later in zip(prompts, prompts[1:], strict=False)]
+    kept = [later.startswith(earlier) for earlier, later in pairwise(prompts)]
     return {"requests that extend the last one, %": 100 * sum(kept) / len(kept)}
 
 
