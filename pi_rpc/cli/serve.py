@@ -21,9 +21,11 @@ def main(arguments: Arguments) -> NoReturn:
     from pi_rpc.cli.setup import factory_for, start_logging, startup_for
     from pi_rpc.providers.lazy_sdks import import_sdks_lazily
     from pi_rpc.server.dialects import load_dialect
+    from pi_rpc.server.lazy_lsp_types import import_lsp_types_lazily
     from pi_rpc.server.serve import serve
 
     import_sdks_lazily()
+    import_lsp_types_lazily()
     load_dialect(arguments.mode)
     gc.freeze()
     gc.enable()

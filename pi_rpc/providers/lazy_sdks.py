@@ -81,6 +81,8 @@ class _Loader(SourceFileLoader):
             known[name] = import_module(f"{self.name}.{name}")
         elif name == "__all__" or name[:2] != "__":  # Tools probe modules for special names.
             self._run()
+            if name not in known and known["__getattr__"] != self._resolve:
+                return known["__getattr__"](name)  # The file has put its own in place of ours.
         if name not in known:
             raise AttributeError(f"module '{self.name}' has no attribute '{name}'")
         return known[name]
@@ -91,7 +93,8 @@ class _Loader(SourceFileLoader):
 
     def _names(self) -> list[str]:
         self._run()
-        return list(vars(self._module))
+        known = vars(self._module)
+        return list(known if known["__dir__"] == self._names else known["__dir__"]())
 
     def _run(self) -> None:
         """Once in each thread, which is harmless. A lock could deadlock with those of imports."""

@@ -178,8 +178,10 @@ def _warm_up() -> None:
     """This starts no thread, since a fork would lack it."""
     gc.disable()
     from pi_rpc.providers.lazy_sdks import import_sdks_lazily
+    from pi_rpc.server.lazy_lsp_types import import_lsp_types_lazily
 
     import_sdks_lazily()
+    import_lsp_types_lazily()
     from pi_rpc.providers.anthropic_messages.client import MessagesClient
     from pi_rpc.providers.transport import tls_context
     from pi_rpc.types.records import record_types

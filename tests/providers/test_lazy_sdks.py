@@ -1,0 +1,60 @@
+import pytest
+
+from pi_rpc.testing import ScriptedModel
+from tests.support.fresh_python import printed_by
+
+pytestmark = pytest.mark.slow
+
+LAZILY = "from pi_rpc.providers.lazy_sdks import import_sdks_lazily; import_sdks_lazily()"
+EACH_SDK = pytest.mark.parametrize(
+    ("sdk", "api"), [("anthropic", "anthropic_messages"), ("openai", "openai_completions")]
+)
+
+
+@EACH_SDK
+def test_our_client_needs_few_of_an_sdks_modules(sdk, api):
+    count = f"""
+        import sys, httpx2
+        from pi_rpc.providers.{api} import client
+        ours = next(each for name, each in vars(client).items() if name.endswith("sClient"))
+        ours().connect(httpx2.AsyncClient())
+        print(sum(name.startswith("{sdk}.") for name in sys.modules))
+        """
+    assert 10 < int(printed_by(LAZILY, count)) < 200
+
+
+@EACH_SDK
+def test_every_name_of_an_sdk_is_what_a_plain_import_gives(sdk, api):
+    listing = f"""
+        import {sdk}, {sdk}.types, {sdk}.types.beta
+        for package in ({sdk}.types.beta, {sdk}.types, {sdk}):
+            for name in NAMES[package.__name__]:
+                value = getattr(package, name)
+                print(package.__name__, name, type(value), getattr(value, "__qualname__", ""))
+        """
+    packages = f"({sdk}, {sdk}.types, {sdk}.types.beta)"
+    public = "[name for name in dir(p) if name[0].isupper()]"
+    names = f"import {sdk}.types.beta; NAMES = {{p.__name__: {public} for p in {packages}}}"
+    known, expected = printed_by(names, "print(NAMES)", listing).split("\n", 1)
+    assert expected.count("\n") > 500
+    assert printed_by(LAZILY, f"NAMES = {known}", listing) == expected
+
+
+def test_an_extension_can_use_the_whole_sdk():
+    using = """
+        import anthropic
+        from anthropic import *
+        client = Anthropic(base_url=URL, api_key="no-secret", max_retries=0)
+        asking = dict(model="m", max_tokens=99, messages=[{"role": "user", "content": "Hi"}])
+        with client.messages.stream(**asking) as stream:
+            message = stream.get_final_message()
+        print(isinstance(message, anthropic.types.Message), message.content[0].text)
+        try:
+            client.messages.create(**asking)
+        except BadRequestError as error:
+            print(error.status_code, anthropic.lib.bedrock.AnthropicBedrock.__name__)
+        print(hasattr(anthropic, "no_such_name"), hasattr(anthropic.types, "__wrapped__"))
+        """
+    with ScriptedModel(["Hello.", {"error": {"status": 400}}]) as model:
+        printed = printed_by(LAZILY, f"URL = {model.base_url!r}", using)
+    assert printed == "True Hello.\n400 AnthropicBedrock\nFalse False"
