@@ -1,6 +1,6 @@
 """What the loop needs from whoever runs it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -46,9 +46,9 @@ class Delivery(Protocol):
 class ToolHost(Protocol):
     """Only `drain` and the hooks' own waits are cut short by an abort; each call returns."""
 
-    async def emit(self, event: SessionEvent) -> None: ...
+    def emit(self, event: SessionEvent) -> Awaitable[None]: ...
 
-    async def drain(self) -> None:
+    def drain(self) -> Awaitable[None]:
         """Wait until the front end can take more output."""
 
     async def store(self, message: Message) -> Stored:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import anyio
 from anyio.abc import TaskGroup
@@ -87,9 +87,11 @@ class EventStream:
     def _on_event(self, event: SessionEvent) -> None:
         self.live.apply(event)
         if event.type == "message_update" and "delta" in event.assistant_message_event:
-            piece: JsonObject = dict(event.assistant_message_event)
-            if piece["contentIndex"] not in self._mergers:
-                self.flush()  # Only consecutive deltas of one block are merged.
+            piece = cast("JsonObject", event.assistant_message_event)
+            if merger := self._mergers.get(piece["contentIndex"]):
+                merger.pieces.add(piece["delta"])
+                return
+            self.flush()  # Only consecutive deltas of one block are merged.
             interval = self._options.coalesce_ms / 1000
             self._merge(piece["contentIndex"], event, piece["delta"], interval)
         elif event.type == "tool_execution_update":

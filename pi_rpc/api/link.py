@@ -1,5 +1,6 @@
 """The way back to the client, which a dialect provides."""
 
+from collections.abc import Awaitable
 from typing import Protocol
 
 from pi_rpc.types.jsonio import JsonObject
@@ -16,5 +17,5 @@ class ClientLink(Protocol):
     async def request(self, method: str, params: JsonObject) -> object:
         """The answer, or `ClientFailedError`. Cancelling the call withdraws the request."""
 
-    async def drain(self) -> None:
+    def drain(self) -> Awaitable[None]:
         """Wait while the client is far behind."""

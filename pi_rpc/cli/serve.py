@@ -6,6 +6,7 @@ import sys
 from typing import NoReturn
 
 from pi_rpc.cli.arguments import Arguments
+from pi_rpc.types.collector import promote_objects
 from pi_rpc.types.timing import mark
 
 _HINT = (
@@ -27,7 +28,7 @@ def main(arguments: Arguments) -> NoReturn:
     import_sdks_lazily()
     import_lsp_types_lazily()
     load_dialect(arguments.mode)
-    gc.freeze()
+    promote_objects()
     gc.enable()
     mark("import the server")
     start_logging(arguments.log_file)

@@ -171,7 +171,7 @@ class Reply:
                 .decode("utf-16", "surrogatepass")
             )
             draft.held = ""
-        if "\ud800" <= piece[-1:] <= "\udbff":
+        if not piece.isascii() and "\ud800" <= piece[-1:] <= "\udbff":
             piece, draft.held = piece[:-1], piece[-1]
         if piece:
             await self._append(draft, piece)

@@ -230,7 +230,10 @@ async def _drain(batches: AsyncIterator[object]) -> None:
 
 
 def _event(data: bytes) -> JsonObject:
-    event = _parsed(data)
+    try:
+        event = decode_json(data)
+    except ValueError:
+        event = None
     if isinstance(event, dict):
         return event
     raise network_failure("The stream held an event that is cut off or is not a JSON object.")

@@ -6,7 +6,7 @@ them with `Task.cancel()`, which breaks through shields.
 """
 
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -75,8 +75,8 @@ class Endpoint(JsonRPCProtocol):
                 self.withdraw(id)
         return answer.result()
 
-    async def drain(self) -> None:
-        await self._outbox.drain()
+    def drain(self) -> Awaitable[None]:
+        return self._outbox.drain()
 
     def dispatch(self, method: str, params: object, respond: Respond, id: Hashable) -> None:
         """Another dialect may override this and `withdraw`."""

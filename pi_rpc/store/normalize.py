@@ -72,7 +72,7 @@ def loses_content(entry: Entry) -> bool:
     return len(mended) < len(given) or any(map(_was_emptied, given, mended))
 
 
-def is_plain_message(entry: Entry) -> bool:
+def is_plain_message(entry: JsonObject) -> bool:
     """A quick proof that an entry has a known role and loses no content. Nearly all pass it."""
     message = entry.get("message")
     if entry["type"] != "message" or type(message) is not dict:

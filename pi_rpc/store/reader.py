@@ -7,7 +7,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, compress
+from operator import is_not
 from pathlib import Path
 from typing import BinaryIO, TypeAlias, TypeGuard, cast
 
@@ -15,10 +16,11 @@ from pi_rpc.store.layout import VERSION
 from pi_rpc.store.migration import migrate
 from pi_rpc.store.normalize import is_plain_message, loses_content, role_of
 from pi_rpc.store.repair import Report, with_sound_links, with_unique_ids
+from pi_rpc.types.collector import collector_paused
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.errors import InvalidSessionError, NotFoundError, StorageFailedError
-from pi_rpc.types.jsonio import JsonObject, collector_paused, decode_json
+from pi_rpc.types.jsonio import JsonObject, decode_json
 
 Stamp: TypeAlias = tuple[int, ...]
 
@@ -62,16 +64,14 @@ def read_session(path: Path) -> SessionFile:
         if not first_line:
             return SessionFile(stamp)
         header, version = _header(first_line, path, start)
-        records, lines = _records(enumerate(chain([first_line], file), start), report)
+        records, lines, unusual = _records(enumerate(chain([first_line], file), start), report)
         migrate(records, version)
         stored, lines = with_unique_ids(records, lines, report)
         entries = with_sound_links(stored, lines, report)
-        unrepaired = {}
-        for entry, original, line in zip(entries, stored, lines, strict=True):
-            if entry is not original:
-                unrepaired[entry["id"]] = original
-            if is_plain_message(entry):
-                continue
+        unrepaired = {old["id"]: old for old in compress(stored, map(is_not, stored, entries))}
+        for entry, line in compress(
+            zip(entries, lines, strict=True), map(unusual.__contains__, lines)
+        ):
             if (entry["type"] == "message" or "message" in entry) and not role_of(entry):
                 report(line, "holds no message of a known kind, so the model will not see it")
             elif loses_content(entry):
@@ -136,8 +136,12 @@ def _header(line: bytes, path: Path, number: int) -> tuple[SessionHeader, int]:
 
 def _records(
     numbered: Iterable[tuple[int, bytes]], report: Report
-) -> tuple[list[JsonObject], list[int]]:
-    """Everything but headers, and the line of each."""
+) -> tuple[list[JsonObject], list[int], set[int]]:
+    """Everything but headers, the line of each, and the lines that are more than a plain message.
+
+    Those are noted now, since a second pass over a long file would find little in the CPU's cache.
+    """
+    unusual: set[int] = set()
     records: list[JsonObject] = []
     lines: list[int] = []
     header_seen = False
@@ -150,10 +154,12 @@ def _records(
             if record["type"] != "session":
                 records.append(record)
                 lines.append(number)
+                if not is_plain_message(record):
+                    unusual.add(number)
             elif header_seen:
                 report(number, "is a second header, and was skipped")
             header_seen = True
-    return records, lines
+    return records, lines, unusual
 
 
 def _parse(line: bytes) -> tuple[list[JsonObject], bool]:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from typing import TypeAlias, cast
 
-from pi_rpc.store.tree import boundary_of, changed
+from pi_rpc.store.tree import boundary_of, changed, positions_of
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
@@ -23,7 +23,7 @@ def with_unique_ids(
     Of two different entries with one id, the later keeps it, as in pi. The earlier gets a new
     id, and keeps the children that it had by then.
     """
-    ids = [given if isinstance(given := record.get("id"), str) else "" for record in records]
+    ids = [given if type(given := record.get("id")) is str else "" for record in records]
     taken = set(ids)
     if len(taken) == len(ids) and "" not in taken:
         return cast(list[Entry], records), lines
@@ -48,7 +48,7 @@ def with_unique_ids(
 
 def with_sound_links(entries: list[Entry], lines: list[int], report: Report) -> list[Entry]:
     """The entries, where one whose parent is missing or in a cycle hangs on the one before."""
-    positions = {entry["id"]: index for index, entry in enumerate(entries)}
+    positions = positions_of(entries)
     sound = list(entries)
     heirs: dict[str, str] = {}  # For each lost entry, its first child.
     last_orphan: str | None = None
@@ -60,8 +60,8 @@ def with_sound_links(entries: list[Entry], lines: list[int], report: Report) -> 
 
     for index, entry in enumerate(entries):
         parent = entry.get("parentId", "")
-        if type(parent) is str and parent in positions:
-            if positions[parent] >= index:
+        if type(parent) is str and (position := positions.get(parent)) is not None:
+            if position >= index:
                 forward.append(index)
         elif parent is not None:
             last_orphan = entry["id"]

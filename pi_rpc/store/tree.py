@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import count
+from operator import itemgetter
 from typing import cast
 
 from pi_rpc.store.layout import new_entry_id
@@ -34,13 +36,17 @@ def changed(entry: Entry, **fields: object) -> Entry:
     return cast(Entry, {**entry, **fields})
 
 
+def positions_of(entries: Iterable[Entry]) -> dict[str, int]:
+    return dict(zip(map(itemgetter("id"), entries), count()))
+
+
 class EntryTree:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = list(entries)
         self.name: str | None = None
         self.labels: dict[str, str] = {}
         self._label_entries: dict[str, LabelEntry] = {}
-        self._positions = {entry["id"]: index for index, entry in enumerate(self.entries)}
+        self._positions = positions_of(self.entries)
         for entry in self.entries:
             if entry["type"] != "message":
                 self._note(entry)

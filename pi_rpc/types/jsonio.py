@@ -1,10 +1,7 @@
 """JSON as bytes, quickly, and without losing lone surrogates."""
 
-import gc
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NoReturn, TypeAlias
 
 import pydantic_core
@@ -61,18 +58,6 @@ def is_too_deep(value: object, max_depth: int) -> bool:
             child for each in level for child in (each.values() if isinstance(each, dict) else each)
         ]
     return True
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Parsed JSON holds no cycles, and looking for them would nearly double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def without_surrogates(text: str) -> str:

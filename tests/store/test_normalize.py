@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from pi_rpc.store.normalize import message_of, usage_of
+from pi_rpc.store.normalize import is_plain_message, loses_content, message_of, role_of, usage_of
 from pi_rpc.types.messages import Message, text_block
 from pi_rpc.types.usage import no_usage
 from tests.support.session_files import TIME_MS, entry, reply, user
@@ -100,4 +100,15 @@ def test_any_value_in_any_place_gives_a_conforming_message_or_none(value):
                 assert key == "role"
             else:
                 MESSAGE.validate_python(mended, strict=True)
+            holder[key] = sound
+
+
+@given(JSON | st.sampled_from(["user", "assistant", "thinking", "toolCall", "image", "custom"]))
+def test_what_passes_for_a_plain_message_has_a_role_and_loses_nothing(value):
+    messages = [user("hi"), reply("", content=[text_block("a"), THOUGHT, CALL])]
+    for each in map(stored, copy.deepcopy(messages)):
+        assert is_plain_message(each)
+        for holder, key in list(places(each)):
+            sound, holder[key] = holder[key], value
+            assert not is_plain_message(each) or (role_of(each) and not loses_content(each))
             holder[key] = sound

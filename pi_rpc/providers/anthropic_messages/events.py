@@ -7,10 +7,10 @@ from pi_rpc.providers.fields import count_at, object_at, text_at
 from pi_rpc.providers.reply import BlockKind, Draft, Reply
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
-_DELTAS: dict[str, tuple[BlockKind, str]] = {
-    "text_delta": ("text", "text"),
-    "thinking_delta": ("thinking", "thinking"),
-    "input_json_delta": ("toolcall", "partial_json"),
+_DELTAS: dict[BlockKind, tuple[str, str]] = {
+    "text": ("text_delta", "text"),
+    "thinking": ("thinking_delta", "thinking"),
+    "toolcall": ("input_json_delta", "partial_json"),
 }
 _COUNTS: dict[Literal["input", "output", "cacheRead", "cacheWrite"], str] = {
     "input": "input_tokens",
@@ -33,7 +33,8 @@ class EventReader:
     async def read(self, event: JsonObject) -> None:
         kind = event.get("type")
         if kind == "content_block_delta":
-            await self._add(_index(event), object_at(event, "delta"))
+            if draft := self._open.get(_index(event)):
+                await self._reply.add(draft, _take_delta(draft, object_at(event, "delta")))
         elif kind == "content_block_start":
             await self._start(_index(event), object_at(event, "content_block"))
         elif kind == "content_block_stop":
@@ -74,17 +75,6 @@ class EventReader:
             draft.signature = text_at(block, "signature")
             await reply.add(draft, text_at(block, kind))
 
-    async def _add(self, index: int, delta: JsonObject) -> None:
-        draft, delta_type = self._open.get(index), text_at(delta, "type")
-        if draft is None:
-            return
-        if delta_type in _DELTAS:
-            kind, key = _DELTAS[delta_type]
-            if kind == draft.kind:
-                await self._reply.add(draft, text_at(delta, key))
-        elif delta_type == "signature_delta":
-            draft.signature += text_at(delta, "signature")
-
     async def _close(self, index: int) -> None:
         if draft := self._open.pop(index, None):
             whole_input = self._whole_inputs.pop(index, "")
@@ -115,6 +105,16 @@ class EventReader:
             reply.finish("stop")
         else:
             raise stop_failure(reason, self._explanation)
+
+
+def _take_delta(draft: Draft, delta: JsonObject) -> str:
+    """The text that it adds to the block, if any. A signature goes straight into the draft."""
+    kind, (expected, key) = delta.get("type"), _DELTAS[draft.kind]
+    if kind == expected:
+        return text_at(delta, key)
+    if kind == "signature_delta":
+        draft.signature += text_at(delta, "signature")
+    return ""
 
 
 def _index(event: JsonObject) -> int:

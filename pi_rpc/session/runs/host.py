@@ -1,6 +1,6 @@
 """The session as the agent's loop sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from pi_rpc.agent.host import Delivery, Stored, TurnSetup
 from pi_rpc.extensions.hook_types import ToolCallEvent, ToolResultEvent
@@ -36,11 +36,11 @@ class RunHost:
         self._recovery = recovery
         self._recorder = recorder
 
-    async def emit(self, event: SessionEvent) -> None:
-        await self._parts.events.emit(event, self._run.signal)
+    def emit(self, event: SessionEvent) -> Awaitable[None]:
+        return self._parts.events.emit(event, self._run.signal)
 
-    async def drain(self) -> None:
-        await self._parts.events.drain()
+    def drain(self) -> Awaitable[None]:
+        return self._parts.events.drain()
 
     async def store(self, message: Message) -> Stored:
         entry_id = self._parts.manager.reserve_id()

@@ -11,7 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from pi_rpc.types.jsonio import collector_paused, decode_json, encode_json
+from pi_rpc.types.collector import collector_paused
+from pi_rpc.types.jsonio import decode_json, encode_json
 from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.checkpoints.changes import Version
 

@@ -1,0 +1,11 @@
+# Sourced from the root of the checkout.
+export tools="$PWD/.ci/tools"
+
+# Usage: conda_package FOLDER SPEC..., npm_package FOLDER SPEC... Both install under $tools.
+conda_package() {
+    [ -d "$tools/$1/bin" ] || micromamba create --yes --quiet --prefix "$tools/$1" --channel conda-forge "${@:2}"
+}
+npm_package() {
+    mkdir -p "$tools/$1"
+    npm install --silent --ignore-scripts --no-save --prefix "$tools/$1" "${@:2}"
+}

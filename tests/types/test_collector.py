@@ -1,0 +1,39 @@
+import pytest
+
+from tests.support.fresh_python import printed_by
+
+pytestmark = pytest.mark.slow
+
+SESSIONS = """
+    import gc, weakref
+    from pi_rpc.types.collector import collector_paused
+
+    class Session:
+        def __init__(self):
+            self.cycle = self
+            with collector_paused():
+                self.entries = [[] for _ in range(60_000)]
+    """
+
+
+def test_a_large_load_is_not_searched():
+    loading = """
+        gc.collect()
+        gc.callbacks.append(lambda *_: print("searched"))
+        session, later = Session(), [[] for _ in range(100)]
+        gc.callbacks.clear()
+        print(gc.isenabled(), gc.get_freeze_count())
+        """
+    assert printed_by(SESSIONS, loading) == "True 0"
+
+
+def test_closed_sessions_do_not_pile_up():
+    loading = (
+        "print(sum(each() is not None for each in [weakref.ref(Session()) for _ in range(9)]))"
+    )
+    assert int(printed_by(SESSIONS, loading)) <= 2
+
+
+def test_objects_that_a_host_froze_stay_frozen():
+    loading = "gc.freeze(); Session(); print(gc.get_freeze_count() > 1000)"
+    assert printed_by(SESSIONS, loading) == "True"
