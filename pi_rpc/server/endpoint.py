@@ -1,13 +1,12 @@
 """The JSON-RPC endpoint. Every override of pygls is in this module.
 
-pygls routes messages and keeps track of our own requests. Its parsing is left out, since it
-drops bad JSON, batches and absent params; so is its way of running handlers, since it cancels
-them with `Task.cancel()`, which breaks through shields.
+pygls sends our own requests and notifications, and pairs the requests with their answers. Its
+parsing is left out, since it drops bad JSON, batches and absent params; so is its way of running
+handlers, since it cancels them with `Task.cancel()`, which breaks through shields.
 """
 
 import logging
 from collections.abc import Awaitable, Callable, Hashable
-from contextvars import ContextVar
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -20,7 +19,7 @@ from pygls.protocol import JsonRPCProtocol
 from pi_rpc.api.connection import Connection, Respond
 from pi_rpc.api.link import ClientFailedError
 from pi_rpc.server.documents import SYNC_METHODS, miss_message, sync_document
-from pi_rpc.server.messages import Refusal, id_in, parse_frame, response_to
+from pi_rpc.server.messages import Id, Refusal, id_in, parse_frame, response_to
 from pi_rpc.server.outbox import Outbox
 from pi_rpc.types.errors import MethodNotFoundError, PiRpcError
 from pi_rpc.types.jsonio import JsonObject, encode_json
@@ -35,8 +34,6 @@ _Send: TypeAlias = Callable[[bytes], None]
 
 # The second is how clients of the Agent Client Protocol spell it.
 _CANCEL_ID_FIELDS = {CANCEL_REQUEST: "id", "$/cancel_request": "requestId"}
-
-_answer_to: ContextVar[_Send] = ContextVar("answer_to")
 
 
 class Endpoint(JsonRPCProtocol):
@@ -70,9 +67,10 @@ class Endpoint(JsonRPCProtocol):
         answer.add_done_callback(lambda _: answered.set())
         try:
             await answered.wait()
-        finally:
-            if answer.cancel():
-                self.withdraw(id)
+        except BaseException:
+            answer.cancel()
+            self.withdraw(id)  # Even if a response has just come, since it may say "later".
+            raise
         return answer.result()
 
     def drain(self) -> Awaitable[None]:
@@ -102,10 +100,9 @@ class Endpoint(JsonRPCProtocol):
         elif "method" not in message:
             self._take_response(message)
         elif "id" in message:
-            _answer_to.set(send)
-            self._handle_request(message["id"], message["method"], message.get("params"))
+            self._take_request(message["id"], message["method"], message.get("params"), send)
         else:
-            self._handle_notification(message["method"], message.get("params"))
+            self._take_notification(message["method"], message.get("params"))
 
     def _take_response(self, message: JsonObject) -> None:
         id, error = message.get("id"), message.get("error")
@@ -118,35 +115,33 @@ class Endpoint(JsonRPCProtocol):
             problem = f"The client answered with an error: {str(said).removesuffix('.')}."
             self._request_futures[id].set_exception(ClientFailedError(problem))
 
-    def _handle_request(self, msg_id: str | int, method_name: str, params: Any) -> None:
-        send = _answer_to.get()
-
+    def _take_request(self, id: Id, method: str, params: object, send: _Send) -> None:
         def respond(outcome: Record | PiRpcError | None) -> None:
             plain = outcome.to_json() if isinstance(outcome, Record) else outcome
-            send(encode_json(response_to(msg_id, plain)))
+            send(encode_json(response_to(id, plain)))
 
-        if self._take_control_message(method_name, params):
+        if self._take_control_message(method, params):
             respond(None)
         else:
-            self.dispatch(method_name, params, respond, msg_id)
+            self.dispatch(method, params, respond, id)
 
-    def _handle_notification(self, method_name: str, params: Any) -> None:
+    def _take_notification(self, method: str, params: object) -> None:
         def log_failure(outcome: Record | PiRpcError | None) -> None:
             # Editors send many notifications that mean nothing to us.
             if isinstance(outcome, PiRpcError) and not isinstance(outcome, MethodNotFoundError):
-                logger.warning("The notification %s failed: %s", method_name, outcome.message)
+                logger.warning("The notification %s failed: %s", method, outcome.message)
 
-        if not self._take_control_message(method_name, params) and not self.connection.closing:
-            self.dispatch(method_name, params, log_failure, object())
+        if not self._take_control_message(method, params) and not self.connection.closing:
+            self.dispatch(method, params, log_failure, object())
 
-    def _take_control_message(self, method_name: str, params: object) -> bool:
-        if method_name == EXIT:
+    def _take_control_message(self, method: str, params: object) -> bool:
+        if method == EXIT:
             self._on_exit()
-        elif method_name in _CANCEL_ID_FIELDS:
-            if (id := id_in(params, _CANCEL_ID_FIELDS[method_name])) is not None:
+        elif method in _CANCEL_ID_FIELDS:
+            if (id := id_in(params, _CANCEL_ID_FIELDS[method])) is not None:
                 self.connection.cancel(id)
-        elif method_name in SYNC_METHODS:
-            sync_document(self.connection.editor.buffers, method_name, params)
+        elif method in SYNC_METHODS:
+            sync_document(self.connection.editor.buffers, method, params)
         else:
             return False
         return True

@@ -8,6 +8,7 @@ from tests.support.extensions import write_extension
 from tests.support.memory_server import served
 from tests.support.questions import answer, asked, tool_results, withdrawn
 from tests.support.sessions import call, calls
+from tests.support.wire import notification
 
 LATER, ALLOW = {"later": True}, {"decision": "allow"}
 GUARD = """
@@ -60,3 +61,25 @@ async def test_an_answer_passes_the_request_that_waits_for_it(project, agent_dir
         answer(peer, request, LATER)
         await peer.call("question/answer", questionId=request["id"], answer={"value": True})
         assert not (await peer.result(switch))["vetoed"]
+
+
+async def test_an_abort_that_crosses_the_response_still_withdraws_it(project):
+    async with served(project, calls(call("bash", command="true"))) as peer:
+        await peer.call("initialize", initializationOptions={"approvals": True})
+        prompt = peer.post("session/prompt", text="Go", wait=True)
+        id = (await asked(peer, "client/approve"))["id"]
+        peer.send(
+            [
+                notification("$/cancelRequest", id=prompt),
+                {"jsonrpc": "2.0", "id": id, "result": LATER},
+            ]
+        )
+        await peer.event("agent_settled")
+    assert withdrawn(peer) == [id]
+
+
+async def test_shutdown_withdraws_it(project):
+    async with put_off(project) as (peer, id):
+        await peer.call("session/state")
+        await peer.call("shutdown")
+    assert withdrawn(peer) == [id]
