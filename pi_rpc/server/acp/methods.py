@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -83,7 +82,8 @@ class Agent:
         ]
         for name in EXTENSIONS:
             own = METHODS[f"session/{name}"]
-            rows.append(replace(own, name=f"_pi/{name}", handler=partial(self._extension, own)))
+            handler = partial(self._extension, own)
+            rows.append(Method(f"_pi/{name}", own.params, own.result, (), own.access, handler))
         return {row.name: row for row in rows}
 
     async def _initialize(self, call: Call, params: acp.Initialize) -> Answer:

@@ -36,6 +36,7 @@ async def test_initialize_answers_with_version_1_and_opens_no_session(project):
         ("session/set_config_option", {"configId": "size", "value": "9"}, -32602, "configId"),
         ("session/set_config_option", {"configId": "model", "value": "a/b"}, -32602, "value"),
         ("authenticate", {"methodId": "login"}, -32602, "methodId"),
+        ("_pi/state", {"sessionId": None}, -32602, "sessionId"),
         ("session/steer", {"text": "Our own method"}, -32601, None),
     ],
 )
