@@ -1,5 +1,6 @@
 """Doing what the first prompt would have to wait for, while the user is still typing it."""
 
+import logging
 from contextlib import suppress
 
 from anyio.lowlevel import checkpoint
@@ -14,8 +15,18 @@ from pi_rpc.types.errors import NotFoundError
 from pi_rpc.types.records import record_types
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
+logger = logging.getLogger(__name__)
+
 
 async def warm_up(sessions: OpenSessions) -> None:
+    """Never fails: the server works without it."""
+    try:
+        await _prepare(sessions)
+    except Exception:
+        logger.exception("Warming up failed")
+
+
+async def _prepare(sessions: OpenSessions) -> None:
     model = expected_model(sessions)
     api = model.api if model else ANTHROPIC_API
     if api in apis.LOADERS:

@@ -1,11 +1,12 @@
 import json
+import sys
 from contextlib import closing
 
 import pytest
 
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
-from pi_rpc.server.warm_up import expected_model
+from pi_rpc.server.warm_up import expected_model, warm_up
 from pi_rpc.types.tasks import background_tasks
 from tests.support.commands import Lifeline
 from tests.support.real_server import spawned, without_the_sdk
@@ -52,6 +53,13 @@ async def test_the_expected_model_is_the_one_that_the_session_gets(
 def test_a_bad_model_name_is_left_for_the_session_to_report(project):
     factory = SessionFactory(model="m", provider="unknown")
     assert expected_model(OpenSessions(factory, Startup(cwd=project), None, None)) is None
+
+
+async def test_a_failure_is_logged_and_does_not_end_the_server(project, monkeypatch, caplog):
+    monkeypatch.setattr("pi_rpc.providers.apis.LOADERS", {})
+    monkeypatch.setitem(sys.modules, "pi_rpc.providers.http_chunks", None)
+    await warm_up(OpenSessions(SessionFactory(), Startup(cwd=project), None, None))
+    assert "Warming up failed" in caplog.text
 
 
 async def test_a_server_for_a_chat_model_loads_that_sdk_unasked(project, tmp_path):
