@@ -10,6 +10,7 @@ from pi_rpc.workspace.locations import absolute
 # What these name is either copied into the transcript or of no use to it.
 _LOCAL = (
     "cwd",
+    "agent_dir",
     "session_dir",
     "extensions",
     "approve",

@@ -186,6 +186,20 @@ def test_a_line_begun_before_a_question_is_no_answer_and_a_crash_loses_no_input(
 
 
 @pytest.mark.slow
+def test_the_cost_adds_up_over_processes_and_the_history_is_in_the_agent_dir(project, agent_dir):
+    reply = {"text": "Dear.", "usage": {"input_tokens": 0, "output_tokens": 20_000}}
+    (project / "script.json").write_text(json.dumps([reply, reply]))
+    command = [*CHAT, "--model=claude-haiku-4-5", "--agent-dir=own", "--continue"]
+    for before, after in (("%", r"\$0\.10"), (r"\$0\.10", r"\$0\.20")):
+        with chat_in_terminal(project, command) as (terminal, _):
+            terminal.wait_for(f"{before} · /help")
+            terminal.type("spend\r")
+            terminal.wait_for(f"{after} · /help")
+    assert "spend" in (project / "own/pi-rpc/chat/history").read_text()
+    assert not (agent_dir / "pi-rpc").exists()
+
+
+@pytest.mark.slow
 def test_a_missing_key_is_named_in_whole_words_and_the_message_is_kept(project):
     command = [*CHAT[:4], "--model=anthropic/claude-sonnet-4-5"]
     with chat_in_terminal(project, command, columns=30) as (terminal, _):

@@ -197,6 +197,18 @@ async def test_an_earlier_recording_is_moved_aside(record, check, recording):
     await check()
 
 
+async def test_a_recording_plays_without_the_agent_dir_that_it_was_given(
+    record, check, project, recording
+):
+    (own := project.parent / "own").mkdir()
+    (own / "settings.json").write_text('{"steeringMode": "all"}')
+    with record(flags=["--agent-dir=../own"]) as (peer, _):
+        assert (await peer.call("session/state"))["steeringMode"] == "all"
+        await finish(peer)
+    assert "--agent-dir" not in recording.read_text()
+    await check()
+
+
 async def test_the_connection_outlives_a_recording_that_cannot_be_written(record, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)

@@ -23,7 +23,8 @@ from pi_rpc.types.errors import PiRpcError
 from pi_rpc.types.models import ModelInfo
 from pi_rpc.types.state import ContextUsage, QueueItem
 from pi_rpc.types.tasks import background_tasks
-from pi_rpc.workspace.locations import default_agent_dir, make_private_dirs, own_dir
+from pi_rpc.types.usage import Usage
+from pi_rpc.workspace.locations import absolute, default_agent_dir, make_private_dirs, own_dir
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _BUSY = {
@@ -60,7 +61,7 @@ class Keyboard:
         self._input: PromptSession[str] = PromptSession(
             self._prompt,
             bottom_toolbar=self._status,
-            history=InMemoryHistory() if arguments.no_session else _stored_history(),
+            history=_history(arguments),
             completer=self._completer,
             key_bindings=self._keys(),
             style=_STYLE,
@@ -97,14 +98,22 @@ class Keyboard:
             self._model, self._usage = event.model, event.context_usage
         elif event.type == "turn_end":
             self._usage = event.context_usage
+        elif event.type == "message_end":
+            if event.message["role"] == "assistant" or event.message["role"] == "toolResult":
+                self._spend(event.message.get("usage"))
+        elif event.type == "compaction_end":
+            self._spend(event.result.usage if event.result else None)
+            self._usage = (await chat.client.state()).context_usage
+        elif event.type in ("session_start", "session_tree"):
             self._cost = (await chat.client.stats()).cost
-        elif event.type in ("session_start", "session_tree", "compaction_end"):
             state = await chat.client.state()
             self._model, self._usage = state.model, state.context_usage
-            self._cost = (await chat.client.stats()).cost
             models = [each for each in await chat.client.list_models() if each.available]
             choices = {f"/model {each.provider}/{each.id}": "" for each in models}
             self._completer.lines = await chat.described_commands() | choices
+
+    def _spend(self, usage: Usage | None) -> None:
+        self._cost += usage["cost"]["total"] if usage else 0
 
     def _note_start_of_line(self, _: object) -> None:
         if not self._input.default_buffer.text:
@@ -203,8 +212,10 @@ class _Completer(Completer):
                 yield Completion(line, -len(typed), display_meta=one_line(about))
 
 
-def _stored_history() -> History:
-    path = own_dir(default_agent_dir(), "chat") / "history"
+def _history(arguments: Arguments) -> History:
+    if arguments.no_session:
+        return InMemoryHistory()
+    path = own_dir(absolute(arguments.agent_dir or default_agent_dir()), "chat") / "history"
     try:
         make_private_dirs(path.parent)
         path.touch(mode=0o600)
