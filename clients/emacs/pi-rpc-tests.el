@@ -136,6 +136,15 @@
    (pi-rpc-tests--new-session)
    (should (equal (pi-rpc-tests--input) "First\n\nSecond\n\nDraft"))))
 
+(ert-deftest pi-rpc-abort-hands-back-input-that-waits-for-no-run ()
+  (pi-rpc-tests--in-chat
+   (pi-rpc--request :session/bash '(:command "tail -f /dev/null"))
+   (pi-rpc-tests--wait (equal pi-rpc--phase "shell"))
+   (pi-rpc-tests--send "Behind")
+   (pi-rpc-tests--wait (string-search "1 queued" (pi-rpc--header)))
+   (pi-rpc-abort)
+   (pi-rpc-tests--wait (equal (pi-rpc-tests--input) "Behind"))))
+
 (ert-deftest pi-rpc-resumes-a-chosen-session ()
   (pi-rpc-tests--in-chat
    (pi-rpc-tests--send "Remember")

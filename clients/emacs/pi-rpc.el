@@ -40,6 +40,7 @@
 (defvar-local pi-rpc--session-file nil "The session's file, to resume it from.")
 (defvar-local pi-rpc--phase nil "What the session is doing.")
 (defvar-local pi-rpc--queue nil "The messages that wait to be delivered.")
+(defvar-local pi-rpc--returned nil "The ids of the queued messages that came back.")
 (defvar-local pi-rpc--question nil "The id of the approval that awaits the user.")
 (defvar-local pi-rpc--end nil "Marker at the end of the transcript.")
 (defvar-local pi-rpc--input nil "Marker at the start of the user's input.")
@@ -76,9 +77,11 @@
     (insert text (if (string-empty-p typed) "" "\n\n") typed)))
 
 (defun pi-rpc--take-back (items)
-  "Return the queued ITEMS to the input."
+  "Return the queued ITEMS to the input, unless they are back already."
   (seq-doseq (item (reverse items))
-    (pi-rpc--restore (plist-get item :text))))
+    (unless (member (plist-get item :id) pi-rpc--returned)
+      (push (plist-get item :id) pi-rpc--returned)
+      (pi-rpc--restore (plist-get item :text)))))
 
 ;;;; Messages and events
 
@@ -295,7 +298,9 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
 (defun pi-rpc-abort ()
   "Stop the run.  Messages that were not delivered return to the input."
   (interactive nil pi-rpc-mode)
-  (pi-rpc--request :session/abort nil))
+  ;; With no run, as during a compaction, only the answer has them.
+  (pi-rpc--request :session/abort nil
+                   (lambda (result) (pi-rpc--take-back (plist-get result :cleared)))))
 
 (defun pi-rpc--switch (method params)
   "Send METHOD with PARAMS, and draw the session that is then current."
