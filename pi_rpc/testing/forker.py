@@ -1,6 +1,6 @@
 """Servers that start in milliseconds, for tests. POSIX only.
 
-A fresh server spends seconds on imports. Here one process does that once, and each server is a
+Most of a fresh server's start is imports. Here one process does them once, and each server is a
 fork of it that runs the real entry point on its own streams, directory and environment:
 
     with Forker() as forker:
