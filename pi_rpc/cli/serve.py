@@ -26,7 +26,8 @@ def main(arguments: Arguments) -> NoReturn:
     from pi_rpc.server.serve import serve
 
     import_sdks_lazily()
-    import_lsp_types_lazily()
+    if arguments.mode != "rpc":  # pi's line protocol uses nothing of LSP.
+        import_lsp_types_lazily()
     load_dialect(arguments.mode)
     promote_objects()
     gc.enable()

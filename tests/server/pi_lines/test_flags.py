@@ -1,4 +1,7 @@
+import os
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -49,3 +52,17 @@ def test_a_flag_whose_feature_we_lack_is_refused_by_name(flags, complaint, capsy
     said = capsys.readouterr().err
     assert complaint in said
     assert "secret" not in said
+
+
+@pytest.mark.slow
+def test_the_server_starts_without_lsps_types(project, tmp_path):
+    (tmp_path / "lsprotocol.py").write_text("raise ImportError")
+    ran = subprocess.run(
+        [sys.executable, "-m", "pi_rpc", "--mode=rpc", "--no-session"],
+        input=b'{"type": "get_state"}\n',
+        capture_output=True,
+        cwd=project,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert b'"command":"get_state"' in ran.stdout
