@@ -138,7 +138,10 @@ class Channel:
         with suppress(anyio.ClosedResourceError):
             async for text in TextReceiveStream(self.process.stderr, errors="replace"):
                 self._stderr_tail = (self._stderr_tail + text)[-_STDERR_TAIL_CHARS:]
-                self.on_stderr(text)
+                try:
+                    self.on_stderr(text)
+                except Exception:
+                    logger.exception("on_stderr failed")
 
     async def _answer(self, request: JsonObject, scope: anyio.CancelScope) -> None:
         handler = self.handlers.get(request["method"])
@@ -146,10 +149,10 @@ class Channel:
         with scope:
             try:
                 outcome = await handler(request["params"]) if handler else outcome
+                self._send(response_to(request["id"], outcome))  # It may be too large, or no JSON.
             except Exception as error:
                 logger.exception("The handler of %s failed", request["method"])
-                outcome = InternalError(describe_exception(error))
-            self._send(response_to(request["id"], outcome))
+                self._send(response_to(request["id"], InternalError(describe_exception(error))))
         del self._answering[request["id"]]
 
     def _take(self, message: JsonObject) -> None:

@@ -90,3 +90,24 @@ async def test_each_request_from_the_server_is_answered_unless_it_is_withdrawn(t
             await client.initialize(ask_user=ask_user)
     answers = map(json.loads, (tmp_path / "answers").read_text().splitlines())
     assert {each["id"]: each["error"]["code"] for each in answers} == {"b": -32603, "c": -32601}
+
+
+@pytest.mark.parametrize("answer", [{"value": object()}, {"value": "x" * 1000}])
+async def test_an_answer_that_cannot_be_sent_becomes_an_error(tmp_path, monkeypatch, answer):
+    async def handler(params):
+        return answer
+
+    monkeypatch.setattr("pi_rpc.client.channel.MAX_MESSAGE_BYTES", 500)
+    command = server(request("a", "client/tool", name="t"), after=f"head -n 1 >{tmp_path / 'sent'}")
+    async with spawn(command=command) as client:
+        client.on_request("client/tool", handler)
+        with pytest.raises(ServerExitedError):
+            await client.request("any")
+    assert json.loads((tmp_path / "sent").read_text())["error"]["code"] == -32603
+
+
+async def test_an_on_stderr_that_raises_does_not_end_the_client():
+    command = ["sh", "-c", "echo Bad flag >&2; exit 2"]
+    async with spawn(command=command, on_stderr=lambda text: 1 / 0) as client:
+        with pytest.raises(ServerExitedError, match="Bad flag"):
+            await client.state()
