@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices
@@ -17,10 +18,13 @@ from pi_rpc.workspace.workspace import Workspace
 
 @dataclass(frozen=True)
 class _Selection:
+    """Callers share it, so none of it can be changed."""
+
     made_from: tuple[object, ...]
+    """Copies of all that it depends on and that can change. The order of the tools counts."""
     all: Mapping[str, Tool]
     active: Mapping[str, Tool]
-    diagnostics: list[Diagnostic]
+    diagnostics: Sequence[Diagnostic]
 
 
 class Toolbox:
@@ -28,12 +32,12 @@ class Toolbox:
         self, services: AgentSessionServices, options: SessionOptions, workspace: Workspace
     ) -> None:
         self._services = services
-        self._options = options
+        self._excluded = tuple(options.exclude_tools)
         self._builtin = {tool.name: tool for tool in builtin_tools(workspace)}
         self._custom = {tool.name: tool for tool in options.custom_tools}
         self._secrets = services.model_runtime.secrets
-        self._chosen = () if options.no_tools and options.tools is None else options.tools
-        self._latest = _Selection((), {}, {}, [])
+        self._chosen = () if options.no_tools and options.tools is None else _copy(options.tools)
+        self._latest = _Selection((), {}, {}, ())
 
     def all(self) -> Mapping[str, Tool]:
         """A later source replaces an earlier one's tool. A denied tool does not exist."""
@@ -43,20 +47,21 @@ class Toolbox:
         return self._selection().active
 
     @property
-    def diagnostics(self) -> list[Diagnostic]:
+    def diagnostics(self) -> Sequence[Diagnostic]:
         return self._selection().diagnostics
 
     def choose(self, names: Sequence[str]) -> None:
         tools = self.all()
         for unknown in self._unknown(names, tools):
             raise NotFoundError("tool", unknown, f"The tools are: {', '.join(tools) or 'none'}.")
-        self._chosen = list(names)
+        self._chosen = tuple(names)
 
     def _selection(self) -> _Selection:
         """Each turn and each state asks several times, and what it is made from seldom changes."""
         services, mcp = self._services, self._services.mcp
         own, served = services.extensions.tools, mcp.tools
-        made_from = (own, served, mcp.is_starting, self._chosen, services.settings.default_tools)
+        setting = _copy(services.settings.default_tools)
+        made_from = ([*own.values()], [*served.values()], mcp.is_starting, self._chosen, setting)
         if made_from != self._latest.made_from:
             own = own | self._custom
             added = own | served | own  # A server's come last, and replace none.
@@ -67,7 +72,7 @@ class Toolbox:
         known = self._builtin | {
             name: redacting(each, self._secrets) for name, each in added.items()
         }
-        wanted, excluded = self._wanted(added), self._options.exclude_tools
+        wanted, excluded = self._wanted(added), self._excluded
         denied = set(_named(excluded, known))
         tools = {name: tool for name, tool in known.items() if name not in denied}
         active = {name: tools[name] for name in _named(wanted, tools) if name in tools}
@@ -78,7 +83,9 @@ class Toolbox:
             )
             for name in self._unknown([*wanted, *excluded], known)
         ]
-        return _Selection(made_from, tools, active, diagnostics)
+        return _Selection(
+            made_from, MappingProxyType(tools), MappingProxyType(active), tuple(diagnostics)
+        )
 
     def _unknown(self, names: Iterable[str], known: Collection[str]) -> list[str]:
         """A pattern may match nothing, and a server that is starting may yet bring a tool."""
@@ -98,6 +105,10 @@ class Toolbox:
         names = _named(names, self._builtin | added)
         removed = set(_named((name[1:] for name in adjustments if name[0] == "-"), names))
         return [name for name in names if name not in removed]
+
+
+def _copy(names: Iterable[str] | None) -> tuple[str, ...] | None:
+    return None if names is None else tuple(names)
 
 
 def _named(patterns: Iterable[str], names: Collection[str]) -> list[str]:

@@ -35,6 +35,34 @@ async def test_a_tool_that_is_not_offered_cannot_be_called(project):
         assert ["'bsah'" in each.message for each in session.state().diagnostics] == [True]
 
 
+async def test_the_lists_that_a_caller_gave_or_was_given_are_not_the_sessions_own(project):
+    allowed, denied = ["read", "ls"], []
+    async with scripted_session(project, tools=allowed, exclude_tools=denied) as (session, _, _):
+        allowed.append("bash")
+        denied.append("grep")
+        session.tools.clear()
+        session.state().active_tools.clear()
+        await session.reload()
+        assert session.active_tools == ["read", "ls"]
+
+        session.configure(active_tools=(chosen := ["grep"]))
+        chosen.clear()
+        assert session.active_tools == ["grep"]
+
+
+async def test_the_tools_follow_each_change_to_what_they_are_made_from(project):
+    async with scripted_session(project, settings={"defaultTools": ["read"]}) as (session, _, _):
+        assert session.active_tools == ["read"]
+        session.services.settings.default_tools.append("ls")
+        assert session.active_tools == ["read", "ls"]
+
+        added = session.services.extensions.client_tools
+        added.update(a=Door.tool(None, "a"), b=Door.tool(None, "b"))
+        assert session.active_tools == ["read", "ls", "a", "b"]
+        added["a"] = added.pop("a")
+        assert session.active_tools == ["read", "ls", "b", "a"]
+
+
 ATTEMPTS = {
     "read": call("read", path="a.txt"),
     "inside": call("write", path="new/b.txt", content=""),
