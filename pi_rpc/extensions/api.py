@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar, get_args, overload
 
 from pi_rpc.extensions.context import CommandContext, ExtensionContext
 from pi_rpc.extensions.event_bus import EventBus
-from pi_rpc.extensions.extension import Command, Extension
+from pi_rpc.extensions.extension import Command, Extension, tool_signal
 from pi_rpc.extensions.hook_runner import Handler, parser_of
 from pi_rpc.extensions.hook_types import CustomMessageDraft
 from pi_rpc.extensions.hooks import Hooks
@@ -60,12 +60,12 @@ class ExtensionAPI(Subscriptions):
     @property
     def context(self) -> ExtensionContext:
         """For code that is handed none, such as a tool."""
-        return ExtensionContext(self._extension, self._shared.cwd, AbortSignal())
+        return ExtensionContext(self._extension, self._shared.cwd, tool_signal.get(AbortSignal()))
 
     def register_tool(self, definition: ToolT) -> ToolT:
         """Add a `Tool`, or a typed function as `@tool` would read it. Also a decorator."""
         made = definition if isinstance(definition, Tool) else tool(definition)
-        self._extension.add_tool(made)
+        self._extension.add_tool(made, self._shared.hooks)
         return definition
 
     @overload

@@ -5,20 +5,26 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 import anyio
 
-from pi_rpc.extensions.hook_runner import Handler
+from pi_rpc.extensions.hook_runner import NOT_RETURNED, Handler, HookRunner, watching
 from pi_rpc.extensions.host import SessionHost
 from pi_rpc.extensions.own_loop import OwnLoop, run_on
-from pi_rpc.tools.tool import Tool, ToolCall
+from pi_rpc.tools.tool import Preview, Tool, ToolCall
+from pi_rpc.types.abort import AbortSignal, must_propagate
+from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 T = TypeVar("T")
+
+tool_signal: ContextVar[AbortSignal] = ContextVar("tool_signal")
+"""Inside a tool: aborted once its call is given up on, which a plain function cannot else tell."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Command:
 
 
 class Extension:
-    """None of its code runs on the session's loop, so none can stall the server."""
+    """Its handlers and tools run off the session's loop, so none can stall the server."""
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -55,13 +61,30 @@ class Extension:
         outcome = await run_in_daemon_thread(_no_interrupts()(partial(function, *arguments)))
         return await self._await(lambda: outcome) if inspect.isawaitable(outcome) else outcome
 
-    def add_tool(self, tool: Tool) -> None:
+    def add_tool(self, tool: Tool, hooks: HookRunner) -> None:
         async def execute(call: ToolCall) -> ToolResult:
             report = call.report
             call.report = lambda output: run_on(self._loop, partial(report, output))
-            return await self._await(partial(tool.execute, call))
+            signal = AbortSignal()
+            token = tool_signal.set(signal)
+            with watching(signal) as watch:
+                try:
+                    return await self._await(partial(tool.execute, call))
+                except BaseException as error:
+                    if must_propagate(error):
+                        signal.abort()
+                        if not watch.asking_user and call.result_if_aborted is None:
+                            hooks.report(self.source, f"tool:{tool.name}", NOT_RETURNED)
+                    raise
+                finally:
+                    tool_signal.reset(token)
 
-        self.on_loop(lambda: self.tools.update({tool.name: replace(tool, execute=execute)}))
+        async def preview(arguments: JsonObject) -> Preview:
+            assert tool.preview
+            return await self._await(partial(tool.preview, arguments))
+
+        bridged = replace(tool, execute=execute, preview=preview if tool.preview else None)
+        self.on_loop(lambda: self.tools.update({tool.name: bridged}))
 
     def on_loop(self, action: Callable[[], T]) -> T:
         """Carry out an action of the extension's, from whichever thread it is in."""

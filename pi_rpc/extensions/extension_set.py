@@ -28,6 +28,9 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# An abort must not cost the session a guard that is merely in the middle of loading.
+LOADING_GRACE = 1.0
+
 
 class ExtensionSet:
     """An extension is loaded whole or not at all. Of two tools or commands, the first counts."""
@@ -54,13 +57,13 @@ class ExtensionSet:
     def commands(self) -> dict[str, Command]:
         return _first_of_each([extension.commands for extension in self._loaded])
 
-    async def load(self, sources: Sequence[Source]) -> None:
-        """In place of those that are loaded."""
+    async def load(self, sources: Sequence[Source], signal: AbortSignal) -> None:
+        """In place of those that are loaded. An abort only shortens the wait for each."""
         for extension in self._loaded:
             self._withdraw(extension)
         self._loaded, self.diagnostics = [], []
         for source in sources:
-            await self._load_one(source)
+            await self._load_one(source, signal)
         if self._host:
             self.attach(self._host)
 
@@ -75,13 +78,15 @@ class ExtensionSet:
         while self._loaded:
             self._loaded.pop().unload()
 
-    async def discover_resources(self, event: ResourcesDiscoverEvent) -> ResourcesDiscoverResult:
+    async def discover_resources(
+        self, event: ResourcesDiscoverEvent, signal: AbortSignal
+    ) -> ResourcesDiscoverResult:
         skills: tuple[str, ...] = ()
         prompts: tuple[str, ...] = ()
         parse = parser_of(ResourcesDiscoverResult)
         for handler in self.hooks.handlers(event.type):
             found = await self.hooks.ask(
-                handler, event, AbortSignal(), parse, timeout=UNATTENDED_TIMEOUT
+                handler, event, signal, parse, grace=LOADING_GRACE, timeout=UNATTENDED_TIMEOUT
             )
             if found:
                 skills, prompts = skills + found.skill_paths, prompts + found.prompt_paths
@@ -95,11 +100,11 @@ class ExtensionSet:
         command = self.commands.get(name[1:])
         return (command, CommandEvent(name, "".join(arguments).strip())) if command else None
 
-    async def _load_one(self, source: Source) -> None:
+    async def _load_one(self, source: Source, signal: AbortSignal) -> None:
         extension = Extension(source.name)
         extension.on_unload.callback(source.forget)
         try:
-            problem = await self._set_up(extension, source)
+            problem = await self._set_up(extension, source, signal)
         except BaseException:
             self._withdraw(extension)
             raise
@@ -114,9 +119,11 @@ class ExtensionSet:
             self._diagnose("warning", source.name, f"also defines '{name}'. The first is used.")
         self._loaded.append(extension)
 
-    async def _set_up(self, extension: Extension, source: Source) -> str | None:
+    async def _set_up(
+        self, extension: Extension, source: Source, signal: AbortSignal
+    ) -> str | None:
         """Says what went wrong, if anything did."""
-        with anyio.move_on_after(UNATTENDED_TIMEOUT):
+        with anyio.move_on_after(UNATTENDED_TIMEOUT), signal.scope(LOADING_GRACE):
             try:
                 setup = cast("Callable[..., object]", await extension.call(setup_of, source))
                 await extension.call(setup, ExtensionAPI(extension, self._shared))
@@ -126,6 +133,8 @@ class ExtensionSet:
                 logger.warning("%s was not loaded", source.name, exc_info=error)
                 return describe_exception(error) + _line_in(source.name, error)
             return None
+        if signal.aborted:
+            return "it was still loading after an abort. Reload to try again."
         return f"its import and setup took more than {UNATTENDED_TIMEOUT:g} s."
 
     def _withdraw(self, extension: Extension) -> None:

@@ -27,10 +27,12 @@ CLOSING_GRACE = 0.2
 # For a handler that runs where there is no work that the user could abort.
 UNATTENDED_TIMEOUT = 10.0
 
+NOT_RETURNED = "It had not returned when the work was aborted."
+
 
 @dataclass
 class _Watch:
-    """Kept on the handler that is running."""
+    """Kept on the handler or tool that is running."""
 
     scope: anyio.CancelScope
     signal: AbortSignal
@@ -118,7 +120,7 @@ class HookRunner:
         """The handler's answer, or `HandlerFailedError`."""
         if signal.aborted and not grace:
             raise HandlerFailedError("the work was aborted")
-        with _timed(timeout, signal) as watch, signal.scope(grace):
+        with watching(signal, timeout) as watch, signal.scope(grace):
             try:
                 answer = await handler.call(event, signal)
             except BaseException as error:
@@ -127,8 +129,8 @@ class HookRunner:
                     raise self._failed(handler, event, describe_exception(error)) from error
                 # Here rather than below, since an abort may be caught by a scope outside this one.
                 if (signal.aborted and not watch.asking_user) or watch.scope.cancel_called:
-                    when = "when the work was aborted" if signal.aborted else f"after {timeout:g} s"
-                    self._failed(handler, event, f"It had not returned {when}.")
+                    late = f"It had not returned after {timeout:g} s."
+                    self._failed(handler, event, NOT_RETURNED if signal.aborted else late)
                 raise
             try:
                 return None if answer is None else parse(answer)
@@ -137,10 +139,11 @@ class HookRunner:
                 raise self._failed(handler, event, problem) from error
         raise HandlerFailedError(f"the work stopped before the extension {handler.source} answered")
 
+    def report(self, source: str, work: str, problem: str) -> None:
+        self.on_failure(ExtensionFailed(extension_path=source, event=work, error=problem))
+
     def _failed(self, handler: Handler, event: HookEvent, problem: str) -> HandlerFailedError:
-        self.on_failure(
-            ExtensionFailed(extension_path=handler.source, event=event.type, error=problem)
-        )
+        self.report(handler.source, event.type, problem)
         return HandlerFailedError(f"the extension {handler.source} failed: {problem}")
 
 
@@ -167,7 +170,8 @@ def waiting_for_user() -> Iterator[None]:
 
 
 @contextmanager
-def _timed(timeout: float, signal: AbortSignal) -> Iterator[_Watch]:
+def watching(signal: AbortSignal, timeout: float = math.inf) -> Iterator[_Watch]:
+    """Time an extension's code, and note whether it is the user whom it waits for."""
     with anyio.move_on_after(timeout) as scope:
         token = _watch.set(_Watch(scope, signal))
         try:

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, StrictBool
 
 from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.records import Record
+from pi_rpc.types.state import QueueMode
 
-QueueMode: TypeAlias = Literal["one-at-a-time", "all"]
 TrustDefault: TypeAlias = Literal["ask", "always", "never"]
 
 

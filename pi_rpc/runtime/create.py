@@ -1,6 +1,5 @@
 """The ways for a Python program to get a session."""
 
-import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from pi_rpc.extensions.event_bus import EventBus
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader
+from pi_rpc.resources.places import is_folder
 from pi_rpc.resources.settings_manager import SettingsManager
 from pi_rpc.runtime.factory import SessionFactory, existing_directory
 from pi_rpc.runtime.own_task import in_own_task
@@ -155,6 +155,6 @@ def _always(settings: SettingsManager | None) -> Callable[[Path], SettingsManage
 
 
 def _own_cwd(manager: SessionManager) -> Path:
-    if manager.session_file and not os.path.isdir(manager.cwd):  # noqa: PTH112 - it never raises.
+    if manager.session_file and not is_folder(manager.cwd):
         raise MissingSessionCwdError(manager.session_file, manager.cwd, absolute("."))
     return manager.cwd

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
 from anyio.abc import TaskGroup
 
 from pi_rpc.extensions.event_bus import EventBus
@@ -18,6 +19,7 @@ from pi_rpc.session.mcp_servers import McpServers
 from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices, settle_trust
 from pi_rpc.store.manager import SessionManager
+from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.errors import NotFoundError, StrPath
 from pi_rpc.types.timing import mark
@@ -81,7 +83,7 @@ class SessionFactory(SessionOptions):
         )
         mark("read models and settings")
         async with closing_on_failure(services):
-            await services.load()
+            await services.load("startup", AbortSignal())
         mark("load resources and extensions")
         return services
 
@@ -107,7 +109,8 @@ async def closing_on_failure(services: AgentSessionServices) -> AsyncIterator[No
     try:
         yield
     except BaseException:
-        await services.aclose()
+        with anyio.CancelScope(shield=True):
+            await services.aclose()
         raise
 
 

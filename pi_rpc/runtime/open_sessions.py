@@ -198,7 +198,7 @@ class OpenSessions:
         raise NotFoundError("session", session_id, "Only an open one can be addressed; resume it.")
 
     async def _begin(self, target: Target) -> AgentSession:
-        session = await open_target(target, self.factory, self._tasks)
+        session = await open_target(target, self.factory, self._tasks, AbortSignal())
         name = None if self.used else self._startup.name
         await self._add(session, "startup")
         if name:
@@ -234,11 +234,10 @@ class OpenSessions:
 
     async def _add(
         self, session: AgentSession, reason: StartReason, previous: AgentSession | None = None
-    ) -> AgentSession:
+    ) -> None:
         self._current = AgentSessionRuntime(session, self.factory, self._tasks)
         self._current.on_session = self._on_session
         self._runtimes.append(self._current)
         self.used = True
         self._on_session(session)
         await session.lifecycle.start(reason, previous.session_id if previous else None)
-        return session

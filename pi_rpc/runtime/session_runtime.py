@@ -91,20 +91,22 @@ class AgentSessionRuntime:
 
 
 async def open_target(
-    target: Target, factory: SessionFactory, tasks: TaskGroup, signal: AbortSignal | None = None
+    target: Target, factory: SessionFactory, tasks: TaskGroup, signal: AbortSignal
 ) -> AgentSession:
     """The target as a session that has not been started. A failure leaves nothing behind."""
     manager = await target.open()
     try:
-        session = await factory.create_session(manager, target.cwd or manager.cwd, tasks)
-        async with closing_on_failure(session.services):
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            if signal and signal.aborted:
-                raise AbortedError("The switch was aborted. The session is as it was.")
+        with signal.scope() as scope:
+            session = await factory.create_session(manager, target.cwd or manager.cwd, tasks)
+            async with closing_on_failure(session.services):
+                if signal.aborted:  # The scope would learn of it only at the loop's next turn.
+                    scope.cancel()
+                await anyio.lowlevel.checkpoint_if_cancelled()
+            return session
+        raise AbortedError("The switch was aborted. The session is as it was.")
     except BaseException:
         with anyio.CancelScope(shield=True), suppress(PiRpcError, OSError):
             await anyio.to_thread.run_sync(manager.close)
             if target.makes_file and manager.session_file:
                 manager.session_file.unlink()
         raise
-    return session

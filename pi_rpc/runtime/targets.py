@@ -1,6 +1,5 @@
 """The sessions that a runtime can switch to: a new one, a stored one, a fork and an import."""
 
-import os
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +10,7 @@ import anyio
 
 from pi_rpc.extensions.hook_runner import HookEvent
 from pi_rpc.extensions.hook_types import SessionBeforeForkEvent, SessionBeforeSwitchEvent
+from pi_rpc.resources.places import is_folder
 from pi_rpc.runtime.factory import SessionFactory, existing_directory
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.branching import locate
@@ -110,13 +110,13 @@ class Targets:
         """From the header alone, since opening a file may migrate it."""
         header = read_header(path)
         own = absolute(header["cwd"], self.cwd) if header else self.cwd
-        if stand_in is not None and not os.path.isdir(own):  # noqa: PTH112 - it never raises.
+        if stand_in is not None and not is_folder(own):
             return existing_directory(stand_in, self.cwd)
         self._require_session_cwd(path, own)
         return own
 
     def _require_session_cwd(self, session_file: Path, cwd: Path) -> None:
-        if not os.path.isdir(cwd):  # noqa: PTH112
+        if not is_folder(cwd):
             raise MissingSessionCwdError(session_file, cwd, self.cwd)
 
     def _directory(self, cwd: StrPath | None) -> Path | None:

@@ -54,7 +54,7 @@ class Lifecycle:
                 SessionShutdown(reason="reload"), signal, _SHUTDOWN_HOOK_TIMEOUT
             )
             with anyio.CancelScope(shield=True):  # Half a set of guards is worse than the wait.
-                await parts.services.reload(trust_project=trust_project)
+                await parts.services.reload(signal, trust_project=trust_project)
             parts.refresh_model()
             parts.checkpoints.try_again()
         await self._greet_extensions(SessionStart(reason="reload"))

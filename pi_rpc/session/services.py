@@ -17,6 +17,7 @@ from pi_rpc.resources.settings import Settings
 from pi_rpc.resources.settings_manager import SettingsManager
 from pi_rpc.resources.trust import Trust, decide_trust, remember_trust
 from pi_rpc.session.mcp_servers import McpServers
+from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.diagnostics import Diagnostic
 
 
@@ -55,13 +56,13 @@ class AgentSessionServices:
             *self.mcp.diagnostics,
         ]
 
-    async def load(self, reason: Literal["startup", "reload"] = "startup") -> None:
+    async def load(self, reason: Literal["startup", "reload"], signal: AbortSignal) -> None:
         """Find the resources and load the extensions, which may know of more resources."""
         scope, sources = await anyio.to_thread.run_sync(self._find_resources)
         self.mcp.configure(await anyio.to_thread.run_sync(McpConfig.read, scope))
-        await self.extensions.load(sources)
+        await self.extensions.load(sources, signal)
         more = await self.extensions.discover_resources(
-            ResourcesDiscoverEvent(cwd=str(self.cwd), reason=reason)
+            ResourcesDiscoverEvent(cwd=str(self.cwd), reason=reason), signal
         )
         if more.skill_paths or more.prompt_paths:
             scope = replace(
@@ -69,7 +70,7 @@ class AgentSessionServices:
             )
             self.resources = await anyio.to_thread.run_sync(self.resource_loader.load, scope)
 
-    async def reload(self, *, trust_project: bool) -> None:
+    async def reload(self, signal: AbortSignal, *, trust_project: bool) -> None:
         """Read everything again. With `trust_project`, trust the project from now on."""
         unsaved = None
         if trust_project:
@@ -77,7 +78,7 @@ class AgentSessionServices:
             unsaved = await anyio.to_thread.run_sync(remember_trust, self.cwd, self.agent_dir, True)
         self.settings_manager.reload(project_trusted=False)
         self.model_runtime.reload()
-        await self.load("reload")
+        await self.load("reload", signal)
         self._trust_diagnostics += filter(None, [unsaved])
 
     async def aclose(self) -> None:

@@ -303,7 +303,7 @@ class ExtensionFailed(Record):
     type: Literal["extension_error"] = "extension_error"
     extension_path: str
     event: str
-    """The hook or command that it was handling."""
+    """The hook, `/command` or `tool:name` that it was handling."""
     error: str
 
 

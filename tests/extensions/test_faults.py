@@ -1,17 +1,18 @@
 import asyncio
 import sys
 import threading
+from dataclasses import replace
 
 import anyio
 import pytest
 
-from pi_rpc import AbortedError, ResourceLoader, ToolCall, ToolResult
+from pi_rpc import AbortedError, ResourceLoader, ToolCall, ToolResult, tool
 from pi_rpc.extensions import extension_set
 from pi_rpc.extensions.hook_runner import Handler, HookRunner, waiting_for_user
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.events import AgentStart
 from tests.support.extensions import extended_session, write_extension
-from tests.support.sessions import call, calls, scripted_session
+from tests.support.sessions import Door, call, calls, scripted_session
 
 GOOD = "def setup(pi):\n    pi.register_command('good', print)\n"
 HALF_DONE = """
@@ -192,6 +193,97 @@ async def test_an_aborted_tool_streams_and_says_how_far_it_got(project):
         await heard.until("tool_execution_update")
         await session.abort()
         assert session.messages[-1]["content"] == [{"type": "text", "text": "Half done."}]
+    assert heard.of("extension_error") == []
+
+
+@pytest.mark.parametrize("name", ["plain", "blocking", "sleeping"])
+async def test_a_tool_that_never_returns_is_named_and_its_signal_is_aborted(project, name, stuck):
+    signals = []
+
+    def setup(pi):
+        def begin():
+            signals.append(pi.context.signal)
+            pi.context.ui.notify("stuck")
+
+        @pi.register_tool
+        def plain():
+            begin()
+            stuck.wait()
+
+        @pi.register_tool
+        async def blocking():
+            begin()
+            stuck.wait()
+
+        @pi.register_tool
+        async def sleeping():
+            begin()
+            await anyio.sleep_forever()
+
+    async with extended_session(project, setup, calls(call(name))) as (session, _, heard):
+        (source,) = session.services.extensions.sources
+        await session.submit("Go")
+        await heard.until("notice")
+        assert not signals[0].aborted
+        await session.abort()
+        assert signals[0].aborted
+    (failure,) = heard.of("extension_error")
+    assert (failure.extension_path, failure.event) == (source, f"tool:{name}")
+
+
+async def test_a_tool_that_waits_for_the_user_is_not_blamed_for_an_abort(project):
+    def setup(pi):
+        @pi.register_tool
+        async def ask():
+            return await pi.context.ui.input("Name?")
+
+    door = Door()
+    opening = extended_session(project, setup, calls(call("ask")), ask_user=door.wait)
+    async with opening as (session, _, heard):
+        await session.submit("Go")
+        await door.reached.wait()
+        await session.abort()
+    assert heard.of("extension_error") == []
+
+
+async def test_abort_gets_past_a_preview_that_blocks(project, stuck):
+    def setup(pi):
+        async def preview(arguments):
+            pi.context.ui.notify("stuck")
+            stuck.wait()
+
+        pi.register_tool(replace(tool(name="work")(lambda: "Worked."), preview=preview))
+
+    opening = extended_session(project, setup, calls(call("work")), approve=Door().wait)
+    async with opening as (session, _, heard):
+        submission = await session.submit("Go")
+        await heard.until("notice")
+        await session.abort()
+        assert (await submission.wait()).outcome == "aborted"
+
+
+async def test_an_aborted_reload_drops_the_stuck_extension_and_loads_the_rest(
+    project, monkeypatch, stuck
+):
+    loop, hanging, loads = asyncio.get_running_loop(), anyio.Event(), []
+
+    def hangs_the_second_time(pi):
+        loads.append(pi)
+        if len(loads) == 2:
+            loop.call_soon_threadsafe(hanging.set)
+            stuck.wait()
+
+    setups = [hangs_the_second_time, lambda pi: pi.register_command("good", print)]
+    async with extended_session(project, setups) as (session, _, _):
+        culprit, _ = session.services.extensions.sources
+        monkeypatch.setattr(extension_set, "UNATTENDED_TIMEOUT", float("inf"))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(session.reload)
+            await hanging.wait()
+            await session.abort()
+        (diagnostic,) = session.state().diagnostics
+        assert (diagnostic.path, "after an abort" in diagnostic.message) == (culprit, True)
+        assert [each.name for each in session.commands] == ["good"]
 
 
 async def test_background_tasks_cannot_end_the_server_and_end_with_their_extension(project):

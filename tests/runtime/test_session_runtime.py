@@ -263,6 +263,26 @@ async def test_the_extensions_of_a_failed_switch_are_unloaded(project, model):
     assert heard == ["pong"]
 
 
+async def test_an_abort_ends_a_switch_that_an_extension_holds_up(
+    project, agent_dir, model, monkeypatch
+):
+    def hang(_):
+        loop.call_soon_threadsafe(runtime.session.lifecycle.phase.abort)
+        released.wait()
+
+    loop, released, bus = asyncio.get_running_loop(), threading.Event(), pi_rpc.EventBus()
+    monkeypatch.setattr("pi_rpc.extensions.extension_set.UNATTENDED_TIMEOUT", float("inf"))
+    extension = project / "slow.py"
+    extension.write_text("def setup(pi): pi.events.emit('loading')")
+    loader = pi_rpc.ResourceLoader(extensions=[extension])
+    async with after_one_turn(project, resource_loader=loader, event_bus=bus) as runtime:
+        bus.on("loading", hang)
+        async with changing_nothing(runtime, agent_dir):
+            with pytest.raises(pi_rpc.AbortedError):
+                await runtime.new_session()
+    released.set()
+
+
 async def test_a_timeout_while_a_fork_is_written_changes_nothing(project, agent_dir, model):
     loop, written = asyncio.get_running_loop(), threading.Event()
 
