@@ -20,7 +20,7 @@ from pi_rpc.client.channel import Channel, ServerExitedError
 from pi_rpc.client.events import Event, parse_event
 from pi_rpc.server.framing import Framing
 from pi_rpc.session.export.files import ExportFormat
-from pi_rpc.session.extension_commands import CommandInfo
+from pi_rpc.session.slash_commands import CommandInfo
 from pi_rpc.session.stats import SessionStats
 from pi_rpc.tools.user_command import BashResult
 from pi_rpc.types.approvals import Approval, ApprovalRequest, Approve

@@ -14,7 +14,6 @@ from pi_rpc.session.branching import Brancher
 from pi_rpc.session.checkpoints import diffs
 from pi_rpc.session.events import Drain, Listener
 from pi_rpc.session.export.files import ExportFormat, export_session
-from pi_rpc.session.extension_commands import CommandInfo, list_commands, run_command
 from pi_rpc.session.extension_host import ExtensionHost
 from pi_rpc.session.lifecycle import Lifecycle
 from pi_rpc.session.model_calls import ModelCalls
@@ -23,6 +22,7 @@ from pi_rpc.session.parts import SessionParts
 from pi_rpc.session.queues import Input
 from pi_rpc.session.runs.driver import RunDriver
 from pi_rpc.session.services import AgentSessionServices
+from pi_rpc.session.slash_commands import CommandInfo, list_commands, run_command
 from pi_rpc.session.stats import SessionStats
 from pi_rpc.session.submission import Submission
 from pi_rpc.session.summaries.compaction import Compactor
