@@ -1,7 +1,7 @@
 """A coding agent to embed, in process or over JSON-RPC.
 
-These names, and those of `pi_rpc.client` and `pi_rpc.testing`, are the public API. Each is
-imported on first use, so importing the package costs nothing.
+These names, and those of `pi_rpc.client`, `pi_rpc.extensions` and `pi_rpc.testing`, are the
+public API. Each is imported on first use, so importing the package costs nothing.
 """
 
 from importlib import import_module

@@ -1,5 +1,6 @@
 """What an extension imports. Its `setup(pi)` is given an `ExtensionAPI`."""
 
+from pi_rpc.extensions import events
 from pi_rpc.extensions.api import ExtensionAPI
 from pi_rpc.extensions.context import CommandContext, ExtensionContext
 from pi_rpc.extensions.hook_types import (
@@ -33,7 +34,6 @@ from pi_rpc.extensions.hook_types import (
     UserBashEvent,
     UserBashResult,
 )
-from pi_rpc.types import events
 
 __all__ = [
     "AfterProviderResponseEvent",

@@ -3,12 +3,15 @@
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import pi_rpc
-import pi_rpc.client
+from pi_rpc.extensions import events
+from pi_rpc.extensions.subscriptions import NoticeName
 from pi_rpc.testing import ScriptedModel
 from tests.support.sessions import call, calls
 
@@ -54,9 +57,30 @@ def test_the_example_runs(number, project, monkeypatch, capsys):
     assert (capsys.readouterr().out, model.unused) == (printed, 0)
 
 
-def test_every_exported_name_is_documented():
-    words = set(re.findall(r"\w+", PAGE + (DOCS / "extensions.md").read_text(encoding="utf-8")))
-    assert [name for name in [*pi_rpc.__all__, *pi_rpc.client.__all__] if name not in words] == []
+@pytest.mark.parametrize(
+    ("module", "page"),
+    [
+        ("pi_rpc", "python-api.md"),
+        ("pi_rpc.client", "python-api.md"),
+        ("pi_rpc.extensions", "extensions.md"),
+        ("pi_rpc.testing", "scripted-model.md"),
+    ],
+)
+def test_every_exported_name_is_documented(module, page):
+    words = set(re.findall(r"\w+", (DOCS / page).read_text(encoding="utf-8")))
+    assert set(import_module(module).__all__) - words == set()
+
+
+def test_every_class_that_the_pages_name_is_exported():
+    text = PAGE + (DOCS / "extensions.md").read_text(encoding="utf-8")
+    modules = ("pi_rpc", "pi_rpc.client", "pi_rpc.extensions", "pi_rpc.extensions.events")
+    exported = {name for module in modules for name in import_module(module).__all__}
+    assert set(re.findall(r"`((?:[A-Z][a-z]+)+)\b", text)) - exported == {"None", "False"}
+
+
+def test_every_event_that_an_extension_can_hear_has_its_class():
+    types = {getattr(events, name).model_fields["type"].default for name in events.__all__}
+    assert types == {*get_args(NoticeName), "message_end"}
 
 
 @pytest.mark.slow
