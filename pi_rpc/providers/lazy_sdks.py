@@ -18,14 +18,19 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from types import ModuleType
 
-_PACKAGES = re.compile(r"(anthropic|openai)(\.types(\..+)?)?")
-# The client imports these, and calls them only when it traces or meets an error. Their modules
-# bring in a thousand more. If a release moves them, its import is slower and nothing breaks.
+_ROOTS = ("anthropic", "openai")
+_PACKAGES = re.compile(r"(anthropic|openai)(\.lib|\.types(\..+)?)?")
+# The modules of the client. A root's others may import it in turn, and count on its having run.
+_CLIENT_MODULES = ("._base_client", "._client", "._exceptions", "._types", "._version")
+# The client imports these, and calls them only for an extension. Their modules bring in a thousand
+# more. If a release moves them, its import is slower and nothing breaks.
 _SELDOM_CALLED = {
     "anthropic.lib._tracing": "finish_api_call_span",
     "anthropic._error_classes": "make_status_error",
-}
-_IMPORT = re.compile(r"^from (\.\w[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
+}  # Cycles that can be entered only where the root would have entered them.
+_IMPORT_FIRST = {"anthropic.lib.threads": "anthropic.lib.tools"}
+
+_IMPORT = re.compile(r"^from (\.+\w[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
 _NAME = re.compile(r"(\w+)(?: as (\w+))?")
 _COMMENT = re.compile(r"#.*|from __future__ import annotations")
 
@@ -40,7 +45,7 @@ class _Finder:
     def find_spec(
         name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not (name in _SELDOM_CALLED or _PACKAGES.fullmatch(name)):
+        if not (name in _SELDOM_CALLED or name in _IMPORT_FIRST or _PACKAGES.fullmatch(name)):
             return None
         spec = PathFinder.find_spec(name, path)
         if not (spec and isinstance(spec.loader, SourceFileLoader)):
@@ -52,21 +57,29 @@ class _Finder:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
+        if first := _IMPORT_FIRST.get(self.name):
+            import_module(first)
         source = _COMMENT.sub("", self.get_source(self.name) or "")
-        # A root does more too: it sets up logging and renames its classes. We need neither.
-        if ".types" in self.name and _IMPORT.sub("", source).strip():
+        is_root = self.name in _ROOTS
+        # A root does more than import: it sets up logging and renames classes. We need neither.
+        if not (is_root or self.name in _SELDOM_CALLED) and _IMPORT.sub("", source).strip():
             super().exec_module(module)
             return
         self._module = module
-        self._ran_in: set[int] = set()
+        self._has_run = False
+        self._running_in: set[int] = set()
         self._origins = {
             alias or name: (origin, name)
             for origin, in_brackets, on_line in _IMPORT.findall(source)
+            if not is_root or origin in _CLIENT_MODULES
             for name, alias in _NAME.findall(in_brackets or on_line)
         }
         vars(module).update(__getattr__=self._resolve, __dir__=self._names)
         if function := _SELDOM_CALLED.get(self.name):
             setattr(module, function, partial(self._call, function))
+        self._own_names = set(vars(module))
+        if is_root:  # The modules under the client form cycles, which only some ways in get past.
+            import_module("._client", self.name)
 
     def _call(self, function: str, /, *args: object, **kwargs: object) -> object:
         self._run()
@@ -97,7 +110,20 @@ class _Loader(SourceFileLoader):
         return list(known if known["__dir__"] == self._names else known["__dir__"]())
 
     def _run(self) -> None:
-        """Once in each thread, which is harmless. A lock could deadlock with those of imports."""
-        if threading.get_ident() not in self._ran_in:
-            self._ran_in.add(threading.get_ident())
+        """Two threads may both run the file, since a lock could deadlock with those of imports."""
+        thread, known = threading.get_ident(), vars(self._module)
+        if self._has_run or thread in self._running_in:
+            return
+        # The file would put its defaults over the likes of `openai.api_key = ...`.
+        assigned = {
+            name: value
+            for name, value in known.copy().items()
+            if name not in self._own_names and not isinstance(value, ModuleType)
+        }
+        self._running_in.add(thread)
+        try:
             super().exec_module(self._module)
+            self._has_run = True
+        finally:
+            self._running_in.remove(thread)
+            known.update(assigned)

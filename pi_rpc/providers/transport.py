@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from ipaddress import ip_address
 from types import ModuleType
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
@@ -29,6 +28,7 @@ from pi_rpc.providers.reply import Failure, Reply
 from pi_rpc.providers.request import ModelRequest, RequestMemo
 from pi_rpc.providers.sse import EventSplitter
 from pi_rpc.types.jsonio import JsonObject, decode_json
+from pi_rpc.workspace.hosts import is_this_machine
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -63,7 +63,12 @@ class Post:
 @cache
 def tls_context() -> ssl.SSLContext:
     """Loading the certificates is nearly all that a client costs, so clients share them."""
-    return httpx2.create_ssl_context()
+    try:
+        return httpx2.create_ssl_context()
+    except OSError as error:
+        advice = "Check SSL_CERT_FILE and SSL_CERT_DIR, and start pi-rpc again."
+        message = f"The certificates could not be loaded: {error.strerror}. {advice}"
+        raise RequestFailedError(Failure("network", message)) from error
 
 
 class SdkClient(ABC):
@@ -140,28 +145,40 @@ class SdkClient(ABC):
                 },
             )
             response: httpx2.Response = stream.response
-        except self.sdk.APIStatusError as error:
+        except _StatusError as error:
             response = error.response
+        except self.sdk.APIConnectionError as error:  # An SDK may wrap what it does not know.
+            if not isinstance(error.__cause__, _StatusError):
+                raise
+            response = error.__cause__.response
         return response
 
     def _pool_for(self, url: httpx2.URL) -> _Pool:
-        """A proxy cannot reach this machine's servers, so they get a pool that knows of none."""
+        """This machine's servers get a pool that knows of no proxy."""
         may_proxy = not is_this_machine(url.host)
         if may_proxy not in self._pools:
             # A redirect would carry the key to a host that the user never named.
             http_client = self.sdk.DefaultAsyncHttpxClient(
-                verify=tls_context(), follow_redirects=False, trust_env=may_proxy
+                verify=tls_context(),
+                follow_redirects=False,
+                trust_env=may_proxy,
+                event_hooks={"response": [_raise_for_status]},
             )
             self._pools[may_proxy] = self.connect(http_client)
         return self._pools[may_proxy]
 
 
-def is_this_machine(host: str) -> bool:
-    try:
-        address = ip_address(host.removeprefix("::ffff:"))
-    except ValueError:
-        return host.removesuffix(".").rpartition(".")[2] == "localhost"
-    return address.is_loopback or address.is_unspecified
+class _StatusError(Exception):
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(response.status_code)
+        self.response = response
+
+
+async def _raise_for_status(response: httpx2.Response) -> None:
+    """To make its own error, the SDK would import hundreds of modules on the event loop."""
+    if not response.is_success:
+        await response.aread()
+        raise _StatusError(response)
 
 
 def _check_headers(headers: dict[str, str]) -> None:

@@ -58,3 +58,52 @@ def test_an_extension_can_use_the_whole_sdk():
     with ScriptedModel(["Hello.", {"error": {"status": 400}}]) as model:
         printed = printed_by(LAZILY, f"URL = {model.base_url!r}", using)
     assert printed == "True Hello.\n400 AnthropicBedrock\nFalse False"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "import openai; openai.chat.__class__",
+        "import openai; openai.lib.azure.AzureOpenAI",
+        "import anthropic; anthropic.lib.bedrock.AnthropicBedrock",
+        "from anthropic.lib.threads import ThreadParams",
+    ],
+)
+def test_any_part_of_an_sdk_may_be_the_first_that_is_used(use, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "no-secret")
+    printed_by(LAZILY, use)
+
+
+def test_what_an_extension_sets_on_an_sdk_stays():
+    setting = """
+        import openai, threading
+        openai.api_key = "first"
+        print(openai.max_retries, openai.api_key)
+        client = openai.AzureOpenAI, openai._ModuleClient
+        other = threading.Thread(target=hasattr, args=(openai, "no_such_name"))
+        other.start(), other.join()
+        print(client == (openai.AzureOpenAI, openai._ModuleClient), openai.api_key)
+        """
+    assert printed_by(LAZILY, setting) == "2 first\nTrue first"
+
+
+def test_a_refused_request_imports_no_more_of_the_sdk():
+    asking = """
+        import anyio, sys
+        from pi_rpc.providers.model_runtime import ModelRuntime
+        from pi_rpc.providers.reply import Reply
+        from pi_rpc.providers.request import ModelRequest
+
+        async def ask(models):
+            model, loaded = models.environment_model(), []
+            for _ in range(2):
+                reply = Reply(model)
+                await models.stream(ModelRequest(model=model, system_prompt="", messages=[]), reply)
+                loaded.append({name for name in sys.modules if name.startswith("anthropic")})
+            print(reply.failure.kind, loaded[1] - loaded[0])
+
+        anyio.run(ask, ModelRuntime(environ=ENVIRON))
+        """
+    with ScriptedModel(["Hello.", {"error": {"status": 429}}]) as model:
+        printed = printed_by(LAZILY, f"ENVIRON = {model.environment!r}", asking)
+    assert printed == "rate_limit set()"

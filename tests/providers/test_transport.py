@@ -1,6 +1,7 @@
 import pytest
 
 from pi_rpc.providers import transport
+from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.testing.loopback import serving
 
 
@@ -26,15 +27,12 @@ async def test_only_a_request_for_another_machine_goes_to_the_proxy(
     assert (await runtime({}, {"p": provider}).ask()).failure.message == f"HTTP 400: {reached}"
 
 
-def test_this_machine_is_known_by_all_its_names():
-    own = [
-        "localhost",
-        "localhost.",
-        "a.localhost",
-        "127.0.0.2",
-        "::1",
-        "::ffff:127.0.0.1",
-        "0.0.0.0",
-    ]
-    others = ["localhost.example", "notlocalhost", "127.0.0.1.example", "192.0.2.1", "2001:db8::1"]
-    assert list(filter(transport.is_this_machine, own + others)) == own
+@pytest.mark.parametrize("content", [None, "no certificate"])
+def test_certificates_that_cannot_be_loaded_are_explained(tmp_path, monkeypatch, content):
+    path = tmp_path / "certificates.pem"
+    if content:
+        path.write_text(content)
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
+    with pytest.raises(RequestFailedError, match="Check SSL_CERT_FILE") as raised:
+        transport.tls_context.__wrapped__()
+    assert not raised.value.failure.retryable
