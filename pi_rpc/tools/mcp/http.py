@@ -16,6 +16,7 @@ from pi_rpc.tools.mcp.endpoints import (
     SessionLostError,
     Streams,
 )
+from pi_rpc.workspace.hosts import is_this_machine
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _CONNECT_TIMEOUT_SECONDS = 15
@@ -35,15 +36,8 @@ class _RefusedError(httpx2.RequestError):
 
 @asynccontextmanager
 async def open_http(address: Address) -> AsyncIterator[Streams]:
-    create = partial(
-        httpx2.AsyncClient,
-        headers=address.headers,
-        timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_SECONDS),
-        limits=httpx2.Limits(max_connections=None),  # A cancelled call may keep its connection.
-        event_hooks={"response": [_inspect]},
-    )
     async with (
-        await run_in_daemon_thread(create) as client,  # Loading the certificates is slow.
+        await run_in_daemon_thread(partial(_client_for, address)) as client,
         streamable_http_client(
             address.url,
             http_client=client,
@@ -61,6 +55,18 @@ def explain_http(error: httpx2.RequestError) -> ServerError:
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
         return DisconnectedError(f"could not be reached: {reason}. Check the network and the url.")
     return DisconnectedError(f"broke the connection: {reason}.")
+
+
+def _client_for(address: Address) -> httpx2.AsyncClient:
+    """It blocks, to load the certificates."""
+    return httpx2.AsyncClient(
+        headers=address.headers,
+        timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_SECONDS),
+        limits=httpx2.Limits(max_connections=None),  # A cancelled call may keep its connection.
+        event_hooks={"response": [_inspect]},
+        trust_env=not is_this_machine(httpx2.URL(address.url).host),
+        verify=httpx2.create_ssl_context(),  # Or `trust_env` would also decide on SSL_CERT_FILE.
+    )
 
 
 async def _inspect(response: httpx2.Response) -> None:

@@ -81,6 +81,19 @@ async def test_headers_are_sent_and_the_session_is_ended(project, server, monkey
     assert {token for _, token in server.heard} == {"Bearer abc"}
 
 
+async def test_a_server_on_this_machine_is_not_reached_through_a_proxy(
+    project, server, monkeypatch
+):
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # It does not listen, so it refuses.
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        async with connected(project, server.entry) as session:
+            assert problems(session) == []
+            assert await text_from(session, "mcp__s__t") == "done"
+
+
 async def test_closing_does_not_wait_for_a_server_that_hangs(project, server):
     server.may_say_goodbye.clear()
     async with connected(project, server.entry) as session:
