@@ -11,15 +11,16 @@ _searches_at_promotion = -1
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """The block's objects are not searched during it and, if they are many, not after it either."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield  # Whoever paused it may be another thread, and may resume it at any moment.
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            if gc.get_count()[0] > _MANY_OBJECTS:
-                _promote_or_collect()
-            gc.enable()
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            _promote_or_collect()
+        gc.enable()
 
 
 def promote_objects() -> None:

@@ -37,3 +37,14 @@ def test_closed_sessions_do_not_pile_up():
 def test_objects_that_a_host_froze_stay_frozen():
     loading = "gc.freeze(); Session(); print(gc.get_freeze_count() > 1000)"
     assert printed_by(SESSIONS, loading) == "True"
+
+
+def test_a_pause_that_begins_as_another_ends_leaves_the_collector_on():
+    racing = """
+        other, is_enabled = collector_paused(), gc.isenabled
+        other.__enter__()
+        gc.isenabled = lambda: (is_enabled(), other.__exit__(None, None, None))[0]
+        Session()
+        print(is_enabled())
+        """
+    assert printed_by(SESSIONS, racing) == "True"
