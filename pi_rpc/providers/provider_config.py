@@ -171,7 +171,11 @@ def load_providers(path: Path, diagnostics: list[Diagnostic]) -> dict[str, Provi
             in_list = len(place) > 1 and isinstance(place[-2], int)
             is_required = in_list and (problem["type"] == "missing" or place[-1] in _REQUIRED_KEYS)
             unusable.add(place[:-1] if is_required else place)
-        values = _without(values, unusable)
+        if (rest := _without(values, unusable)) == values:
+            # pydantic misspells a key with a lone surrogate, so its place cannot be found.
+            diagnostics.append(ignored_value(path, "providers", "a key is not valid Unicode"))
+            return {}
+        values = rest
 
 
 def ignored_value(path: Path, key: str, problem: str) -> Diagnostic:

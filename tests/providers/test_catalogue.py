@@ -192,6 +192,12 @@ def test_an_unusable_file_leaves_the_built_in_models(agent_dir, name, content):
     assert models.available()
 
 
+def test_a_bad_value_under_a_key_that_is_not_unicode_is_reported(runtime):
+    models = runtime(KEY, {"half an emoji \ud83d": {"baseUrl": 1}})
+    assert "a key is not valid Unicode" in models.diagnostics[-1].message
+    assert models.available()
+
+
 def test_a_registered_provider_survives_a_reload_until_it_is_unregistered(runtime):
     models = runtime({}, {"p": provider("from-file")})
     models.register_provider("p", {"models": [{"id": "registered"}]})
