@@ -7,7 +7,8 @@ from pi_rpc.providers.history import EncodedHistory, HistoryFormat
 from pi_rpc.providers.model import Model
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message
-from pi_rpc.types.models import ThinkingLevel, ToolSpec
+from pi_rpc.types.models import ThinkingLevel
+from pi_rpc.types.tools import ToolSpec
 
 _THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}
 _AMPLE_ROOM = 32_768

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from pi_rpc.types.approvals import FileChange
 from pi_rpc.types.jsonio import JsonObject
-from pi_rpc.types.models import ToolSpec
-from pi_rpc.types.tools import Location, ToolKind, ToolResult
+from pi_rpc.types.tools import Location, ToolKind, ToolResult, ToolSpec
 
 
 class ToolError(Exception):

@@ -1,10 +1,7 @@
-"""What may be said in public about a model, and what a model is told about a tool."""
+"""What may be said in public about a model."""
 
 from typing import Literal, TypeAlias, get_args
 
-from typing_extensions import TypedDict
-
-from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.records import Record
 
 ThinkingLevel: TypeAlias = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -33,10 +30,3 @@ class ModelInfo(Record):
     context_window: int
     max_tokens: int
     cost: Prices | None = None
-
-
-class ToolSpec(TypedDict):
-    name: str
-    description: str
-    parameters: JsonObject
-    """A JSON Schema of the arguments."""

@@ -1,12 +1,22 @@
-"""What a tool call gives back, and how a front end should show it."""
+"""What a model is told of a tool, what a call gives back, and how a front end shows it."""
 
 from typing import Any, Literal, Self, TypeAlias
 
+from typing_extensions import TypedDict
+
+from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import UserBlock, text_block
 from pi_rpc.types.records import Record, Verbatim
 from pi_rpc.types.usage import Usage
 
 ToolKind: TypeAlias = Literal["read", "edit", "execute", "search", "other"]
+
+
+class ToolSpec(TypedDict):
+    name: str
+    description: str
+    parameters: JsonObject
+    """A JSON Schema of the arguments."""
 
 
 class Location(Record):

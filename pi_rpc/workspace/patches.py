@@ -1,14 +1,20 @@
 """The header of a patch as git writes it, so that `git apply` and `patch -p1` take it."""
 
 import os
+import re
 
-from pi_rpc.workspace.checkpoints.objects import quoted
+_NEEDS_QUOTING = re.compile(rb'[\0-\x1f"\\]')
 
 
 def patch_header(path: str, *, existed: bool, exists: bool) -> str:
     old = _label(f"a/{path.lstrip('/')}") if existed else "/dev/null"
     new = _label(f"b/{path.lstrip('/')}") if exists else "/dev/null"
     return f"--- {old}\n+++ {new}\n"
+
+
+def quoted(path: str) -> bytes:
+    """A path as git writes it where it holds an odd character."""
+    return b'"%s"' % _NEEDS_QUOTING.sub(lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
 
 
 def _label(name: str) -> str:

@@ -14,24 +14,19 @@ from anyio import to_thread
 
 from pi_rpc.workspace.checkpoints.changes import Changes, Version, is_kept
 from pi_rpc.workspace.checkpoints.git import Git
+from pi_rpc.workspace.patches import quoted
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 BACKUP_REFS = "refs/overwritten"
 _FILE_HEADER = re.compile(rb"^diff --git a/(\d+) .*\n", re.MULTILINE)
 # git ends this line with a piece of the file, cut at a point that may be inside a secret.
 _HUNK_HEADER = re.compile(rb"^(@@ [^@]* @@).*", re.MULTILINE)
-_NEEDS_QUOTING = re.compile(rb'[\0-\x1f"\\]')
 
 
 def blob_id(data: bytes) -> str:
     digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
     digest.update(data)
     return digest.hexdigest()
-
-
-def quoted(path: str) -> bytes:
-    """A path as git writes it where it holds an odd character."""
-    return b'"%s"' % _NEEDS_QUOTING.sub(lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
 
 
 async def add_blobs(git: Git, contents: Collection[bytes]) -> None:
