@@ -27,7 +27,8 @@ _CLIENT_MODULES = ("._base_client", "._client", "._exceptions", "._types", "._ve
 _SELDOM_CALLED = {
     "anthropic.lib._tracing": "finish_api_call_span",
     "anthropic._error_classes": "make_status_error",
-}  # Cycles that can be entered only where the root would have entered them.
+}
+# Cycles that can be entered only where the root would have entered them.
 _IMPORT_FIRST = {"anthropic.lib.threads": "anthropic.lib.tools"}
 
 _IMPORT = re.compile(r"^from (\.+\w[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
