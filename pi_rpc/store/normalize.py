@@ -16,6 +16,11 @@ from pi_rpc.types.messages import Message, StopReason, text_block
 from pi_rpc.types.usage import Usage
 
 _Mender: TypeAlias = Callable[[Any], Any]
+_PLAIN_BLOCKS = {
+    "user": {"text"},
+    "assistant": {"text", "thinking", "toolCall"},
+    "toolResult": {"text"},
+}
 _CONTAINERS = {dict, list}
 _LARGEST = 2**53  # No true figure is larger, and sums of smaller ones stay finite.
 _DEEPEST_ARGUMENTS = 100  # A provider's parser gives up at some depth, and then on every request.
@@ -72,23 +77,19 @@ def loses_content(entry: Entry) -> bool:
     return len(mended) < len(given) or any(map(_was_emptied, given, mended))
 
 
-def is_plain_message(entry: JsonObject) -> bool:
-    """A quick proof that an entry has a known role and loses no content. Nearly all pass it."""
-    message = entry.get("message")
-    if entry["type"] != "message" or type(message) is not dict:
+def is_plain_message(entry: Any) -> bool:
+    """A quick proof that some JSON is a message of a known role that loses no content."""
+    try:
+        message = entry["message"]
+        kinds, content = _PLAIN_BLOCKS[message["role"]], message["content"]
+        for block in content:
+            if (kind := block["type"]) not in kinds:
+                return False
+            if not (_is_flat_call(block) if kind == "toolCall" else type(block[kind]) is str):
+                return False
+        return entry["type"] == "message" and type(content) is list
+    except (LookupError, TypeError):
         return False
-    role, content = message.get("role"), message.get("content")
-    if role not in ("user", "assistant", "toolResult") or type(content) is not list:
-        return False
-    for block in content:
-        kind = block.get("type") if type(block) is dict else None
-        if kind == "text" or (kind == "thinking" and role == "assistant"):
-            plain = type(block.get(kind)) is str
-        else:
-            plain = kind == "toolCall" and role == "assistant" and _is_flat_call(block)
-        if not plain:
-            return False
-    return True
 
 
 def time_of(entry: Entry) -> int:
@@ -151,9 +152,9 @@ def _arguments(value: object) -> JsonObject:
 
 
 def _is_flat_call(call: JsonObject) -> bool:
-    arguments = call.get("arguments")
+    arguments = call["arguments"]
     return (
-        type(call.get("id")) is type(call.get("name")) is str
+        type(call["id"]) is type(call["name"]) is str
         and type(arguments) is dict
         and _CONTAINERS.isdisjoint(map(type, arguments.values()))
     )

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, compress
+from itertools import chain, compress, count
 from operator import is_not
 from pathlib import Path
 from typing import BinaryIO, TypeAlias, TypeGuard, cast
@@ -69,9 +69,8 @@ def read_session(path: Path) -> SessionFile:
         stored, lines = with_unique_ids(records, lines, report)
         entries = with_sound_links(stored, lines, report)
         unrepaired = {old["id"]: old for old in compress(stored, map(is_not, stored, entries))}
-        for entry, line in compress(
-            zip(entries, lines, strict=True), map(unusual.__contains__, lines)
-        ):
+        for index in compress(count(), map(unusual.__contains__, lines)):
+            entry, line = entries[index], lines[index]
             if (entry["type"] == "message" or "message" in entry) and not role_of(entry):
                 report(line, "holds no message of a known kind, so the model will not see it")
             elif loses_content(entry):
@@ -139,14 +138,24 @@ def _records(
 ) -> tuple[list[JsonObject], list[int], set[int]]:
     """Everything but headers, the line of each, and the lines that are more than a plain message.
 
-    Those are noted now, since a second pass over a long file would find little in the CPU's cache.
+    Nearly every line is one, so those take the shortest way, and are checked while they are in the
+    CPU's cache.
     """
     unusual: set[int] = set()
     records: list[JsonObject] = []
     lines: list[int] = []
     header_seen = False
     for number, line in numbered:
-        found, intact = _parse(line)
+        try:
+            record = decode_json(line)
+        except ValueError:
+            record = None
+        if is_plain_message(record):
+            records.append(record)
+            lines.append(number)
+            continue
+        unusual.add(number)
+        found, intact = ([record], True) if _is_record(record) else _parse(line)
         if not intact:
             outcome = "what could be read of it was kept" if found else "it was skipped"
             report(number, f"is damaged or cut short; {outcome}")
@@ -154,8 +163,6 @@ def _records(
             if record["type"] != "session":
                 records.append(record)
                 lines.append(number)
-                if not is_plain_message(record):
-                    unusual.add(number)
             elif header_seen:
                 report(number, "is a second header, and was skipped")
             header_seen = True

@@ -29,7 +29,7 @@ def encode_json(value: object) -> bytes:
 def decode_json(data: bytes | bytearray | str) -> Any:
     """Parse JSON, or raise `ValueError`."""
     try:
-        return pydantic_core.from_json(data, allow_inf_nan=False, cache_strings="keys")
+        return pydantic_core.from_json(data, allow_inf_nan=False)
     except (ValueError, TypeError):
         # The fast parser refuses lone surrogates, which JavaScript writes for a cut emoji.
         text = data if isinstance(data, str) else data.decode("utf-8")
