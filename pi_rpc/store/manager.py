@@ -1,7 +1,7 @@
 """One session: its tree, its leaf, its context and its file."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import EllipsisType, MappingProxyType
 from typing import Self
@@ -33,14 +33,14 @@ class SessionManager:
         self,
         header: SessionHeader,
         cwd: Path,
-        entries: Iterable[Entry] = (),
+        tree: EntryTree | None = None,
         journal: Journal | None = None,
     ) -> None:
         self._header = header
         self._cwd = cwd
         self._journal = journal
         self._diagnostics = journal.diagnostics if journal else []
-        self._tree = EntryTree(entries)
+        self._tree = tree or EntryTree()
         self._leaf_id = self._tree.landing()
         self._projection = Projection(self._tree, self._leaf_id)
         self._unrepaired: Mapping[str, Entry] = {}
@@ -82,14 +82,14 @@ class SessionManager:
         home = absolute(agent_dir or default_agent_dir())
         journal, found = Journal.open(absolute(path), cwd, home)
         directory = absolute(cwd or journal.header["cwd"])
-        manager = cls(journal.header, directory, found.entries, journal)
+        manager = cls(journal.header, directory, found.tree, journal)
         manager._unrepaired = found.unrepaired
         return manager
 
     @classmethod
     def restore(cls, snapshot: SessionSnapshot) -> Self:
         """A memory-only session with the snapshot's id, entries and leaf."""
-        manager = cls(snapshot.header, snapshot.cwd, snapshot.entries)
+        manager = cls(snapshot.header, snapshot.cwd, EntryTree(snapshot.entries))
         manager.branch(snapshot.leaf_id)
         return manager
 
@@ -261,7 +261,7 @@ class SessionManager:
             journal = Journal(source.path.with_name(file_name(header)), header, source.agent_dir)
             if any(map(message_of, entries)):
                 journal.begin(entries)
-        return type(self)(header, self._cwd, entries, journal)
+        return type(self)(header, self._cwd, EntryTree(entries), journal)
 
     def snapshot(self) -> SessionSnapshot:
         """A copy for `restore` that nothing can alter."""

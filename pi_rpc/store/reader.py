@@ -15,7 +15,14 @@ from typing import BinaryIO, TypeAlias, TypeGuard, cast
 from pi_rpc.store.layout import VERSION
 from pi_rpc.store.migration import migrate
 from pi_rpc.store.normalize import is_plain_message, loses_content, role_of
-from pi_rpc.store.repair import Report, with_sound_links, with_unique_ids
+from pi_rpc.store.repair import (
+    LinkCheck,
+    Report,
+    compaction_off_its_path,
+    with_sound_links,
+    with_unique_ids,
+)
+from pi_rpc.store.tree import EntryTree
 from pi_rpc.types.collector import collector_paused
 from pi_rpc.types.diagnostics import Diagnostic
 from pi_rpc.types.entries import Entry, SessionHeader
@@ -43,12 +50,16 @@ class SessionFile:
     """`None` for a blank file."""
     version: int = VERSION
     """The version on the disk."""
-    entries: list[Entry] = field(default_factory=list)
+    tree: EntryTree = field(default_factory=EntryTree)
     lines: list[int] = field(default_factory=list)
     """The line of each entry."""
     unrepaired: dict[str, Entry] = field(default_factory=dict)
     """As the file has them, the entries whose links were mended."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return self.tree.entries
 
 
 def read_session(path: Path) -> SessionFile:
@@ -58,25 +69,27 @@ def read_session(path: Path) -> SessionFile:
     def report(line: int, problem: str) -> None:
         problems.append((line, problem))
 
-    with _opened(path, buffering=1024 * 1024) as file, collector_paused():
+    with _opened(path, buffering=256 * 1024) as file, collector_paused():
         stamp = stamp_of(os.fstat(file.fileno()))
         start, first_line = _first_line(file, path)
         if not first_line:
             return SessionFile(stamp)
         header, version = _header(first_line, path, start)
-        records, lines, unusual = _records(enumerate(chain([first_line], file), start), report)
+        links = LinkCheck()
+        numbered = enumerate(chain([first_line], file), start)
+        records, lines, unusual = _records(numbered, links, report)
         migrate(records, version)
-        stored, lines = with_unique_ids(records, lines, report)
-        entries = with_sound_links(stored, lines, report)
-        unrepaired = {old["id"]: old for old in compress(stored, map(is_not, stored, entries))}
-        for index in compress(count(), map(unusual.__contains__, lines)):
-            entry, line = entries[index], lines[index]
-            if (entry["type"] == "message" or "message" in entry) and not role_of(entry):
-                report(line, "holds no message of a known kind, so the model will not see it")
-            elif loses_content(entry):
-                report(line, "has malformed or unknown content, which the model will not see")
-    diagnostics = _diagnostics(path, problems)
-    return SessionFile(stamp, header, version, entries, lines, unrepaired, diagnostics)
+        found = SessionFile(stamp, header, version)
+        if links.is_sound and version == VERSION:
+            found.tree, found.lines = EntryTree(cast(list[Entry], records), links.positions), lines
+        else:
+            stored, found.lines = with_unique_ids(records, lines, report)
+            found.tree = EntryTree(with_sound_links(stored, found.lines, report))
+            mended = compress(stored, map(is_not, stored, found.entries))
+            found.unrepaired = {entry["id"]: entry for entry in mended}
+        _report_unseen(found, unusual, report)
+    found.diagnostics = _diagnostics(path, problems)
+    return found
 
 
 def read_header(path: Path) -> SessionHeader | None:
@@ -134,7 +147,7 @@ def _header(line: bytes, path: Path, number: int) -> tuple[SessionHeader, int]:
 
 
 def _records(
-    numbered: Iterable[tuple[int, bytes]], report: Report
+    numbered: Iterable[tuple[int, bytes]], links: LinkCheck, report: Report
 ) -> tuple[list[JsonObject], list[int], set[int]]:
     """Everything but headers, the line of each, and the lines that are more than a plain message.
 
@@ -153,6 +166,7 @@ def _records(
         if is_plain_message(record):
             records.append(record)
             lines.append(number)
+            links.add(record)
             continue
         unusual.add(number)
         found, intact = ([record], True) if _is_record(record) else _parse(line)
@@ -163,6 +177,7 @@ def _records(
             if record["type"] != "session":
                 records.append(record)
                 lines.append(number)
+                links.add(record)
             elif header_seen:
                 report(number, "is a second header, and was skipped")
             header_seen = True
@@ -201,6 +216,19 @@ def _salvage(line: bytes) -> list[JsonObject]:
 
 def _is_record(value: object) -> TypeGuard[JsonObject]:
     return isinstance(value, dict) and isinstance(value.get("type"), str)
+
+
+def _report_unseen(found: SessionFile, unusual_lines: set[int], report: Report) -> None:
+    """Say what the file holds that the model will not see."""
+    if (stray := compaction_off_its_path(found.tree)) is not None:
+        problem = "keeps from an entry on another branch, so only its summary is seen"
+        report(found.lines[stray], problem)
+    for index in compress(count(), map(unusual_lines.__contains__, found.lines)):
+        entry, line = found.entries[index], found.lines[index]
+        if (entry["type"] == "message" or "message" in entry) and not role_of(entry):
+            report(line, "holds no message of a known kind, so the model will not see it")
+        elif loses_content(entry):
+            report(line, "has malformed or unknown content, which the model will not see")
 
 
 def _diagnostics(path: Path, problems: list[tuple[int, str]]) -> list[Diagnostic]:

@@ -7,12 +7,30 @@ import zlib
 from collections.abc import Callable
 from typing import TypeAlias, cast
 
-from pi_rpc.store.tree import boundary_of, changed, positions_of
+from pi_rpc.store.tree import EntryTree, boundary_of, changed, positions_of
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
 Report: TypeAlias = Callable[[int, str], None]
 """Told the line and what was wrong there."""
+
+
+class LinkCheck:
+    """Sees each record as it is read, so that a sound file is spared the passes of a repair."""
+
+    def __init__(self) -> None:
+        self.positions: dict[str, int] = {}
+        self.is_sound = True
+        """Whether each had an id of its own, and named only records that came before it."""
+
+    def add(self, record: JsonObject) -> None:
+        known, id, parent = self.positions, record.get("id"), record.get("parentId", "")
+        follows = parent is None or (type(parent) is str and parent in known)
+        if follows and type(id) is str and id and id not in known:
+            known[id] = len(known)
+            if record["type"] != "compaction" or boundary_of(cast(Entry, record)) in known:
+                return
+        self.is_sound = False
 
 
 def with_unique_ids(
@@ -77,8 +95,6 @@ def with_sound_links(entries: list[Entry], lines: list[int], report: Report) -> 
     if _has_cycle(sound, positions, forward):
         for index in forward:
             bridge(index, "has a parent that does not precede it, in a file with a cycle")
-    if (stray := _compaction_off_its_path(sound, positions)) is not None:
-        report(lines[stray], "keeps from an entry on another branch, so only its summary is seen")
     return sound
 
 
@@ -99,17 +115,14 @@ def _derived_id(encoded: bytes, taken: set[str]) -> str:
     return entry_id
 
 
-def _compaction_off_its_path(entries: list[Entry], positions: dict[str, int]) -> int | None:
-    """The compaction in force at the last entry, if its boundary is none of its ancestors."""
+def compaction_off_its_path(tree: EntryTree) -> int | None:
+    """The position of the last entry's compaction, if its boundary is none of its ancestors."""
     compaction = boundary = None
-    entry_id = entries[-1]["id"] if entries else None
-    while entry_id is not None:
-        entry = entries[positions[entry_id]]
+    for entry in tree.ancestry(tree.entries[-1]["id"] if tree.entries else None):
         if compaction is None and entry["type"] == "compaction":
-            compaction, boundary = positions[entry_id], boundary_of(entry)
-        if entry_id == boundary:
+            compaction, boundary = tree.position(entry["id"]), boundary_of(entry)
+        if entry["id"] == boundary:
             return None
-        entry_id = entry["parentId"]
     return compaction
 
 

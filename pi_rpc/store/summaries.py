@@ -112,7 +112,7 @@ def _cached(
             if key in old:
                 values[path] = new[key] = old[key]
             elif (found := read_session(path)).header:
-                values[path] = new[key] = compute(found.header, EntryTree(found.entries))
+                values[path] = new[key] = compute(found.header, found.tree)
     if new.keys() != old.keys():
         with suppress(OSError):
             make_private_dirs(cache_file.parent)

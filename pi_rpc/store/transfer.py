@@ -56,7 +56,7 @@ def import_session(
     journal = Journal(folder / file_name(header), header, agent_dir)
     journal.diagnostics += found.diagnostics
     journal.begin(found.entries)
-    return SessionManager(header, directory, found.entries, journal)
+    return SessionManager(header, directory, found.tree, journal)
 
 
 def trash_session(path: Path, *, agent_dir: Path) -> Path:

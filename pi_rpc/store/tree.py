@@ -41,12 +41,14 @@ def positions_of(entries: Iterable[Entry]) -> dict[str, int]:
 
 
 class EntryTree:
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(
+        self, entries: Iterable[Entry] = (), positions: dict[str, int] | None = None
+    ) -> None:
         self.entries = list(entries)
         self.name: str | None = None
         self.labels: dict[str, str] = {}
         self._label_entries: dict[str, LabelEntry] = {}
-        self._positions = positions_of(self.entries)
+        self._positions = positions or positions_of(self.entries)
         for entry in self.entries:
             if entry["type"] != "message":
                 self._note(entry)
