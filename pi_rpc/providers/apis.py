@@ -1,4 +1,4 @@
-"""The APIs that we speak. Each one's SDK takes up to seconds to import, so a thread does that."""
+"""The APIs that we speak. Each one's SDK is slow to import, so a thread does that."""
 
 import threading
 from collections.abc import Callable

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from importlib import import_module
 
 from anyio.lowlevel import checkpoint
 
@@ -27,12 +28,13 @@ async def warm_up(sessions: OpenSessions) -> None:
 
 
 async def _prepare(sessions: OpenSessions) -> None:
+    await run_in_daemon_thread(_join_http_chunks)
     model = expected_model(sessions)
     api = model.api if model else ANTHROPIC_API
     if api in apis.LOADERS:
         with suppress(Exception):  # A prompt will meet the same trouble, and can report it.
             await apis.client_factory(api)
-    await run_in_daemon_thread(_import_the_rest)
+    await run_in_daemon_thread(lambda: import_module("filelock"))  # For the first write.
     # On the loop, since two threads must not build one validator at once.
     for record in record_types():
         if any(session.lifecycle.phase.holder for session in sessions.sessions):
@@ -41,11 +43,10 @@ async def _prepare(sessions: OpenSessions) -> None:
         await checkpoint()
 
 
-def _import_the_rest() -> None:
+def _join_http_chunks() -> None:
     from pi_rpc.providers.http_chunks import join_chunks
 
     join_chunks()
-    import filelock  # noqa: F401 - for the first write.
 
 
 def expected_model(sessions: OpenSessions) -> Model | None:
