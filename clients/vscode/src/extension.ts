@@ -32,7 +32,7 @@ export function activate(context: vscode.ExtensionContext): void {
       webviewOptions: { retainContextWhenHidden: true },
     }),
     ...Object.entries(commands(agent, chat, approvals)).map(([name, run]) =>
-      vscode.commands.registerCommand(`piRpc.${name}`, async (row: Row) => {
+      vscode.commands.registerCommand(`piRpc.${name}`, async (row?: Row) => {
         try {
           if (isVeto(await run(row))) throw new Error("An extension refused that.");
         } catch (error) {
@@ -56,13 +56,14 @@ function commands(
   agent: Agent,
   chat: Chat,
   approvals: Approvals,
-): Record<string, (row: Row) => unknown> {
+): Record<string, (row?: Row) => unknown> {
   const client = () => {
     agent.report(undefined);
     return agent.client();
   };
-  const goTo = async ({ node }: Row, restoreFiles: boolean) => {
-    const result = await branch(await client(), node, restoreFiles);
+  const goTo = async (row: Row | undefined, restoreFiles: boolean) => {
+    if (!row) throw new Error("The session tree was changing. Choose the row again.");
+    const result = await branch(await client(), row.node, restoreFiles);
     if (result?.editorText) chat.compose(result.editorText);
     if (result) announce(result);
     return result;

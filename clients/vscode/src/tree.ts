@@ -2,6 +2,7 @@ import { isRpcError, type BranchResult, type Client, type TreeNode } from "pi-rp
 import * as vscode from "vscode";
 import type { Agent } from "./agent.js";
 import { outline, type Row } from "./outline.js";
+import { Rows } from "./rows.js";
 
 const ICONS: Partial<Record<string, string>> = { user: "account", assistant: "comment" };
 
@@ -10,23 +11,28 @@ export class SessionTree implements vscode.TreeDataProvider<Row> {
   readonly #changed = new vscode.EventEmitter<undefined>();
   readonly onDidChangeTreeData = this.#changed.event;
   readonly view = vscode.window.createTreeView("piRpc.tree", { treeDataProvider: this });
+  readonly #rows = new Rows(
+    () => this.#fetch(),
+    () => this.#redraw(),
+  );
   #revealed: string | undefined;
 
   constructor(private readonly agent: Agent) {
+    const refresh = () => {
+      if (this.view.visible) void this.#rows.refresh();
+    };
+    this.view.onDidChangeVisibility(refresh);
     let shown = "";
     agent.onDidChange(() => {
       const { sessionId, leafId, phase } = agent.view?.state ?? {};
       const key = [agent.running, sessionId, leafId, phase].join();
-      if (key !== shown) this.#changed.fire(undefined);
+      if (key !== shown) refresh();
       shown = key;
     });
   }
 
-  async getChildren(row?: Row): Promise<Row[]> {
-    if (row) return row.children;
-    const rows = await this.#rows();
-    this.#reveal(rows.find((each) => each.current));
-    return rows;
+  getChildren(row?: Row): Row[] {
+    return row ? row.children : this.#rows.shown;
   }
 
   /** It is asked only about the row to reveal, which is at the top level. */
@@ -47,13 +53,14 @@ export class SessionTree implements vscode.TreeDataProvider<Row> {
     return item;
   }
 
-  async #rows(): Promise<Row[]> {
+  async #fetch(): Promise<Row[]> {
     if (!this.agent.running) return [];
-    try {
-      return outline(await (await this.agent.client()).request("session/tree", {}));
-    } catch {
-      return []; // The chat shows why the server is not there.
-    }
+    return outline(await (await this.agent.client()).request("session/tree", {}));
+  }
+
+  #redraw(): void {
+    this.#changed.fire(undefined);
+    this.#reveal(this.#rows.shown.find((each) => each.current));
   }
 
   /** Keeps the current row in sight as the list grows. */

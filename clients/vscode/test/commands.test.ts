@@ -163,15 +163,14 @@ test("commands and questions, in a light theme", async (t) => {
   });
 
   const restore = async () => {
-    const row = page.getByRole("treeitem", { name: /Change the menu/ });
-    await row.hover();
-    await row.getByRole("button", { name: "Branch and Restore Files" }).click();
+    await bench.branchAndRestore("Change the menu");
     await page.getByRole("dialog").getByText("menu.txt").waitFor();
   };
 
   await step("a restore that meets a conflict asks first", async () => {
     await bench.press("Deny");
     await bench.settled("The blob stays.");
+    await bench.row("The blob stays.").waitFor();
     await writeFile(menu, "Mine\n");
     await restore();
   });

@@ -175,8 +175,10 @@ test("a user's first day", async (t) => {
   });
 
   await step("the picker goes back to an earlier session", async () => {
+    await bench.row("Yes, I remember.").waitFor();
     await bench.command("Pi: New Session");
     await chat.getByText("Ask about this project").waitFor();
+    await bench.row("Yes, I remember.").waitFor({ state: "detached" });
     await bench.command("Pi: Resume Session");
     await page.getByPlaceholder("Resume a session").waitFor();
     await bench.pick("10% discount");
@@ -185,11 +187,9 @@ test("a user's first day", async (t) => {
   });
 
   await step("the tree branches, and restores files", async () => {
-    await page.getByRole("treeitem", { name: "Yes, I remember." }).waitFor();
+    await bench.row("Yes, I remember.").waitFor();
     await page.getByRole("tree", { name: "Session Tree" }).press("Home");
-    const first = page.getByRole("treeitem", { name: /10% discount/ });
-    await first.hover();
-    await first.getByRole("button", { name: "Branch and Restore Files" }).click();
+    await bench.branchAndRestore("10% discount");
     await bench.draft("Why is a 10% discount on 200 only 10?");
     await chat.getByText("Ask about this project").waitFor();
     assert.equal(await bench.read("project/cart.py"), CART);

@@ -147,6 +147,17 @@ export class Workbench {
     await this.chat.getByRole("button", { name: "Send" }).waitFor();
   }
 
+  /** A row of the session tree, which can lag behind the chat. Only rows in sight exist. */
+  row(text: string): Locator {
+    return this.page.getByRole("treeitem", { name: text });
+  }
+
+  /** A selected row keeps its buttons, even if the list moves under the pointer. */
+  async branchAndRestore(text: string): Promise<void> {
+    await this.row(text).getByText(text).click();
+    await this.row(text).getByRole("button", { name: "Branch and Restore Files" }).click();
+  }
+
   async #serve(): Promise<string> {
     const PATH = `${dirname(CODE_SERVER)}:${process.env.PATH ?? ""}`;
     const env = { PATH, HOME: this.home, EXTENSIONS_GALLERY: "{}" };
