@@ -11,6 +11,7 @@ from typing import Any
 
 import anyio
 from anyio.abc import Process
+from anyio.lowlevel import checkpoint
 from anyio.streams.text import TextReceiveStream
 
 from pi_rpc.server.framing import (
@@ -132,6 +133,7 @@ class Channel:
                         message = decode_json(frame) if isinstance(frame, bytes) else None
                         if isinstance(message, dict):
                             self._take(message)
+                    await checkpoint()  # Or slow listeners hold the loop for a whole burst.
 
     async def _read_stderr(self) -> None:
         assert self.process.stderr

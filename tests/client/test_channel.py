@@ -64,6 +64,25 @@ async def test_newer_events_fields_and_values_are_tolerated():
     assert heard[-1].event.type == "agent_start"
 
 
+async def test_other_tasks_run_between_the_events_of_a_burst():
+    burst = [event(type="agent_start")] * 5
+    turns_at_event, turns = [], 0
+
+    async def take_turns():
+        nonlocal turns
+        while True:
+            turns += 1
+            await anyio.lowlevel.checkpoint()
+
+    async with spawn(command=server(*burst, response(result=1))) as client:
+        client.subscribe(lambda _: turns_at_event.append(turns))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(take_turns)
+            await client.request("any")
+            tasks.cancel_scope.cancel()
+    assert len(set(turns_at_event)) == len(burst)
+
+
 async def test_a_message_that_the_server_would_refuse_namelessly_is_not_sent(monkeypatch):
     monkeypatch.setattr("pi_rpc.client.channel.MAX_MESSAGE_BYTES", 100)
     async with spawn(command=server()) as client:
