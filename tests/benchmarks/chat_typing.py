@@ -1,21 +1,20 @@
 """How long a key waits for its echo in `pi-rpc chat`, while a scripted model floods it.
 
-Run it as `python tests/benchmarks/chat_typing.py`.
+Run it as `python -m tests.benchmarks.chat_typing`.
 """
 
 import json
 import os
-import pty
 import select
-import subprocess
 import sys
 import tempfile
-import termios
 import time
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from statistics import median
+
+from tests.support.pseudo_terminal import in_pseudo_terminal
 
 ROUNDS = 5
 DELTAS = 20_000
@@ -56,49 +55,45 @@ class Terminal:
         os.write(self._descriptor, keys)
 
     def read(self, seconds):
-        if ready := select.select([self._descriptor], [], [], seconds)[0]:
-            data = os.read(self._descriptor, 1 << 20)
-            self.output += data
-            self.type(b"\x1b[1;1R" * data.count(WHERE_IS_THE_CURSOR))
-        return bool(ready)
+        if select.select([self._descriptor], [], [], seconds)[0]:
+            # A request may be split between two reads.
+            unanswered = max(0, len(self.output) - len(WHERE_IS_THE_CURSOR) + 1)
+            self.output += os.read(self._descriptor, 1 << 20)
+            self.type(b"\x1b[1;1R" * self.output.count(WHERE_IS_THE_CURSOR, unanswered))
 
     def read_for(self, seconds):
         end = time.perf_counter() + seconds
         while (left := end - time.perf_counter()) > 0:
             self.read(left)
 
+    def check_patience(self, start, awaited):
+        if time.perf_counter() - start > PATIENCE_SECONDS:
+            raise TimeoutError(f"No {awaited} after {bytes(self.output[-500:])!r}")
+
     def seconds_until(self, wanted):
         start, offset = time.perf_counter(), len(self.output)
         while self.output.find(wanted, offset) < 0:
             self.read(PATIENCE_SECONDS)
-            if time.perf_counter() - start > PATIENCE_SECONDS:
-                raise TimeoutError(f"No {wanted!r} after {bytes(self.output[-500:])!r}")
+            self.check_patience(start, repr(wanted))
         return time.perf_counter() - start
 
 
 @contextmanager
 def chat(script):
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(ours, (40, 100))
+    flags = ["--scripted-model=script.json", "--permissions=auto"]
+    command = [sys.executable, "-m", "pi_rpc", "chat", *flags]
     with tempfile.TemporaryDirectory() as home:
         Path(home, "script.json").write_text(json.dumps(script))
-        flags = ["--scripted-model=script.json", "--permissions=auto"]
-        with subprocess.Popen(
-            [sys.executable, "-m", "pi_rpc", "chat", *flags],
-            cwd=home,
-            env={"HOME": home, "PATH": os.defpath, "TERM": "xterm-256color", "PYTHONUTF8": "1"},
-            **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
-        ) as process:
-            terminal = Terminal(ours)
-            try:
-                yield terminal
-                terminal.type(CLEAR_LINE + b"exit\r")
-                while process.poll() is None:
-                    terminal.read(0.1)
-            finally:
-                process.kill()
-                os.close(ours)
-                os.close(theirs)
+        env = {"HOME": home, "PATH": os.defpath}
+        started = in_pseudo_terminal(command, cwd=home, env=env, rows=40, columns=100)
+        with started as (descriptor, process):
+            terminal = Terminal(descriptor)
+            yield terminal
+            terminal.type(CLEAR_LINE + b"exit\r")
+            start = time.perf_counter()
+            while process.poll() is None:
+                terminal.read(0.1)
+                terminal.check_patience(start, "exit")
 
 
 def longest_wait_and_total(script):
@@ -118,6 +113,7 @@ def longest_wait_and_total(script):
             if ended and b"/help" in after:
                 break
             terminal.read_for(KEY_GAP_SECONDS)
+            terminal.check_patience(start, "end of the run")
         return max(waits), time.perf_counter() - start
 
 

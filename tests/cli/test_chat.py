@@ -1,13 +1,11 @@
 import json
 import os
-import pty
 import re
 import select
 import shlex
 import signal
 import subprocess
 import sys
-import termios
 import time
 from contextlib import contextmanager
 
@@ -20,12 +18,13 @@ from rich.console import Console
 from pi_rpc.cli.chat import markdown
 from pi_rpc.cli.chat.paragraphs import Paragraphs
 from pi_rpc.cli.chat.screen import Screen
+from tests.support.pseudo_terminal import in_pseudo_terminal
 from tests.support.sessions import call, calls, summary, write_settings
 from tests.support.wire import PATIENCE
 
 CHAT = [sys.executable, "-m", "pi_rpc", "chat", "--scripted-model=script.json"]
 FIX = call("edit", path="calc.py", edits=[{"oldText": "n - 2", "newText": "n - 1"}])
-CTRL_C = "\x03"
+CTRL_C, CTRL_U, BACKSPACE = "\x03", "\x15", "\x7f"
 
 
 @pytest.fixture(autouse=True)
@@ -103,17 +102,9 @@ class Terminal:
 
 @contextmanager
 def chat_in_terminal(project, command=CHAT, columns=100):
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(ours, (80, columns))
-    environment = {"TERM": "xterm-256color", "PYTHONUTF8": "1", "NO_COLOR": ""}
-    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    with subprocess.Popen(command, cwd=project, env=os.environ | environment, **streams) as process:
-        try:
-            yield Terminal(ours, columns), process
-        finally:
-            process.kill()
-            os.close(ours)
-            os.close(theirs)
+    started = in_pseudo_terminal(command, cwd=project, env=os.environ, rows=80, columns=columns)
+    with started as (descriptor, process):
+        yield Terminal(descriptor, columns), process
 
 
 @pytest.mark.slow
@@ -183,6 +174,34 @@ def test_a_line_begun_before_a_question_is_no_answer_and_a_crash_loses_no_input(
         terminal.wait_for(r"> begin\n● echo pid(.|\n)*● touch made")
         terminal.type("again\r")
         terminal.wait_for(r"Back\.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "shown"),
+    [
+        (CTRL_C, r"Stopped\.\n> draft\n"),
+        (f"{CTRL_U}new", r"\n> new\n"),
+        (f"{BACKSPACE}!", r"\n> draf!\n"),
+    ],
+)
+def test_a_key_pressed_while_the_chat_prints_does_what_it_always_does(project, keys, shown):
+    more_than_a_terminal_holds = {"oldText": "n - 2", "newText": f"{'x' * 90}\n" * 1000}
+    script = [
+        calls(call("bash", command="cat gate")),
+        calls(call("edit", path="calc.py", edits=[more_than_a_terminal_holds])),
+        calls(call("bash", command="cat gate # again")),
+    ]
+    (project / "script.json").write_text(json.dumps(script))
+    os.mkfifo(project / "gate")
+    with chat_in_terminal(project, [*CHAT, "--permissions=auto"]) as (terminal, _):
+        terminal.wait_for("context")
+        terminal.type("begin\rdraft")
+        terminal.wait_for(r"● cat gate\n> draft")
+        (project / "gate").write_text("open")
+        terminal.wait_for(r"\+xxx")  # The chat now waits for us to read the rest.
+        terminal.type(keys)
+        terminal.wait_for(shown)
 
 
 @pytest.mark.slow

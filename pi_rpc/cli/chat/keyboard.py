@@ -1,14 +1,16 @@
 """The chat in a terminal: an input line that stays open under the output, and a status line."""
 
+import sys
 import time
 from collections.abc import Coroutine, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.styles import Style
@@ -68,6 +70,7 @@ class Keyboard:
             refresh_interval=0.1,
             reserve_space_for_menu=4,
             erase_when_done=True,
+            input=_AlwaysRawInput(sys.stdin),
         )
         self._input.app.key_processor.before_key_press += self._note_start_of_line
         try:
@@ -198,6 +201,12 @@ class Keyboard:
             return " · ".join([*parts, "/help"])
         spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
         return " · ".join([f"{spinner} {_BUSY.get(phase, phase)}", *parts, "Ctrl+C stops"])
+
+
+class _AlwaysRawInput(Vt100Input):
+    def cooked_mode(self) -> AbstractContextManager[None]:
+        # Asked for at each print. The kernel would eat Backspace, and Ctrl+C would end the chat.
+        return nullcontext()
 
 
 class _Completer(Completer):
