@@ -56,7 +56,7 @@ def test_each_piped_line_is_a_turn_or_a_command_and_the_output_is_plain(project,
         *("modified calc.py", "!echo mine\nmine", "Second.", "1. fix it\n2. second", "Compacted"),
         *(
             "Using anthropic/scripted-model",
-            "2 prompts, 3 replies",
+            "2 prompts, 3 replies, 1 tool call\n",
             "Back before prompt 2",
             "Session",
         ),

@@ -195,9 +195,14 @@ class Chat:
     async def _stats(self, _: str) -> None:
         """show tokens and cost"""
         stats, say = await self.client.stats(), self.screen.say
-        tokens, prompts, replies = stats.tokens, stats.user_messages, stats.assistant_messages
+        tokens = stats.tokens
         fresh = tokens.input + tokens.cache_write
-        say(f"{prompts} prompts, {replies} replies, {stats.tool_calls} tool calls")
+        counts = [
+            _counted(stats.user_messages, "prompt", "prompts"),
+            _counted(stats.assistant_messages, "reply", "replies"),
+            _counted(stats.tool_calls, "tool call", "tool calls"),
+        ]
+        say(", ".join(counts))
         say(f"{fresh:,} tokens in, {tokens.cache_read:,} cached, {tokens.output:,} out")
         for share in stats.breakdown:
             say(f"  ${share.cost:.4f}  {share.key}")
@@ -236,3 +241,7 @@ class Chat:
 def _prompts(nodes: list[TreeNode]) -> list[TreeNode]:
     """In the order in which they were sent, so that a prompt keeps its number."""
     return [node for node in nodes if node.role == "user"]
+
+
+def _counted(number: int, one: str, many: str) -> str:
+    return f"{number} {one if number == 1 else many}"
