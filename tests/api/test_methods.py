@@ -1,70 +1,20 @@
-"""Each method's params, result and errors, as a client sees them."""
+"""What each method does, and its errors, as a client sees them."""
 
 import base64
 import io
 from pathlib import Path
 
-import pytest
 from PIL import Image
 
 from pi_rpc import SessionManager
-from pi_rpc.api.params import PageParams, SessionParams
-from pi_rpc.api.table import METHODS
-from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.session.agent_session import AgentSession
 from tests.support.memory_server import held, served, start_held_run
-from tests.support.session_files import chain, header, jsonl
+from tests.support.refusals import CODES, error, missing
+from tests.support.session_files import stored
 from tests.support.sessions import write_settings
 from tests.support.wire import request
 
-CODES = {
-    "InvalidRequest": -32600,
-    "InvalidParams": -32602,
-    "InternalError": -32603,
-    "Busy": -32010,
-    "NoActiveRun": -32011,
-    "NoModel": -32012,
-    "AuthRequired": -32013,
-    "NotFound": -32014,
-    "InvalidSession": -32015,
-    "MissingSessionCwd": -32016,
-    "SessionLocked": -32017,
-    "StorageFailed": -32018,
-    "NothingToCompact": -32019,
-    "ProviderFailed": -32020,
-    "Aborted": -32021,
-    "Conflict": -32022,
-    "TooLarge": -32023,
-    "NothingToRetry": -32024,
-}
-REQUIRED = {
-    "question/answer": {"questionId": "x"},
-    "session/prompt": {"text": "Go"},
-    "session/steer": {"text": "Go"},
-    "session/followUp": {"text": "Go"},
-    "session/nextTurn": {"text": "Go"},
-    "session/bash": {"command": "true"},
-    "session/branch": {"entryId": "x"},
-    "session/label": {"entryId": "x"},
-    "session/export": {"path": "x"},
-    "session/import": {"path": "x"},
-    "session/resume": {"session": "x"},
-    "session/delete": {"session": "x"},
-    "session/setModel": {"model": "x"},
-}
 SMALL_TAIL = {"compaction": {"keepRecentTokens": 1}}
-
-
-def error(name, **data):
-    return {"code": CODES[name], "name": name, **data}
-
-
-def invalid(field):
-    return error("InvalidParams", field=field)
-
-
-def missing(kind, id):
-    return error("NotFound", kind=kind, id=str(id))
 
 
 def nulls_in(value, key=None):
@@ -76,72 +26,11 @@ def nulls_in(value, key=None):
     return {key} if value is None else set()
 
 
-def stored(path, cwd, ids="abc", **fields):
-    path.write_bytes(jsonl(header(cwd=str(cwd), **fields), *chain(ids)))
-    return str(path)
-
-
 async def talk(peer, *texts):
     """Gives the entry ids of all the messages."""
     for text in texts:
         assert (await peer.call("session/prompt", text=text, wait=True))["outcome"] == "completed"
     return [message["entryId"] for message in (await peer.call("session/messages"))["messages"]]
-
-
-async def test_initialize_describes_the_server_and_its_session_and_comes_once(project):
-    async with served(project) as peer:
-        result = await peer.call("initialize", processId=1, capabilities=[], trace="off")
-        assert (result["protocolVersion"], result["serverInfo"]["name"]) == (1, "pi-rpc")
-        assert result["capabilities"]["positionEncoding"] == "utf-16"
-        assert result["methods"] == list(METHODS)
-        state = result["session"]
-        assert state == await peer.call("session/state")
-        assert set(state) == {
-            *("sessionId", "sessionFile", "cwd", "phase", "leafId", "model", "thinkingLevel"),
-            *("thinkingLevels", "steeringMode", "followUpMode", "autoCompaction", "autoRetry"),
-            *("activeTools", "permissions", "queue", "messageCount", "contextUsage", "diagnostics"),
-        }
-        assert set(state["model"]) - {"cost"} == {
-            *("provider", "id", "name", "api", "reasoning", "input", "contextWindow", "maxTokens")
-        }
-        assert await peer.refusal("initialize") == error("InvalidRequest")
-
-
-async def test_the_working_directory_is_the_flags_else_the_roots_else_the_processes(
-    project, monkeypatch
-):
-    root = project / "my root é"
-    root.mkdir()
-    monkeypatch.chdir(project)
-    for startup, params, cwd in [
-        (Startup(), {"workspaceFolders": [{"uri": root.as_uri(), "name": "a"}]}, root),
-        (Startup(), {"rootUri": root.as_uri(), "rootPath": "/", "workspaceFolders": None}, root),
-        (Startup(), {"rootUri": None, "rootPath": str(root)}, root),
-        (Startup(), {"rootUri": "untitled:one"}, project),
-        (Startup(cwd=root), {"rootUri": "file:///nowhere"}, root),
-    ]:
-        async with served(project, startup=startup) as peer:
-            assert (await peer.call("initialize", **params))["session"]["cwd"] == str(cwd)
-
-
-async def test_initialize_can_be_tried_again_after_a_missing_root(project):
-    async with served(project, startup=Startup()) as peer:
-        gone = project / "gone"
-        assert await peer.refusal("initialize", rootPath=str(gone)) == missing("file", gone)
-        assert (await peer.call("initialize", rootPath=str(project)))["session"]["phase"] == "idle"
-
-
-async def test_initialize_can_fall_back_to_a_new_session_that_says_why(project):
-    (project / "damaged.jsonl").write_text("nonsense\n")
-    homeless = stored(project / "homeless.jsonl", project / "gone")
-    for session in ("nowhere", str(project / "damaged.jsonl"), homeless):
-        async with served(project, startup=Startup(cwd=project, session=session)) as peer:
-            refusal = (await peer.response(peer.post("initialize")))["error"]
-            options = {"fallBackToNewSession": True}
-            state = (await peer.call("initialize", initializationOptions=options))["session"]
-        [diagnostic] = state["diagnostics"]
-        assert (state["messageCount"], diagnostic["severity"]) == (0, "error")
-        assert refusal["message"] in diagnostic["message"]
 
 
 async def test_an_abort_that_names_a_run_stops_no_other_work(project):
@@ -158,82 +47,6 @@ async def test_an_abort_that_names_a_run_stops_no_other_work(project):
         assert (await peer.event("agent_settled", 2))["outcome"] == "aborted"
         assert (await peer.call("session/state"))["phase"] == "shell"
         assert not peer.is_answered(command)
-
-
-async def test_params_are_read_as_real_clients_spell_them(project):
-    spellings = [None, [], [None], {}, {"sessionId": None, "limit": None}, {"_meta": {"a": 1}}]
-    async with served(project, "Hi") as peer:
-        await peer.call("initialize", initializationOptions=[])
-        peer.send({"jsonrpc": "2.0", "id": "absent", "method": "tools/list"})
-        expected = await peer.result("absent")
-        for id, params in enumerate(spellings):
-            peer.send(request(id, "tools/list") | {"params": params})
-            assert await peer.result(id) == expected
-        started = await peer.call("session/prompt", text="Go", images=None, wait=None)
-        assert set(started) == {"disposition", "runId"}
-
-
-async def test_bad_params_name_their_field_and_change_nothing(project):
-    image = {"data": "!", "mimeType": "image/png"}
-    async with served(project) as peer:
-        before = await peer.call("session/state")
-        for method, params, field in [
-            ("session/prompt", {}, "text"),
-            ("session/prompt", {"text": " \n"}, "text"),
-            ("session/prompt", {"text": 1}, "text"),
-            ("session/prompt", {"text": "Go", "wait": "yes"}, "wait"),
-            ("session/prompt", {"text": "Go", "wait": 1}, "wait"),
-            ("session/prompt", {"text": "Go", "streaming_behavior": "steer"}, "streaming_behavior"),
-            ("session/prompt", {"text": "Go", "streamingBehavior": "banana"}, "streamingBehavior"),
-            ("session/prompt", {"images": [image]}, "images.0.data"),
-            ("session/prompt", {"images": [{"data": ""}]}, "images.0.mimeType"),
-            ("session/steer", {"text": "Go", "streamingBehavior": "followUp"}, "streamingBehavior"),
-            ("session/nextTurn", {"text": ""}, "text"),
-            ("session/bash", {"command": None}, "command"),
-            ("session/bash", {"command": " "}, "command"),
-            ("session/configure", {"autoRetry": False, "steeringMode": "banana"}, "steeringMode"),
-            ("session/branch", {}, "entryId"),
-            ("session/branch", {"entryId": "x", "toStart": True}, "entryId"),
-            ("session/export", {"path": "a", "format": "pdf"}, "format"),
-            ("session/tree", {"limit": 0}, "limit"),
-            ("session/snapshot", {"limit": -1}, "limit"),
-            ("session/state", [1], "params"),
-        ]:
-            peer.send(request(id := f"{method} {params}", method) | {"params": params})
-            assert await peer.error(id) == invalid(field), id
-            assert field in (await peer.response(id))["error"]["message"]
-        assert await peer.call("session/state") == before
-
-
-async def test_every_method_refuses_an_unknown_field_and_a_session_that_is_not_open(project):
-    async with served(project) as peer:
-        for name, method in METHODS.items():
-            given = REQUIRED.get(name, {})
-            if name != "initialize":
-                assert await peer.refusal(name, bogus=1, **given) == invalid("bogus"), name
-            if issubclass(method.params, SessionParams):
-                refusal = await peer.refusal(name, sessionId="x", **given)
-                assert refusal == missing("session", "x"), name
-        assert not peer.events()
-
-
-@pytest.mark.parametrize(
-    "odd", ["", "\0", "\ud83d", "x" * 5000, "~\0", "../..", 10**30], ids=lambda odd: ascii(odd)[:9]
-)
-async def test_no_odd_value_in_any_field_is_an_internal_error(project, odd):
-    inner = project / "a" / "b"
-    inner.mkdir(parents=True)
-    failures = []
-    async with served(inner, environ={}, startup=Startup(cwd=inner)) as peer:
-        await peer.call("session/bash", command="true")
-        for name, method in METHODS.items():
-            for field in method.params.model_json_schema()["properties"]:
-                for value in (odd, [odd]):
-                    params = REQUIRED.get(name, {}) | {field: value}
-                    failure = (await peer.response(peer.post(name, **params))).get("error", {})
-                    if failure.get("code") == CODES["InternalError"]:
-                        failures.append((name, field, failure["message"][:80]))
-    assert failures == []
 
 
 async def test_a_fault_of_ours_is_an_error_and_the_connection_goes_on(project, monkeypatch):
@@ -463,25 +276,3 @@ async def test_choices_come_back_in_the_state_and_are_saved_only_if_asked(projec
         write_settings(agent_dir, {"followUpMode": "all"})
         assert (await peer.call("session/reload"))["followUpMode"] == "all"
     assert "scripted-model-key" not in str(peer.received)
-
-
-async def test_every_list_in_pages_is_the_whole_list(project, agent_dir):
-    (agent_dir / "prompts").mkdir()
-    paged = [name for name, method in METHODS.items() if issubclass(method.params, PageParams)]
-    async with served(project) as peer:
-        for name in "abc":
-            (agent_dir / "prompts" / f"{name}.md").write_text(name)
-            await peer.call("session/new")
-            for _ in range(3):
-                await peer.call("session/bash", command="true")
-        for method, params in [*((name, {}) for name in paged), (paged[1], {"branchOnly": True})]:
-            whole = await peer.call(method, **params)
-            [(key, items)] = [pair for pair in whole.items() if isinstance(pair[1], list)]
-            pages = [await peer.call(method, limit=2, **params)]
-            while cursor := pages[-1].get("nextCursor"):
-                pages.append(await peer.call(method, limit=2, cursor=cursor, **params))
-            assert len(pages) == (len(items) + 1) // 2 > 1, method
-            assert [item for page in pages for item in page[key]] == items, method
-            assert await peer.call(method, limit=len(items), **params) == whole, method
-            refusal = await peer.refusal(method, cursor="stale", **params)
-            assert refusal in (invalid("cursor"), missing("entry", "stale")), method

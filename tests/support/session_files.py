@@ -68,3 +68,8 @@ def transcript(manager):
 
 def warnings_of(manager):
     return "\n".join(diagnostic.message for diagnostic in manager.diagnostics)
+
+
+def stored(path, cwd, ids="abc", **fields):
+    path.write_bytes(jsonl(header(cwd=str(cwd), **fields), *chain(ids)))
+    return str(path)
