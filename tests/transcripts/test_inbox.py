@@ -71,6 +71,21 @@ async def test_one_session_may_run_wholly_ahead_of_another():
     assert await passes(steps, reordered)
 
 
+def event_of(session, kind, call):
+    event = {"type": kind, "toolCallId": call}
+    return {"method": "session/event", "params": {"sessionId": session, "event": event}}
+
+
+@pytest.mark.parametrize(
+    ("order", "is_right"), [("0123", True), ("2301", True), ("2013", True), ("1023", False)]
+)
+async def test_sessions_that_start_in_any_order_are_known_by_their_first_event(order, is_right):
+    lines = [(1, "start", "a"), (1, "end", "a"), (2, "start", "b"), (2, "end", "b")]
+    steps = [Expect(expect=event_of(f"${{session{n}}}", *rest)) for n, *rest in lines]
+    messages = [event_of(f"id-{n}", *rest) for n, *rest in lines]
+    assert await passes(steps, [messages[int(at)] for at in order]) == is_right
+
+
 def output(call, delta):
     event = {"type": "tool_execution_update", "toolCallId": call, "delta": delta}
     return {"method": "session/event", "params": {"sessionId": "s", "event": event}}

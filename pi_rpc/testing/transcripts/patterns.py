@@ -54,6 +54,11 @@ class Variables:
     def allows(self, pattern: object, value: object) -> bool:
         return not any(self._compare(pattern, value, "", {}))
 
+    def is_unbound(self, pattern: object) -> bool:
+        """Returns whether the pattern is a variable that has no value yet."""
+        name = _variable(pattern) if isinstance(pattern, str) else None
+        return name is not None and name not in self.values
+
     def fill(self, pattern: Any, invent: Callable[[str], object] | None = None) -> Any:
         """Returns a value that the pattern matches. `invent` gives the values of new variables."""
         if isinstance(pattern, str):

@@ -93,10 +93,20 @@ class Inbox:
                 self._waiting[number] = ordering.with_delta(message, delta[len(piece) :])
 
     async def _next_in_lane(self, pattern: Traffic) -> int:
+        """Returns the number of the message that the pattern stands for, once it has come.
+
+        Sessions may start in any order, so a new one is known by its first message.
+        """
+        is_new = self._variables.is_unbound(ordering.session_of(pattern))
+        is_new = is_new and not ordering.delta_holder(pattern)  # Those match only when joined.
         while True:
+            others: list[object] = []
             for number, message in self._waiting.items():
-                if ordering.is_in_lane(pattern, message, self._variables):
-                    return number
+                session = ordering.session_of(message)
+                if session not in others and ordering.is_in_lane(pattern, message, self._variables):
+                    if not is_new or self._variables.allows(pattern, message):
+                        return number
+                    others.append(session)
             await self._server.more()
 
     def _check_overtakers(self, number: int, message: Traffic) -> None:
