@@ -7,7 +7,7 @@ from typing import get_args
 from pi_rpc.providers.model import Model
 from pi_rpc.resources.settings import Settings
 from pi_rpc.session.services import AgentSessionServices
-from pi_rpc.tools.mcp.names import matches
+from pi_rpc.session.tool_lists import allows, combined, only_adjusts
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.errors import InvalidParamsError, describe_invalid
 from pi_rpc.types.limits import GivenLimits, checked_limits
@@ -30,7 +30,7 @@ class Restrictions:
 
     permissions: Permissions | None = None
     tool_lists: frozenset[tuple[str, ...]] = frozenset()
-    """A tool is offered only if each of these lists has its name, or a pattern for it."""
+    """A tool is offered only if each of these lists leaves it on."""
     sandbox: SandboxMode | None = None
     rules: PermissionRules = NO_RULES
     """None of these allows."""
@@ -46,7 +46,15 @@ class Restrictions:
         )
 
     def allows_tool(self, name: str) -> bool:
-        return all(any(matches(name, each) for each in listed) for listed in self.tool_lists)
+        return all(allows(listed, name) for listed in self.tool_lists)
+
+    def tool_lists_after(self, chosen: Sequence[str] | None) -> frozenset[tuple[str, ...]]:
+        """Returns the lists that still bind once the user has made another choice of tools."""
+        if chosen is None:
+            return self.tool_lists
+        if not only_adjusts(chosen):
+            return frozenset()
+        return frozenset(combined(listed, chosen) for listed in self.tool_lists)
 
 
 @dataclass(frozen=True)
@@ -136,6 +144,8 @@ class SessionSettings:
 
     def choose(self, change: Configuration) -> None:
         given = {name: value for name, value in change if value is not None}
+        if (tools := change.active_tools) is not None:
+            given["active_tools"] = list(combined(self._chosen.active_tools, tools))
         self._chosen = self._chosen.model_copy(update=given)
 
     def restrictions(self, inherited: Restrictions) -> Restrictions:
@@ -143,7 +153,7 @@ class SessionSettings:
         tools, rules = self._chosen.active_tools, self._chosen.permission_rules
         return Restrictions(
             self._chosen.permissions or inherited.permissions,
-            inherited.tool_lists if tools is None else frozenset([tuple(tools)]),
+            inherited.tool_lists_after(tools).union([] if tools is None else [tuple(tools)]),
             self._chosen.sandbox or inherited.sandbox,
             inherited.rules if rules is None else rules.without_allow(),
         )

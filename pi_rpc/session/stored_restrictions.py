@@ -45,7 +45,7 @@ class StoredRestrictions:
         """Adds the stored restrictions, except where the options name their own."""
         binding = Restrictions(
             None if options.permissions else self.value.permissions,
-            self.value.tool_lists if options.tools is None else frozenset(),
+            self.value.tool_lists_after(options.tools),
             None if options.sandbox else self.value.sandbox,
             self.value.rules,
         )

@@ -9,11 +9,11 @@ from pi_rpc.resources.system_prompt import build_system_prompt, system_prompt_se
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.options import Restrictions, SessionOptions
 from pi_rpc.session.services import AgentSessionServices
+from pi_rpc.session.tool_lists import chosen_by, combined, named, unsigned
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.tools.builtin import DEFAULT_TOOL_NAMES, builtin_tools
+from pi_rpc.tools.builtin import DEFAULT_TOOL_NAMES, OPTIONAL_TOOL_NAMES, builtin_tools
 from pi_rpc.tools.jobs import Jobs
 from pi_rpc.tools.mcp.names import PREFIX as MCP_PREFIX
-from pi_rpc.tools.mcp.names import matches
 from pi_rpc.tools.redacting import guarding_keys, redacting
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.errors import NotFoundError
@@ -42,16 +42,20 @@ class Toolbox:
         workspace: Workspace,
         jobs: Jobs,
         of_frontend: Sequence[Tool],
+        optional: Sequence[Tool] = (),
     ) -> None:
+        """`optional` holds those of the optional tools that this session is able to offer."""
         self.jobs = jobs
         self._services = services
         self._excluded = tuple(options.exclude_tools)
         self._builtin = {tool.name: tool for tool in builtin_tools(workspace, jobs)}
+        self._optional = {t.name: redacting(t, lambda: self._secrets) for t in optional}
         self._custom = {tool.name: tool for tool in options.custom_tools}
         self._of_frontend = {tool.name: tool for tool in of_frontend}
         self._cwd = workspace.cwd
         self._secrets = services.model_runtime.secrets
-        self.chosen = () if options.no_tools and options.tools is None else _copy(options.tools)
+        none = () if options.no_tools else None
+        self.chosen = none if options.tools is None else combined(none, options.tools)
         self._restrictions = options.restrictions
         self._latest = _Selection((), {}, {}, ())
 
@@ -67,7 +71,7 @@ class Toolbox:
 
     def is_builtin(self, tool: Tool) -> bool:
         """Tells a built-in tool from a namesake, which the sandbox does not confine."""
-        return self._builtin.get(tool.name) is tool
+        return (self._builtin.get(tool.name) or self._optional.get(tool.name)) is tool
 
     @property
     def diagnostics(self) -> Sequence[Diagnostic]:
@@ -86,16 +90,21 @@ class Toolbox:
         return estimate_text_tokens(self.system_prompt()) + len(specs) // CHARS_PER_TOKEN
 
     def choose(self, names: Sequence[str], *, by_user: bool = True) -> None:
-        """Sets the active tools.
+        """Sets the active tools, or adjusts them if each name starts with `+` or `-`.
 
         Only the user can give back a tool that they took away in an earlier session.
         """
         tools = self.all()
-        for unknown in self._unknown(names, tools):
+        for unknown in self._unknown(map(unsigned, names), [*tools, *self._may_be_named()]):
             raise NotFoundError("tool", unknown, f"The tools are: {', '.join(tools) or 'none'}.")
-        self.chosen = tuple(names)
+        self.chosen = combined(self.chosen, names)
         if by_user:
-            self._restrictions = Restrictions()
+            lists = self._restrictions.tool_lists_after(names)
+            self._restrictions = Restrictions(tool_lists=lists)
+
+    def _may_be_named(self) -> set[str]:
+        """Returns the optional tools' names. To name one that cannot be offered is no mistake."""
+        return set(OPTIONAL_TOOL_NAMES) - set(named(self._excluded, OPTIONAL_TOOL_NAMES))
 
     def _selection(self) -> _Selection:
         """Returns the tools, from a cache, since each turn and each state asks several times."""
@@ -116,16 +125,17 @@ class Toolbox:
             for name, each in added.items()
         }
         wanted, excluded = self._wanted(added), self._excluded
-        denied = set(_named(excluded, known))
+        known |= {n: t for n, t in self._optional.items() if n in wanted and n not in known}
+        denied = set(named(excluded, known))
         tools = {name: tool for name, tool in known.items() if name not in denied}
-        offered = filter(self._restrictions.allows_tool, _named(wanted, tools))
+        offered = filter(self._restrictions.allows_tool, wanted)
         active = {name: tools[name] for name in offered if name in tools}
         diagnostics = [
             Diagnostic(
                 severity="warning",
                 message=f"There is no tool '{name}'. The tools are: {_like(name, known)}.",
             )
-            for name in self._unknown([*wanted, *excluded], known)
+            for name in self._unknown([*wanted, *excluded], [*known, *OPTIONAL_TOOL_NAMES])
         ]
         return _Selection(
             made_from, MappingProxyType(tools), MappingProxyType(active), tuple(diagnostics)
@@ -138,16 +148,20 @@ class Toolbox:
         return [name for name in missing if not (awaited and name.startswith(MCP_PREFIX))]
 
     def _wanted(self, added: dict[str, Tool]) -> Sequence[str]:
-        if self.chosen is not None:
-            return self.chosen
+        defaults = self._defaults(added)
+        if self.chosen is None:
+            return defaults
+        return chosen_by(self.chosen, defaults, self._builtin | added)
+
+    def _defaults(self, added: dict[str, Tool]) -> Sequence[str]:
         setting = self._services.settings.default_tools
         adjustments = [name for name in setting or () if name.startswith(("+", "-"))]
         plain = [name for name in setting or () if name not in adjustments]
         replaces = plain or setting == []
         names = [*(plain if replaces else DEFAULT_TOOL_NAMES), *added]
         names += [name[1:] for name in adjustments if name[0] == "+"]
-        names = _named(names, self._builtin | added)
-        removed = set(_named((name[1:] for name in adjustments if name[0] == "-"), names))
+        names = named(names, self._builtin | added)
+        removed = set(named((name[1:] for name in adjustments if name[0] == "-"), names))
         return [name for name in names if name not in removed]
 
 
@@ -176,16 +190,6 @@ def workspace_options(
 
 def _copy(names: Iterable[str] | None) -> tuple[str, ...] | None:
     return None if names is None else tuple(names)
-
-
-def _named(patterns: Iterable[str], names: Collection[str]) -> list[str]:
-    """Returns the list with each pattern that has a `*` replaced by the names that it matches."""
-    return [
-        name
-        for pattern in patterns
-        for name in (names if "*" in pattern else [pattern])
-        if matches(name, pattern)
-    ]
 
 
 def _like(name: str, known: Iterable[str]) -> str:

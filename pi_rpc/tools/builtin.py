@@ -11,6 +11,8 @@ from pi_rpc.tools.write import WRITE
 from pi_rpc.workspace.workspace import Workspace
 
 DEFAULT_TOOL_NAMES = ("read", "bash", "edit", "write")
+OPTIONAL_TOOL_NAMES = ("agent", "ask", "todo", "fetch")
+"""A session has one of these only while a list gives its name. No pattern switches it on."""
 
 
 def unbound_tools(jobs: Jobs) -> list[BuiltinTool]:
@@ -18,5 +20,5 @@ def unbound_tools(jobs: Jobs) -> list[BuiltinTool]:
 
 
 def builtin_tools(workspace: Workspace, jobs: Jobs) -> list[Tool]:
-    """Returns the default tools, followed by the optional grep, find and ls."""
+    """Returns the default tools, followed by grep, find and ls."""
     return [each.bind(workspace) for each in unbound_tools(jobs)]
