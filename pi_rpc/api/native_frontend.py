@@ -96,6 +96,10 @@ class NativeFrontend(StreamingFrontend):
     def can_ask(self) -> bool:
         return self._options.dialogs
 
+    @property
+    def knows_children(self) -> bool:
+        return True
+
     async def approve(self, request: ApprovalRequest) -> object:
         return _as_meant(
             await self.request(request.session_id, "client/approve", request.to_json())
@@ -125,6 +129,9 @@ class NativeFrontend(StreamingFrontend):
     def follow(self, session: AgentSession) -> None:
         options = StreamOptions(frozenset(self._options.mute), self._options.coalesce_ms)
         self._stream(session, self._send_event, options)
+
+    def follow_beside(self, session: AgentSession) -> None:
+        self.follow(session)
 
     def _send_event(self, params: EventParams) -> None:
         self.link.notify(EVENT_METHOD, params.to_json())

@@ -1,5 +1,6 @@
 """Holds a front end's open sessions. Every start, switch and close goes through here."""
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
+from pi_rpc.providers.model import Model
 from pi_rpc.runtime.factory import SessionFactory, closing_on_failure, existing_directory
 from pi_rpc.runtime.targets import Target, Targets, resume_question
 from pi_rpc.session.agent_session import AgentSession
@@ -25,6 +27,7 @@ from pi_rpc.types.errors import (
     StrPath,
     TooLargeError,
 )
+from pi_rpc.types.events import SessionOpen
 from pi_rpc.types.state import Diagnostic, ShutdownReason, StartReason
 from pi_rpc.workspace.locations import absolute
 
@@ -139,10 +142,8 @@ class OpenSessions:
         """
         previous = self.peek(session_id)
         leaving, signal = None if keep_open else previous, signal or AbortSignal()
-        if not leaving and len(self.sessions) >= MAX_OPEN_SESSIONS:
-            raise TooLargeError(
-                f"{MAX_OPEN_SESSIONS} sessions are open already. Close one.", MAX_OPEN_SESSIONS
-            )
+        if not leaving:
+            self._require_room()
         async with AsyncExitStack() as holding:
             if leaving:
                 signal = holding.enter_context(leaving.phases.hold("switching", signal))
@@ -156,6 +157,31 @@ class OpenSessions:
                 await leaving.lifecycle.close(target.reason)
         await self._start(session, target.reason, previous)
         return SwitchResult(editor_text=target.editor_text)
+
+    async def open_beside(
+        self,
+        target: Target,
+        source: AgentSession,
+        *,
+        model: Model | None = None,
+        signal: AbortSignal | None = None,
+    ) -> AgentSession:
+        """Starts a session with the source's rights, and leaves the current one current.
+
+        It has the source's model unless one is given. No hook is asked, and the source may be busy.
+        """
+        self._require_room()
+        factory = replace(self._with_rights_of(source), kept_model=_kept(source, model))
+        session = await self._build(target, lambda session_id: factory, None, signal)
+        return await self._start_beside(session, target.reason, source)
+
+    async def close_beside(self, session: AgentSession) -> None:
+        """Closes a session whatever it is doing, unless it is closed already. It never raises."""
+        if session in self.sessions:
+            self._remove(session)
+        if self._current is session:
+            self._current, self._left_behind = None, session.restrictions
+        await session.lifecycle.close()
 
     async def resume(
         self,
@@ -237,13 +263,25 @@ class OpenSessions:
         leaving: AgentSession | None,
         signal: AbortSignal,
     ) -> AgentSession:
+        def factory_for(session_id: str) -> SessionFactory:
+            factory = self._factory_after(previous, target, session_id)
+            return replace(factory, kept_model=self._model_after(previous, target, session_id))
+
+        return await self._build(target, factory_for, leaving, signal)
+
+    async def _build(
+        self,
+        target: Target,
+        factory_for: Callable[[str], SessionFactory],
+        leaving: AgentSession | None,
+        signal: AbortSignal | None,
+    ) -> AgentSession:
         """Returns the target as a session that has not started. A failure leaves nothing behind."""
+        signal = signal or AbortSignal()
         manager = await target.open()
         try:
             self._require_unique(manager, leaving)
-            factory = self._factory_after(previous, target, manager.session_id)
-            kept = self._model_after(previous, target, manager.session_id)
-            factory = replace(factory, kept_model=kept)
+            factory = factory_for(manager.session_id)
             with signal.scope() as scope:
                 cwd = target.cwd or manager.cwd
                 session = await factory.create_session(manager, cwd, self._frontend, self._tasks)
@@ -260,6 +298,12 @@ class OpenSessions:
                     manager.session_file.unlink()
             raise
 
+    def _require_room(self) -> None:
+        if len(self.sessions) >= MAX_OPEN_SESSIONS:
+            raise TooLargeError(
+                f"{MAX_OPEN_SESSIONS} sessions are open already. Close one.", MAX_OPEN_SESSIONS
+            )
+
     def _require_unique(self, manager: SessionManager, leaving: AgentSession | None) -> None:
         """Refuses a session that has the id of an open one, as a copied file does."""
         for other in self.sessions:
@@ -271,19 +315,22 @@ class OpenSessions:
         self, previous: AgentSession | None, target: Target, session_id: str
     ) -> SessionFactory:
         """Returns a factory with the source's rights for a fork, else the usual ones restricted."""
-        handed_on = previous.restrictions if previous else self._left_behind
         if previous and target.reason == "fork":
-            mode, tools, sandbox = previous.rights
-            return replace(
-                self.factory,
-                permissions=mode,
-                tools=tools,
-                sandbox=sandbox,
-                kept_rules=previous.kept_rules,
-                restrictions=handed_on,
-            )
+            return self._with_rights_of(previous)
+        handed_on = previous.restrictions if previous else self._left_behind
         own = self._restrictions_of_closed.get(session_id, Restrictions())
         return replace(self.factory, restrictions=handed_on & own)
+
+    def _with_rights_of(self, source: AgentSession) -> SessionFactory:
+        mode, tools, sandbox = source.rights
+        return replace(
+            self.factory,
+            permissions=mode,
+            tools=tools,
+            sandbox=sandbox,
+            kept_rules=source.kept_rules,
+            restrictions=source.restrictions,
+        )
 
     def _model_after(
         self, previous: AgentSession | None, target: Target, session_id: str
@@ -318,6 +365,19 @@ class OpenSessions:
         self._frontend.follow(session)
         await session.lifecycle.start(reason, previous.session_id if previous else None)
 
+    async def _start_beside(
+        self, session: AgentSession, reason: StartReason, source: AgentSession
+    ) -> AgentSession:
+        self.sessions.append(session)
+        try:
+            source.phases.require_open()  # A shutdown that began meanwhile has missed this one.
+            self._frontend.follow_beside(session)
+            await session.lifecycle.start(reason, source.session_id, beside=SessionOpen())
+        except BaseException:
+            await self.close_beside(session)
+            raise
+        return session
+
     async def _first_target(self) -> Target:
         startup, targets, cwd = self._startup, self.targets(None), self.default_cwd
         path = None
@@ -334,3 +394,12 @@ class OpenSessions:
 
     def _new_target(self) -> Target:
         return self.targets(None).new(None, in_memory=self._startup.in_memory, parent_session=None)
+
+
+def _kept(source: AgentSession, model: Model | None) -> KeptModel | None:
+    """Returns the source's model and thinking level, or that level on another model."""
+    own = source.kept_model
+    if model is None or (own and own.model == model):
+        return own
+    is_configured = model == source.services.model_runtime.define(model.provider, model.id)
+    return KeptModel(model, own.thinking_level if own else None, is_configured, by_user=False)

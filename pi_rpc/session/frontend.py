@@ -29,6 +29,11 @@ class Frontend:
         return False
 
     @property
+    def knows_children(self) -> bool:
+        """If false, a child's questions and tools' calls are put as those of the parent's call."""
+        return False
+
+    @property
     def default_permissions(self) -> Permissions:
         return "ask" if self.can_approve else "auto"
 
@@ -56,6 +61,9 @@ class Frontend:
     def follow(self, session: "AgentSession") -> None:
         """Is called with each session before it starts, which is the time to subscribe to it."""
 
+    def follow_beside(self, session: "AgentSession") -> None:
+        """Is called in place of `follow` for a child or an attempt, which is never current."""
+
 
 class ProgramFrontend(Frontend):
     """A Python program that runs the agent in its own process."""
@@ -77,6 +85,10 @@ class ProgramFrontend(Frontend):
     @property
     def can_ask(self) -> bool:
         return self._ask_user is not None
+
+    @property
+    def knows_children(self) -> bool:
+        return True
 
     async def approve(self, request: ApprovalRequest) -> object:
         return await self._approve(request) if self._approve else None

@@ -24,7 +24,7 @@ from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.jobs import Jobs
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import StorageFailedError
-from pi_rpc.types.events import SessionSelect, SessionShutdown, SessionStart
+from pi_rpc.types.events import SessionOpen, SessionSelect, SessionShutdown, SessionStart
 from pi_rpc.types.state import QueueItem, ShutdownReason, StartReason
 from pi_rpc.workspace.workspace import Workspace
 
@@ -53,7 +53,14 @@ class Lifecycle:
     jobs: Jobs
     extension_host: SessionHost
 
-    async def start(self, reason: StartReason, previous_session_id: str | None = None) -> None:
+    async def start(
+        self,
+        reason: StartReason,
+        previous_session_id: str | None = None,
+        *,
+        beside: SessionOpen | None = None,
+    ) -> None:
+        """Starts the session. Listeners hear `beside`, if given, in place of `session_start`."""
         if not self.manager.get_entries(limit=1):
             self.models.record()
         elif reason == "fork":  # Or it would be reopened with the model of an earlier entry.
@@ -61,7 +68,7 @@ class Lifecycle:
         self.services.extensions.attach(self.extension_host)
         started = SessionStart(reason=reason, previous_session_id=previous_session_id)
         # Listeners come first here: a client must hear of a session before it hears from it.
-        self.events.deliver(started)
+        self.events.deliver(beside or started)
         self.queues.announce_restored()
         self.services.mcp.start(self.tasks, self.workspace, self.diagnostics.announce)
         await self._greet_extensions(started)

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
+from pi_rpc.types.children import Parent
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.jobs import Job
 from pi_rpc.types.jsonio import JsonObject
@@ -328,6 +329,27 @@ class SessionStart(Record):
     """The session that was current until now."""
 
 
+class SessionOpen(Record):
+    """The session is open beside the others, as a child or an attempt. It is not the current one.
+
+    This comes in place of `session_start`.
+    """
+
+    type: Literal["session_open"] = "session_open"
+    parent: Parent | None = None
+    """Present for a child."""
+
+
+class ChildStart(Record):
+    """A call of `agent` has opened its child. The child is closed before the call ends."""
+
+    type: Literal["child_start"] = "child_start"
+    tool_call_id: str
+    """The id of the tool call."""
+    child_session_id: str
+    """The child's own events have this `sessionId`."""
+
+
 class SessionSelect(Record):
     """The session, which was open already, is the current one again."""
 
@@ -409,6 +431,8 @@ EventWithoutMessages: TypeAlias = (
     | ModelSelect
     | PhaseChanged
     | SessionStart
+    | SessionOpen
+    | ChildStart
     | SessionSelect
     | SessionShutdown
     | SessionTree

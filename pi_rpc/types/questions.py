@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import ConfigDict
 
+from pi_rpc.types.children import Parent
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.permission_rules import RuleText
 from pi_rpc.types.records import Record, Verbatim
@@ -52,6 +53,8 @@ class ApprovalRequest(Record):
     none. If they are absent, do not offer that answer."""
     outside_sandbox: bool | None = None
     """True if the call would run outside the sandbox. `caution` says so in words."""
+    parent: Parent | None = None
+    """Present if a child agent asks. `title` then begins with the child's name."""
 
 
 class Approval(Record):
@@ -90,6 +93,8 @@ class Dialog(Record):
     """More about the question; for `editor`, the text to start from."""
     options: list[str] | None = None
     """The choices, for `select`."""
+    parent: Parent | None = None
+    """Present if a child agent asks. `title` then begins with the child's name."""
 
 
 class DialogAnswer(Record):

@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeAlias
 from typing_extensions import TypeVar
 
 from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.children import Parent
 from pi_rpc.types.errors import FailureKind
 from pi_rpc.types.jsonio import JsonSchema
 from pi_rpc.types.limits import LimitName, Limits
@@ -166,6 +167,10 @@ class SessionState(Modes):
     """Its name."""
     cwd: str
     """The working directory."""
+    parent: Parent | None = None
+    """Present for a session that a call of `agent` started."""
+    children: list[str] | None = None
+    """The ids of its child sessions that are running. Absent if there are none."""
     phase: Phase
     """What the session is doing."""
     run_id: str | None = None
