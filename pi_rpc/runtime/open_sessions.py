@@ -1,6 +1,6 @@
 """Holds a front end's open sessions. Every start, switch and close goes through here."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -43,6 +43,8 @@ class Startup:
     continue_latest: bool = False
     in_memory: bool = False
     name: str | None = None
+    first_target: Callable[[Targets], Awaitable[Target]] | None = None
+    """If given, this chooses the first session in place of the fields above."""
 
 
 @dataclass(frozen=True)
@@ -380,6 +382,8 @@ class OpenSessions:
 
     async def _first_target(self) -> Target:
         startup, targets, cwd = self._startup, self.targets(None), self.default_cwd
+        if startup.first_target and not self.used:
+            return await startup.first_target(targets)
         path = None
         if startup.session and not self.used:
             path = await targets.find(startup.session)
