@@ -45,6 +45,7 @@ SessionEventName: TypeAlias = Literal[
     "bash_execution_update",
     "job_start",
     "job_end",
+    "plan_update",
     "queue_update",
     "compaction_start",
     "compaction_end",

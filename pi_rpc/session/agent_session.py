@@ -31,6 +31,7 @@ from pi_rpc.session.options import KeptModel, Restrictions, SessionOptions, Sess
 from pi_rpc.session.output_schema import GivenSchema
 from pi_rpc.session.permissions import PermissionPolicy
 from pi_rpc.session.phase import Phases
+from pi_rpc.session.plan import SessionPlan
 from pi_rpc.session.preamble_log import PreambleLog
 from pi_rpc.session.prompt_input import CommandInfo, list_commands, run_command
 from pi_rpc.session.queues import Input, Queues, Submission
@@ -46,6 +47,7 @@ from pi_rpc.session.user_shell import UserShell
 from pi_rpc.store.manager import SessionManager, SessionSnapshot
 from pi_rpc.store.tree import TreeNode
 from pi_rpc.tools.bash import BashResult
+from pi_rpc.tools.builtin import optional_tools
 from pi_rpc.tools.jobs import Jobs
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.abort import AbortSignal
@@ -148,7 +150,12 @@ class AgentSession:
             last_number=partial(last_job_number, manager),
         )
         events.subscribe(jobs.follow)
-        self._tools = tools = Toolbox(services, options, workspace, jobs, frontend.tools(id))
+        self._plan = SessionPlan(manager, history, events)
+        events.subscribe(self._plan.follow)
+        optional = optional_tools(workspace, id, frontend.ask if frontend.can_ask else None)
+        self._tools = tools = Toolbox(
+            services, options, workspace, jobs, frontend.tools(id), optional
+        )
         self._meter = meter = ContextMeter(manager, tools.preamble_tokens)
         self._models = models = ModelChoice(
             services, options, manager, events=events, phases=phases, history=history, meter=meter
@@ -191,6 +198,7 @@ class AgentSession:
             tools=tools,
             approvals=self._approvals,
             job_news=JobNews(jobs, manager, history),
+            plan=self._plan,
             checkpoints=checkpoints,
             logs=RunLogs(services.agent_dir, manager, queues, tools),
         )
@@ -336,6 +344,7 @@ class AgentSession:
             permission_rules=None if (rules := self._policy.rules.current).is_empty else rules,
             sandbox=self.workspace.sandbox.state,
             queue=self._queues.items,
+            plan=self._plan.steps or None,
             message_count=len(manager.context.messages),
             context_usage=self.context_usage,
             diagnostics=self.diagnostics.all(),

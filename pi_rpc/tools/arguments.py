@@ -7,7 +7,7 @@ comes with only a JSON Schema, as the client's do, is checked by jsonschema.
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 from urllib.parse import unquote
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -22,7 +22,12 @@ _Model = TypeVar("_Model", bound=BaseModel)
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARS = 300
 _TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean"}
-_LIMITS = (("ge", "minimum"), ("gt", "exclusiveMinimum"), ("min_length", "minItems"))
+_LIMITS = (
+    ("ge", "minimum"),
+    ("gt", "exclusiveMinimum"),
+    ("min_length", "minItems"),
+    ("max_length", "maxItems"),
+)
 _JSON_TYPES: dict[type, set[str]] = {
     type(None): {"null"},
     bool: {"boolean"},
@@ -60,15 +65,23 @@ class ToolArguments(Record):
 
 
 def _field_schema(field: FieldInfo) -> JsonObject:
-    kind: Any = (get_args(field.annotation) or [field.annotation])[0]  # X of `list[X]`, `X | None`
-    if get_origin(field.annotation) is list:
-        schema = {"type": "array", "description": field.description, "items": kind.parameters()}
-    else:
-        schema = {"type": _TYPE_NAMES[kind], "description": field.description}
+    schema = _type_schema(field.annotation)
+    schema = {"type": schema["type"], "description": field.description} | schema
     for limit in field.metadata:
         schema |= {word: getattr(limit, name) for name, word in _LIMITS if hasattr(limit, name)}
     schema["default"] = None if field.is_required() else field.default
     return {keyword: value for keyword, value in schema.items() if value is not None}
+
+
+def _type_schema(kind: Any) -> JsonObject:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return {"type": "string", "enum": list(parts)}
+    if origin is list:
+        return {"type": "array", "items": _type_schema(parts[0])}
+    if parts:  # `X | None`
+        return _type_schema(parts[0])
+    return {"type": _TYPE_NAMES[kind]} if kind in _TYPE_NAMES else kind.parameters()
 
 
 def check_arguments(tool: Tool, arguments: JsonObject) -> JsonObject:

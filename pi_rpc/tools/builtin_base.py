@@ -40,6 +40,9 @@ class BuiltinTool:
     run: _Run
     title: Callable[[JsonObject], str]
     preview: Callable[[Workspace, JsonObject], Awaitable[Preview]] | None = None
+    read_only: bool = False
+    """A tool of the kind `read` or `search` is read-only in any case."""
+    sequential: bool = False
 
     def bind(self, workspace: Workspace) -> Tool:
         tool = Tool(
@@ -51,7 +54,8 @@ class BuiltinTool:
             summarize=partial(self._summarize, workspace),
             preview=partial(self.preview, workspace) if self.preview else None,
             kind=self.kind,
-            read_only=self.kind in ("read", "search"),
+            read_only=self.read_only or self.kind in ("read", "search"),
+            sequential=self.sequential,
         )
         return redacting(tool, lambda: workspace.options().secrets)
 

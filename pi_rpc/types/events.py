@@ -14,6 +14,7 @@ from pi_rpc.types.messages import (
 )
 from pi_rpc.types.models import ModelInfo, ThinkingLevel
 from pi_rpc.types.permission_rules import RefusedCall
+from pi_rpc.types.plan import PlanStep
 from pi_rpc.types.records import Record, RecordWithOutput, Verbatim
 from pi_rpc.types.state import (
     CompactionReason,
@@ -378,6 +379,14 @@ class SessionTree(Record):
     """The leaf after the move."""
 
 
+class PlanUpdate(Record):
+    """The model changed its plan with `todo`, or the leaf moved to where the plan is another."""
+
+    type: Literal["plan_update"] = "plan_update"
+    plan: list[PlanStep]
+    """The whole plan. It is empty if there is none."""
+
+
 class DiagnosticEvent(Diagnostic):
     """Trouble that the user should hear of. It is also in the state's `diagnostics`."""
 
@@ -436,6 +445,7 @@ EventWithoutMessages: TypeAlias = (
     | SessionSelect
     | SessionShutdown
     | SessionTree
+    | PlanUpdate
     | DiagnosticEvent
     | Notice
     | ExtensionFailed

@@ -151,3 +151,5 @@ class RefusedCall(Record):
     """Why it did not run, for the user to read."""
     rules: list[str] | None = None
     """The `allow` rules that would let it run, if some can be proposed."""
+    session_id: str | None = None
+    """Present if the call was a child agent's: the child's id."""

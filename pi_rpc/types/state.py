@@ -12,6 +12,7 @@ from pi_rpc.types.limits import LimitName, Limits
 from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.models import ModelInfo, ThinkingLevel
 from pi_rpc.types.permission_rules import PermissionRules, RefusedCall
+from pi_rpc.types.plan import PlanStep
 from pi_rpc.types.records import Record, RecordWithOutput, Verbatim
 from pi_rpc.types.usage import Usage
 
@@ -94,7 +95,7 @@ class Configuration(Record):
     auto_retry: bool | None = None
     """Whether to retry passing failures."""
     active_tools: list[str] | None = None
-    """The tools that the model is offered."""
+    """The tools that the model is offered. `+name` and `-name` adjust those that it has."""
     permissions: Permissions | None = None
     """Which tool calls may run unasked."""
     permission_rules: PermissionRules | None = None
@@ -198,6 +199,8 @@ class SessionState(Modes):
     """What the model's commands and edits can change. Only an older recording lacks it."""
     queue: list[QueueItem]
     """The items of all three queues."""
+    plan: list[PlanStep] | None = None
+    """What the model last set with `todo` on this branch. Absent if there is none."""
     message_count: int
     """Messages in the current context."""
     context_usage: ContextUsage | None = None

@@ -23,6 +23,7 @@ from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.options import SessionSettings
 from pi_rpc.session.phase import Phases
+from pi_rpc.session.plan import SessionPlan
 from pi_rpc.session.queues import Input, Promise, Queued, Queues, Submission
 from pi_rpc.session.runs.interruption import Leftover
 from pi_rpc.session.runs.recovery import Recovery
@@ -67,6 +68,7 @@ class RunDriver:
     tools: Toolbox
     approvals: Approvals
     job_news: JobNews
+    plan: SessionPlan
     checkpoints: SessionCheckpoints
     logs: RunLogs
 
@@ -243,6 +245,7 @@ class RunDriver:
     def _begin_turn(self, run: Run) -> TurnSetup:
         self.supervisor.before_reply(run)
         self.job_news.tell()
+        self.plan.remind()
         self._write_between_turns()  # What came since the last turn belongs before the reply.
         system_prompt = (
             self.tools.system_prompt() if run.system_prompt is None else run.system_prompt
