@@ -61,7 +61,8 @@ def response_to(
 def _checked(value: object) -> JsonObject | Refusal:
     if not isinstance(value, dict):
         return Refusal(InvalidRequestError("A message must be an object, or a list of some."))
-    if "method" not in value and ("result" in value or "error" in value):
+    if value.get("method") is None and ("result" in value or "error" in value):
+        value.pop("method", None)
         return value  # A response is never answered, however odd: that could go on for ever.
     if value.get("jsonrpc") != "2.0":
         problem = '"jsonrpc" must be "2.0".'

@@ -58,7 +58,7 @@ async def plan_write(workspace: Workspace, arguments: JsonObject) -> WritePlan:
     with reporting_os_errors(f"write {name}"):
         try:
             # A multiple of four, so that the start of a larger UTF-32 file still decodes.
-            before = await workspace.editor.read(path, MAX_EDIT_BYTES + 4)
+            before = await workspace.editor.read_before_write(path, MAX_EDIT_BYTES + 4)
         except FileNotFoundError:
             before = None
         if before and not await _is_known(workspace, path, before):

@@ -49,6 +49,10 @@ class Editor:
         """Returns `size` bytes from `start`, and fewer only at the end of the file."""
         return await self.disk.read(path, size, start)
 
+    async def read_before_write(self, path: Path, size: int) -> bytes:
+        """Returns what a write expects to replace, which `write` must check again."""
+        return await self.read(path, size)
+
     async def write(self, path: Path, data: bytes, replacing: bytes | None = None) -> list[str]:
         """Writes all or nothing, and returns what the model should be told besides.
 

@@ -27,6 +27,7 @@ from pi_rpc.server.acp.config_options import config_options
 from pi_rpc.server.acp.prompt_turn import acp_response, take_turn
 from pi_rpc.server.acp.replay import replay
 from pi_rpc.server.acp.session_updates import SessionUpdates
+from pi_rpc.server.acp.sign_in import METHOD_ID, auth_methods, require_credentials
 from pi_rpc.server.jsonrpc_endpoint import JsonRpcEndpoint
 from pi_rpc.server.outbox import Outbox
 from pi_rpc.store.listing import SessionSummary
@@ -98,19 +99,27 @@ async def initialize(call: AcpCall, params: acp.Initialize) -> JsonObject:
         "protocolVersion": PROTOCOL_VERSION,
         "agentInfo": {"name": "pi-rpc", "version": __version__},
         "agentCapabilities": _CAPABILITIES,
-        "authMethods": [],
+        "authMethods": auth_methods(params.client_capabilities, call.sessions.factory.home),
     }
 
 
 @method("authenticate")
-async def authenticate(call: AcpCall, params: acp.Lenient) -> JsonObject:
-    raise InvalidParamsError(
-        "methodId", "there are none. Set ANTHROPIC_API_KEY, or add a provider to models.json"
-    )
+async def authenticate(call: AcpCall, params: acp.Authenticate) -> JsonObject:
+    if params.method_id != METHOD_ID:
+        raise InvalidParamsError("methodId", f"must be {METHOD_ID}")
+    for updates in call.frontend.updates.values():
+        updates.session.lifecycle.follow_logins()
+        updates.refresh()
+    if not any(each.services.model_runtime.available() for each in call.sessions.sessions):
+        await require_credentials(call.sessions.factory, call.sessions.default_cwd)
+    return {}
 
 
 @method("session/new")
 async def new(call: AcpCall, params: acp.NewSession) -> JsonObject:
+    # Any other client is better off with a session, which works once the user has logged in.
+    if call.frontend.client.auth.terminal:
+        await require_credentials(call.sessions.factory, existing_directory(params.cwd))
     updates = await _open(call, params, None)
     return {"sessionId": updates.session.session_id, **updates.opening()}
 
@@ -141,8 +150,9 @@ async def list_(call: AcpCall, params: acp.ListSessions) -> JsonObject:
 
 
 @method("session/close")
-async def close(call: AcpCall, params: acp.OpenSession) -> JsonObject:
-    updates = _updates(call)
+async def close(call: AcpCall, params: acp.Close) -> JsonObject:
+    if (updates := call.frontend.updates.get(params.session_id)) is None:
+        return {}
     if updates.turn:
         updates.turn.cancelled = True
     with updates.session.lifecycle.keeping_input():
@@ -201,7 +211,7 @@ def _extension(name: str) -> Method:
         updates.refresh()
         return result
 
-    return replace(own, name=f"_pi/{name}", handler=handle)
+    return replace(own, name=f"_pi/{name}", params=acp.lenient(own.params), handler=handle)
 
 
 def _updates(call: AcpCall) -> SessionUpdates:

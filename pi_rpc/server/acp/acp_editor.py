@@ -69,6 +69,8 @@ class AcpEditor(Editor):
         self._cwd = environment.root
         self._can = can
         self._ask = partial(ask, session_id)
+        self._only_in_client: set[Path] = set()
+        """The paths with no file for which the client has shown text."""
         self.replaced: dict[str, str | None] = {}
         """By path, the text that the latest write replaced. Whoever shows it takes it out."""
 
@@ -96,6 +98,12 @@ class AcpEditor(Editor):
         if versions and (text := versions.current) is not None:
             return text.encode()[start : start + size]
         return await self.disk.read(path, size, start)
+
+    async def read_before_write(self, path: Path, size: int) -> bytes:
+        """Leaves the one question about a new file to `write`, which asks as late as can be."""
+        if path not in self._only_in_client:
+            await self.disk.read(path, 1)  # This raises if there is no file.
+        return await self.read(path, size)
 
     async def write(self, path: Path, data: bytes, replacing: bytes | None = None) -> list[str]:
         versions, text = await self._versions(path), _as_text(data)
@@ -133,7 +141,9 @@ class AcpEditor(Editor):
         try:
             stored = await self._stored(path)
         except FileNotFoundError:
-            return _Versions(None, await self._shown(path))
+            if shown := await self._shown(path):
+                self._only_in_client.add(path)
+            return _Versions(None, shown)
         except OSError:
             return None  # The disk will say why, in the words that fit the operation.
         return None if stored is None else _Versions(stored, await self._shown(path))

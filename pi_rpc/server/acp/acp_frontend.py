@@ -31,11 +31,11 @@ class AcpFrontend(StreamingFrontend):
         super().__init__(link, admission, tasks)
         self.updates: dict[str, SessionUpdates] = {}
         """Has an item for each open session, under its id."""
-        self._client = ClientCapabilities()
+        self.client = ClientCapabilities()
 
     def declare(self, capabilities: ClientCapabilities) -> None:
         """Takes note of what the client can do."""
-        self._client = capabilities
+        self.client = capabilities
 
     @property
     def can_approve(self) -> bool:
@@ -48,10 +48,10 @@ class AcpFrontend(StreamingFrontend):
     def editor(
         self, session_id: str, environment: Environment, redact: Callable[[str], str]
     ) -> Editor:
-        return AcpEditor(environment, self._client.fs, self.request, session_id)
+        return AcpEditor(environment, self.client.fs, self.request, session_id)
 
     def follow(self, session: AgentSession) -> None:
-        editor, shows_notices = session.workspace.editor, self._client.session.notices is not None
+        editor, shows_notices = session.workspace.editor, self.client.session.notices is not None
         assert isinstance(editor, AcpEditor)
         updates = SessionUpdates(session, self.link, editor, shows_notices=shows_notices)
         self.updates[session.session_id] = updates
@@ -92,7 +92,7 @@ class AcpFrontend(StreamingFrontend):
         if not updates.introduced.is_set():
             return None  # The client does not know the session, and would not until it answered.
         with suppress(ClientFailedError):
-            if self._client.elicitation.form:
+            if self.client.elicitation.form:
                 return await self._ask_by_form(dialog)
             return await self._ask_by_permission(updates, dialog)
         return None

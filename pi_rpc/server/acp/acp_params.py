@@ -3,7 +3,18 @@
 import os
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticUseDefault
 
 from pi_rpc.api.params import LimitsParams, Params, PathText, SessionParams
 from pi_rpc.providers.auth.config_values import escape
@@ -22,31 +33,72 @@ _Directory: TypeAlias = Annotated[PathText, AfterValidator(_absolute)]
 
 
 class Lenient(Params):
+    """Ignores unknown fields, and nulls. Among several bases it must be the last, which wins."""
+
     model_config = ConfigDict(extra="ignore")
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _without_null_items(cls, value: object) -> object:
+        return [each for each in value if each is not None] if isinstance(value, list) else value
 
-class FileAbilities(Lenient):
+
+def lenient(params: type[Params]) -> type[Params]:
+    """Returns the parameters of one of our own methods, made to ignore unknown fields."""
+    return type(params.__name__, (params,), {"model_config": ConfigDict(extra="ignore")})
+
+
+class _Abilities(Lenient):
+    """Takes a capability in a form that we do not know as one that the client lacks."""
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _or_default(cls, value: object, check: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return check(value)
+        except ValidationError:
+            raise PydanticUseDefault from None
+
+
+class FileAbilities(_Abilities):
     read_text_file: bool = False
     write_text_file: bool = False
 
 
-class _SessionAbilities(Lenient):
+class _SessionAbilities(_Abilities):
     notices: Lenient | None = None
 
 
-class _Elicitation(Lenient):
+class _Elicitation(_Abilities):
     form: Lenient | None = None
 
 
-class ClientCapabilities(Lenient):
+class _Auth(_Abilities):
+    terminal: bool = False
+
+
+class ClientCapabilities(_Abilities):
     fs: FileAbilities = Field(default_factory=FileAbilities)
     session: _SessionAbilities = Field(default_factory=_SessionAbilities)
     elicitation: _Elicitation = Field(default_factory=_Elicitation)
+    auth: _Auth = Field(default_factory=_Auth)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_older_auth(cls, value: object) -> object:
+        """Reads `_meta["terminal-auth"]`, which ACP's registry sends in place of `auth`."""
+        match value:
+            case {"_meta": {"terminal-auth": True}, **rest}:
+                return rest | {"auth": {"terminal": True}}
+        return value
 
 
-class Initialize(Lenient):
-    protocol_version: int
+class Initialize(_Abilities):
     client_capabilities: ClientCapabilities = Field(default_factory=ClientCapabilities)
+
+
+class Authenticate(Lenient):
+    method_id: str
 
 
 class _Pair(Lenient):
@@ -90,7 +142,13 @@ class ListSessions(Lenient):
     cursor: str | None = None
 
 
-class OpenSession(Lenient, SessionParams):
+class OpenSession(SessionParams, Lenient):
+    session_id: str
+
+
+class Close(Lenient):
+    """Is no `OpenSession`, since the session may be closed already."""
+
     session_id: str
 
 
@@ -131,7 +189,25 @@ class Embedded(Lenient):
     resource: Resource
 
 
-Block: TypeAlias = Annotated[Text | Image | Link | Embedded, Field(discriminator="type")]
+class OtherBlock(Lenient):
+    """Stands for content of a kind that we cannot read."""
+
+    type: str
+
+
+def _kind_of(block: object) -> str:
+    kind = block.get("type") if isinstance(block, dict) else None
+    return kind if kind in ("text", "image", "resource_link", "resource") else "other"
+
+
+Block: TypeAlias = Annotated[
+    Annotated[Text, Tag("text")]
+    | Annotated[Image, Tag("image")]
+    | Annotated[Link, Tag("resource_link")]
+    | Annotated[Embedded, Tag("resource")]
+    | Annotated[OtherBlock, Tag("other")],
+    Discriminator(_kind_of),
+]
 
 
 class Prompt(OpenSession):
@@ -143,8 +219,8 @@ class Prompt(OpenSession):
     @classmethod
     def _with_our_fields(cls, value: object) -> object:
         """Takes `limits` and `outputSchema` from `_meta.pi`, since ACP has no place for them."""
-        meta = value.get("_meta") if isinstance(value, dict) else None
-        ours = meta.get("pi") if isinstance(meta, dict) else None
-        if not (isinstance(value, dict) and isinstance(ours, dict)):
+        if not isinstance(value, dict):
             return value
-        return value | {key: ours[key] for key in ("limits", "outputSchema") if key in ours}
+        meta = value.get("_meta")
+        ours = meta["pi"] if isinstance(meta, dict) and isinstance(meta.get("pi"), dict) else {}
+        return value | {key: ours.get(key) for key in ("limits", "outputSchema")}

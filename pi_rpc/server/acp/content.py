@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pi_rpc.server.acp.acp_params import Block, Resource
+from pi_rpc.server.acp.acp_params import Block, OtherBlock, Resource
 from pi_rpc.types.attachments import EmbeddedText
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.jsonio import JsonObject
@@ -22,6 +22,8 @@ class PromptInput:
     text: str
     images: list[ImageBlock]
     attachments: list[EmbeddedText]
+    left_out: list[str]
+    """The kinds of the blocks that could not be read."""
 
 
 def prompt_input(blocks: Sequence[Block]) -> PromptInput:
@@ -31,8 +33,13 @@ def prompt_input(blocks: Sequence[Block]) -> PromptInput:
     that a template or a command does not take it for arguments.
     """
     images: list[ImageBlock] = []
-    text, attachments, after_text = "", [], False
+    text, attachments, left_out, after_text = "", [], [], False
     for index, block in enumerate(blocks):
+        if isinstance(block, OtherBlock):
+            if block.type == "audio":  # ACP forbids it, since we declare that we take none.
+                raise InvalidParamsError(f"prompt.{index}", "audio is not supported")
+            left_out.append(block.type)
+            continue
         if block.type == "text":
             text = _joined(text, "\n" if after_text else " ", block.text)
         elif block.type == "image":
@@ -50,8 +57,9 @@ def prompt_input(blocks: Sequence[Block]) -> PromptInput:
                 attachments.append(EmbeddedText(uri=resource.uri, text=_text_in(resource, index)))
         after_text = block.type == "text"
     if not (text.strip() or images):
-        raise InvalidParamsError("prompt", "is blank")
-    return PromptInput(text, images, attachments)
+        problem = f"has only content of an unknown kind: {left_out[0]}" if left_out else "is blank"
+        raise InvalidParamsError("prompt", problem)
+    return PromptInput(text, images, attachments, left_out)
 
 
 def chunk(kind: str, message_id: str, text: str) -> JsonObject:

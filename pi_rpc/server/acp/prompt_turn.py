@@ -65,6 +65,8 @@ async def take_turn(call: Call, updates: SessionUpdates, params: Prompt) -> Json
         raise BusyError(session.phase, "Wait for the turn to end, cancel it, or use _pi/steer.")
     leaf_before = session.session_manager.leaf_id
     with updates.prompted() as turn:
+        for kind in dict.fromkeys(given.left_out):
+            updates.notice("warning", f"Content of the unknown kind '{kind}' was left out.")
         try:
             ours = await _work(call, turn, given, params)
         except AbortedError:

@@ -111,7 +111,7 @@ class SessionUpdates:
 
     def remind_of_waiting_input(self) -> None:
         if queue := self.session.state().queue:
-            self._notice("warning", describe_waiting(queue))
+            self.notice("warning", describe_waiting(queue))
 
     def hand_back(self, turn: Turn | None, items: list[QueueItem]) -> None:
         """Hands input back. Few clients read `_meta`, so it also goes where it can be copied."""
@@ -162,7 +162,7 @@ class SessionUpdates:
     def _say(self, text: str) -> None:
         self.send(aside(new_id("msg"), text))
 
-    def _notice(self, severity: str, text: str) -> None:
+    def notice(self, severity: str, text: str) -> None:
         if not text.strip():
             return
         if self._shows_notices:
@@ -188,7 +188,7 @@ class SessionUpdates:
         elif event.type == "tool_execution_end":
             self._on_tool_end(event)
         elif event.type == "job_end":
-            self._notice("info", describe_job(event.job))
+            self.notice("info", describe_job(event.job))
         elif event.type == "compaction_end":
             self._on_compaction_end(event)
         elif event.type == "agent_settled":
@@ -197,21 +197,21 @@ class SessionUpdates:
     def _show_trouble(self, event: WireEvent) -> None:
         if event.type == "session_start":
             self.introduced.set()
-            self._notice("warning", self.session.model_fallback_message or "")
+            self.notice("warning", self.session.model_fallback_message or "")
             if self._shows_notices and (interrupted := self.session.interrupted):
-                self._notice("warning", interrupted.summary(_HOW_TO_GO_ON))
+                self.notice("warning", interrupted.summary(_HOW_TO_GO_ON))
         elif isinstance(event, events.RetryWait):
             attempt = f"Retry {event.attempt} of {event.max_attempts}"
             wait = f"{event.delay_ms / 1000:.0f} s"
-            self._notice("warning", f"{attempt} in {wait}: {event.error_message}")
+            self.notice("warning", f"{attempt} in {wait}: {event.error_message}")
         elif event.type == "diagnostic":
             path, message = event.path or "", event.message
             if event.severity != "info" or self._shows_notices:  # Not worth a place in the chat.
-                self._notice(event.severity, message if path in message else f"{path}: {message}")
+                self.notice(event.severity, message if path in message else f"{path}: {message}")
         elif event.type == "notice" and event.message != self._shown_waiting:
-            self._notice(event.level, event.message)
+            self.notice(event.level, event.message)
         elif event.type == "extension_error":
-            self._notice("error", f"{event.extension_path} failed in {event.event}: {event.error}")
+            self.notice("error", f"{event.extension_path} failed in {event.event}: {event.error}")
 
     def _on_piece(self, piece: AssistantMessageEvent) -> None:
         if piece["type"] == "text_delta" or piece["type"] == "thinking_delta":
@@ -262,16 +262,16 @@ class SessionUpdates:
             self._tokens_after_compaction = event.result.estimated_tokens_after
             self._say(COMPACTED)
         elif event.reason != "manual":
-            self._notice("warning", event.error_message or "")
+            self.notice("warning", event.error_message or "")
 
     def _on_settled(self, event: events.AgentSettled) -> None:
         if self.turn:
             self.turn.cancelled |= event.aborted
             self.turn.error = event.error
             if event.error and event.error.kind == "limit":  # The stop reason cannot say which.
-                self._notice("warning", event.error.message)
+                self.notice("warning", event.error.message)
         elif event.error:
-            self._notice("error", event.error.message)
+            self.notice("error", event.error.message)
         self.hand_back(self.turn, event.cleared or [])
 
 

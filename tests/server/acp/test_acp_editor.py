@@ -11,10 +11,12 @@ from pi_rpc.server.acp.acp_editor import AcpEditor
 from pi_rpc.server.acp.acp_params import FileAbilities
 from pi_rpc.workspace.atomic import FileChangedError
 from pi_rpc.workspace.environment import LocalEnvironment
-from tests.support.acp_client import acp_served
+from tests.support.acp_client import acp_served, selected
 from tests.support.sessions import call, calls
 
 READ, WRITE = "fs/read_text_file", "fs/write_text_file"
+PERMISSION = "session/request_permission"
+FILES = {"fs": {"readTextFile": True, "writeTextFile": True}}
 
 
 class Editor:
@@ -69,6 +71,36 @@ async def test_the_tools_work_on_the_clients_unsaved_text(project, path):
             {"sessionId": peer.session_id, "path": str(path), "content": "edited\n"}
         ]
     assert path.read_text() == "saved\n"
+
+
+@pytest.mark.parametrize("permissions", ["ask", "auto"])
+async def test_a_new_file_is_read_from_the_client_once(project, permissions):
+    write = calls(call("write", path="new.txt", content="new\n"))
+    async with acp_served(project, write, "Done.", can=FILES, permissions=permissions) as peer:
+        peer.handlers = {
+            PERMISSION: lambda params: selected("allow"),
+            READ: lambda params: {"content": ""},
+            WRITE: lambda params: None,
+        }
+        await peer.prompt("Go")
+        assert (len(peer.sent_by_server(READ)), len(peer.sent_by_server(WRITE))) == (1, 1)
+
+
+async def test_text_typed_for_a_new_file_during_its_approval_is_replaced_only_once_read(project):
+    write, buffer = call("write", path="new.txt", content="new\n"), {"content": ""}
+    read = calls(call("read", path="new.txt"), expect={"lastMessageContains": "Read it again"})
+    replies = calls(write), read, calls(write), "Done."
+
+    def type_and_allow(params):
+        buffer["content"] = "typed\n"
+        return selected("allow")
+
+    async with acp_served(project, *replies, can=FILES) as peer:
+        peer.handlers = {PERMISSION: type_and_allow, READ: lambda _: buffer, WRITE: lambda _: None}
+        await peer.prompt("Go")
+        statuses = [each["status"] for each in peer.tool_calls()]
+        assert statuses == ["failed", "completed", "completed"]
+        assert len(peer.sent_by_server(WRITE)) == 1
 
 
 async def test_a_restore_keeps_the_unsaved_text_that_the_client_saved_with_an_edit(project, path):

@@ -35,7 +35,7 @@ async def test_initialize_answers_with_version_1_and_opens_no_session(project):
         ("session/set_mode", {"modeId": "banana"}, -32602, "modeId"),
         ("session/set_config_option", {"configId": "size", "value": "9"}, -32602, "configId"),
         ("session/set_config_option", {"configId": "model", "value": "a/b"}, -32602, "value"),
-        ("authenticate", {"methodId": "login"}, -32602, "methodId"),
+        ("authenticate", {"methodId": "other"}, -32602, "methodId"),
         ("_pi/state", {"sessionId": None}, -32602, "sessionId"),
         ("session/steer", {"text": "Our own method"}, -32601, None),
     ],
@@ -151,6 +151,13 @@ async def test_close_cancels_the_turn_and_forgets_the_session(project):
         assert await peer.on_session("session/close") == {}
         assert await peer.result(turn) == {"stopReason": "cancelled"}
         assert (await peer.error(peer.post_prompt("More")))["code"] == -32002
+
+
+async def test_closing_a_closed_session_succeeds(project):
+    async with acp_served(project) as peer:
+        closes = [peer.post("session/close", sessionId=peer.session_id) for _ in range(2)]
+        assert [await peer.result(each) for each in closes] == [{}, {}]
+        assert await peer.on_session("session/close") == {}
 
 
 async def test_a_mode_is_the_same_choice_whichever_way_it_is_set(project):
