@@ -94,7 +94,7 @@ class AcpDialect(JsonRpcEndpoint):
 
 @method("initialize")
 async def initialize(call: AcpCall, params: acp.Initialize) -> JsonObject:
-    call.frontend.declare(params.client_capabilities)
+    call.frontend.declare(params.client_capabilities, params.client_info.name)
     return {
         "protocolVersion": PROTOCOL_VERSION,
         "agentInfo": {"name": "pi-rpc", "version": __version__},
@@ -137,6 +137,7 @@ async def load(call: AcpCall, params: acp.StoredSession) -> JsonObject:
         if updates.session.phase == "idle":  # Or live updates would get in between.
             await call.frontend.link.drain()
             await anyio.lowlevel.checkpoint()
+    updates.show_plan(updates.session.state().plan, again=True)
     updates.show_interruption()
     updates.show_waiting_input()
     return updates.opening()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 
 from anyio.abc import TaskGroup
 
@@ -12,7 +13,7 @@ from pi_rpc.api.wire_events import EventParams
 from pi_rpc.server.acp.acp_editor import AcpEditor
 from pi_rpc.server.acp.acp_params import ClientCapabilities
 from pi_rpc.server.acp.session_updates import SessionUpdates
-from pi_rpc.server.acp.tool_calls import diffs_in, verbatim
+from pi_rpc.server.acp.tool_calls import kind_of, proposal, verbatim
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.types.clock_and_ids import new_id
 from pi_rpc.types.errors import PiRpcError
@@ -21,7 +22,11 @@ from pi_rpc.types.questions import ApprovalRequest, Dialog
 from pi_rpc.workspace.editor import Editor
 from pi_rpc.workspace.environment import Environment
 
+_Option: TypeAlias = tuple[str, str, str]
+"""Holds the id, the name and the kind of one answer to a permission request."""
+
 _PERMISSION = "session/request_permission"
+_YES_OR_NO = [("0", "Yes", "allow_once"), ("1", "No", "reject_once")]
 
 
 class AcpFrontend(StreamingFrontend):
@@ -32,10 +37,13 @@ class AcpFrontend(StreamingFrontend):
         self.updates: dict[str, SessionUpdates] = {}
         """Has an item for each open session, under its id."""
         self.client = ClientCapabilities()
+        self._hides_option_names = False
 
-    def declare(self, capabilities: ClientCapabilities) -> None:
+    def declare(self, capabilities: ClientCapabilities, name: str) -> None:
         """Takes note of what the client can do."""
         self.client = capabilities
+        # It shows one fixed label and key for each kind of option, and the key takes the last.
+        self._hides_option_names = name.lower().startswith("codecompanion")
 
     @property
     def can_approve(self) -> bool:
@@ -65,26 +73,24 @@ class AcpFrontend(StreamingFrontend):
 
     async def approve(self, request: ApprovalRequest) -> object:
         await self._wait_until_introduced(request.session_id, _PERMISSION)
-        updates, id, args = self.updates[request.session_id], request.tool_call_id, request.args
-        # A hook may have changed the arguments since the call was announced.
-        shown = updates.calls[id].fields("pending")
-        shown.update(title=request.title, rawInput=args)
-        if request.caution is not None:
-            shown["title"] += f" ({request.caution.removesuffix('.')})"
-        if request.tool_name == "bash" and isinstance(args.get("command"), str):
-            shown["content"] = [verbatim(args["command"])]
-        elif request.change and request.patch is not None:
-            path = request.change.path
-            shown |= {"content": diffs_in(request.patch, path), "locations": [{"path": path}]}
-        options = [("allow", "Allow", "allow_once"), ("deny", "Reject", "reject_once")]
-        if request.rules:
-            saved = f"Always allow {', '.join(request.rules)} in this project"
-            options.insert(1, ("allowAndSave", saved, "allow_always"))
+        updates, id = self.updates[request.session_id], request.tool_call_id
+        options = [("allow", "Allow", "allow_once")]
         if request.always is not None:
-            options.insert(1, ("allowAlways", f"Always allow {request.always}", "allow_always"))
-        decision = await self._choose(updates, shown, options)
-        if decision in ("allow", "allowAlways", "allowAndSave"):
-            updates.update_call(id, status="in_progress")
+            options.append(("allowAlways", f"Always allow {request.always}", "allow_always"))
+        if request.rules and not self._hides_option_names:  # No rule is saved unseen.
+            saved = f"Always allow {', '.join(request.rules)} in this project"
+            options.append(("allowAndSave", saved, "allow_always"))
+        options.append(("deny", "Reject", "reject_once"))
+        if request.parent:  # The client sees none of a child's calls, so this one is announced.
+            tool = next((t for t in updates.session.tools if t.name == request.tool_name), None)
+            kind = kind_of(request.tool_name, tool.kind if tool else "other")
+            shown = {"name": request.tool_name, "kind": kind, **proposal(request)}
+            decision = await self._choose_apart(updates, shown, options, refusal="deny")
+        else:
+            shown = updates.calls[id].fields("pending") | proposal(request)
+            decision = await self._choose(updates, shown, options)
+            if decision not in (None, "deny"):
+                updates.update_call(id, status="in_progress")
         return {"decision": decision} if decision else None
 
     async def ask(self, dialog: Dialog) -> object:
@@ -142,36 +148,53 @@ class AcpFrontend(StreamingFrontend):
 
     async def _ask_by_permission(self, updates: SessionUpdates, dialog: Dialog) -> object:
         """Asks a client that has no forms. There is no way to ask it for text."""
-        answers: Sequence[object]
-        if dialog.kind == "confirm":
-            answers = (True, False)
-            options = [("0", "Yes", "allow_once"), ("1", "No", "reject_once")]
-        elif dialog.kind == "select":
-            names = dialog.options or []
-            answers = [*names, None]
-            options = [(str(n), name, "allow_once") for n, name in enumerate(names)]
-            options.append((str(len(options)), "Cancel", "reject_once"))
-        else:
-            return None
-        id, chosen = new_id("dialog"), None
-        shown: JsonObject = {
-            "toolCallId": id,
-            "title": dialog.title,
-            "kind": "other",
-            "status": "pending",
-        }
+        shown: JsonObject = {"title": dialog.title, "kind": "other"}
         if dialog.message is not None:
             shown["content"] = [verbatim(dialog.message)]
-        self.flush_events(dialog.session_id)
+        if dialog.kind == "confirm":
+            chosen = await self._choose_apart(updates, shown, _YES_OR_NO)
+            return chosen and chosen == "0"
+        if dialog.kind != "select":
+            return None
+        names = dialog.options or []
+        if self._hides_option_names:
+            return await self._offer_in_turn(updates, shown, names)
+        options = [(str(n), name, "allow_once") for n, name in enumerate(names)]
+        options.append((str(len(options)), "Cancel", "reject_once"))
+        chosen = await self._choose_apart(updates, shown, options)
+        return [*names, None][int(chosen)] if chosen else None
+
+    async def _offer_in_turn(
+        self, updates: SessionUpdates, shown: JsonObject, names: Sequence[str]
+    ) -> str | None:
+        """Offers each choice in a title of its own, until the user accepts one."""
+        for number, name in enumerate(names, 1):
+            title = f"{shown['title']} Choice {number} of {len(names)}: {name}"
+            chosen = await self._choose_apart(updates, shown | {"title": title}, _YES_OR_NO)
+            if chosen != "1":
+                return name if chosen else None
+        return None
+
+    async def _choose_apart(
+        self,
+        updates: SessionUpdates,
+        shown: JsonObject,
+        options: Sequence[_Option],
+        refusal: str | None = None,
+    ) -> str | None:
+        """Asks on a tool call that is made up for the question, and ends with its answer."""
+        id, chosen = new_id("dialog"), None
+        shown = {"toolCallId": id, "status": "pending", **shown}
+        self.flush_events(updates.session.session_id)
         updates.send({"sessionUpdate": "tool_call", **shown})
         try:
             chosen = await self._choose(updates, shown, options)
         finally:
-            updates.update_call(id, status="completed" if chosen else "failed")
-        return answers[int(chosen)] if chosen else None
+            updates.update_call(id, status="failed" if chosen in (None, refusal) else "completed")
+        return chosen
 
     async def _choose(
-        self, updates: SessionUpdates, call: JsonObject, options: Sequence[tuple[str, str, str]]
+        self, updates: SessionUpdates, call: JsonObject, options: Sequence[_Option]
     ) -> str | None:
         """Returns the id of the option that the user chose, if they chose one."""
         offered = [{"optionId": id, "name": name, "kind": kind} for id, name, kind in options]

@@ -93,7 +93,12 @@ class ClientCapabilities(_Abilities):
         return value
 
 
+class _ClientInfo(_Abilities):
+    name: str = ""
+
+
 class Initialize(_Abilities):
+    client_info: _ClientInfo = Field(default_factory=_ClientInfo)
     client_capabilities: ClientCapabilities = Field(default_factory=ClientCapabilities)
 
 

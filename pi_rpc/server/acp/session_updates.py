@@ -24,6 +24,7 @@ from pi_rpc.types.entries import Entry
 from pi_rpc.types.jobs import describe_job
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import AssistantMessageEvent
+from pi_rpc.types.plan import PlanStep
 from pi_rpc.types.state import QueueItem, RunError
 from pi_rpc.types.usage import is_cost_unknown, no_usage, sum_usage
 
@@ -65,6 +66,7 @@ class SessionUpdates:
         self._shows_notices = shows_notices
         self._held_notices: deque[str] = deque(maxlen=_HELD_NOTICES)
         self._shown_waiting = ""
+        self._shown_plan: list[PlanStep] = []
         self._outputs: dict[str, OutputTail] = {}
         self._known: dict[str, JsonObject] = {}
         self._reply_id = ""
@@ -97,6 +99,14 @@ class SessionUpdates:
         finally:
             self.turn = None if self.turn is turn else self.turn
             self.refresh()
+
+    def show_plan(self, plan: list[PlanStep] | None, *, again: bool = False) -> None:
+        """Sends the whole plan if it has changed, or `again` to a client that draws anew."""
+        plan = plan or []
+        if plan != self._shown_plan or (again and plan):
+            self._shown_plan = plan
+            entries = [step.to_json() | {"priority": "medium"} for step in plan]
+            self.send({"sessionUpdate": "plan", "entries": entries})
 
     def show_interruption(self) -> None:
         """Ends a replay by saying that the run can be continued, unless a notice says so."""
@@ -187,6 +197,8 @@ class SessionUpdates:
             self._on_tool_output(event)
         elif event.type == "tool_execution_end":
             self._on_tool_end(event)
+        elif event.type == "plan_update":
+            self.show_plan(event.plan)
         elif event.type == "job_end":
             self.notice("info", describe_job(event.job))
         elif event.type == "compaction_end":
@@ -197,6 +209,7 @@ class SessionUpdates:
     def _show_trouble(self, event: WireEvent) -> None:
         if event.type == "session_start":
             self.introduced.set()
+            self.show_plan(self.session.state().plan)
             self.notice("warning", self.session.model_fallback_message or "")
             if self._shows_notices and (interrupted := self.session.interrupted):
                 self.notice("warning", interrupted.summary(_HOW_TO_GO_ON))

@@ -9,10 +9,12 @@ from pi_rpc.types.events import ToolExecutionStart
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import UserBlock
 from pi_rpc.types.model_input import fenced
+from pi_rpc.types.questions import ApprovalRequest
 from pi_rpc.types.tools import ToolResult
 
 _HUNK_HEADER = re.compile(r"^@@ -\d[^\n]*\n", re.MULTILINE)
 _ROW = re.compile(r"^([ +-])([^\n]*)\n(\\[^\n]*\n)?", re.MULTILINE)
+_FINER_KINDS = {"fetch": "fetch", "todo": "think"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class ShownCall:
             "toolCallId": start.tool_call_id,
             "title": start.title,
             "name": start.tool_name,
-            "kind": start.kind,
+            "kind": kind_of(start.tool_name, start.kind),
             "status": status,
             "locations": [each.to_json() for each in start.locations or ()],
             "rawInput": start.args,
@@ -57,6 +59,26 @@ class ShownCall:
         if self.path and self.start.tool_name == "write" and isinstance(written, str):
             return [_diff(self.path, replaced, written)]
         return []
+
+
+def kind_of(tool_name: str, kind: str) -> str:
+    """Returns ACP's kind for a tool. It has a few that we lack."""
+    return _FINER_KINDS.get(tool_name, kind) if kind == "other" else kind
+
+
+def proposal(request: ApprovalRequest) -> JsonObject:
+    """Returns the fields that show what waits for approval, which a hook may have changed."""
+    args, change = request.args, request.change
+    caution = "" if request.caution is None else f" ({request.caution.removesuffix('.')})"
+    shown: JsonObject = {"title": request.title + caution, "rawInput": args}
+    if request.tool_name == "bash" and isinstance(args.get("command"), str):
+        shown["content"] = [verbatim(args["command"])]
+    elif change and request.patch is not None:
+        diffs = diffs_in(request.patch, change.path)
+        if len(diffs) > 1 and change.after is not None:  # Some clients show only one of them.
+            diffs = [_diff(change.path, change.before, change.after)]
+        shown |= {"content": diffs, "locations": [{"path": change.path}]}
+    return shown
 
 
 def output(blocks: Sequence[UserBlock]) -> list[JsonObject]:

@@ -151,6 +151,44 @@ async def test_a_dialog_is_a_form_or_else_a_permission_request(project, can, kin
         assert all(each["status"] == "completed" for each in peer.tool_calls())
 
 
+async def as_codecompanion(peer):
+    await peer.call("initialize", protocolVersion=1, clientInfo={"name": "CodeCompanion.nvim"})
+
+
+@pytest.mark.parametrize(("answers", "value"), [("0", "red"), ("10", "blue"), ("11", None)])
+async def test_a_client_that_hides_names_is_offered_one_choice_at_a_time(project, answers, value):
+    async with acp_served(project, extension=ASKS) as peer:
+        await as_codecompanion(peer)
+        left = iter(answers)
+        peer.handlers[PERMISSION] = lambda params: selected(next(left))
+        await peer.prompt("/ask select")
+        titles = ["Which? Choice 1 of 2: red", "Which? Choice 2 of 2: blue"]
+        assert [each["title"] for each in peer.tool_calls()] == titles[: len(answers)]
+        assert peer.said().strip() == f"[{value!r}]"
+
+
+async def test_a_client_that_hides_names_cannot_save_a_rule(project):
+    async with acp_served(project, calls(call("write", path="src/a", content="")), "No.") as peer:
+        await as_codecompanion(peer)
+        peer.handlers[PERMISSION] = lambda params: selected("deny")
+        await peer.prompt("Go")
+        (question,) = peer.sent_by_server(PERMISSION)
+    offered = [each["optionId"] for each in question["params"]["options"]]
+    assert offered == ["allow", "allowAlways", "deny"]
+
+
+async def test_an_edit_in_several_places_is_approved_as_one_diff(project):
+    (file := project / "a.txt").write_text(old := "top\n" + "-\n" * 20 + "end\n")
+    edits = [{"oldText": each, "newText": each.upper()} for each in ("top", "end")]
+    async with acp_served(project, calls(call("edit", path="a.txt", edits=edits)), "No.") as peer:
+        peer.handlers[PERMISSION] = lambda params: selected("deny")
+        await peer.prompt("Go")
+        (question,) = peer.sent_by_server(PERMISSION)
+    assert question["params"]["toolCall"]["content"] == [
+        {"type": "diff", "path": str(file), "oldText": old, "newText": old.upper()}
+    ]
+
+
 async def test_cancelling_a_command_at_its_dialog_gives_cancelled(project):
     async with acp_served(project, extension=ASKS) as peer:
         turn = peer.post_prompt("/ask confirm")
