@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from pi_rpc.session.export.save import ExportFormat
-from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.limits import Limits
 from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.questions import Approval, DialogAnswer
@@ -109,6 +109,10 @@ class AttachmentParams(Params):
         return Attachment.model_validate(self.to_json())
 
 
+class CursorParams(Params, Cursor):
+    """The place where the user is, which gives "this function" a meaning."""
+
+
 class LimitsParams(Params, Limits):
     """What one run may use. A limit that is absent is that of the flags or the settings, if any."""
 
@@ -131,6 +135,8 @@ class PromptParams(RetryParams):
     """Shown to the model after the text."""
     attachments: list[AttachmentParams] = Field(default_factory=list)
     """Read when the input is accepted, from the editor's text if the document is open."""
+    cursor: CursorParams | None = None
+    """Only the model is told of it. It is no part of the user's message."""
     streaming_behavior: StreamingBehavior | None = None
     """The queue to wait in if the session is busy. Without it, a busy session refuses."""
     output_schema: SchemaParam | None = None

@@ -27,7 +27,7 @@ from pi_rpc.session.prompt_input import CommandInfo, checked_terms
 from pi_rpc.session.stats import SessionStats
 from pi_rpc.tools.bash import BashResult
 from pi_rpc.types.abort import background_tasks
-from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.attachments import Attachment, GivenCursor, checked_cursor
 from pi_rpc.types.auth import AuthResult, AuthStatus, SignInUrl
 from pi_rpc.types.errors import StrPath, describe_invalid
 from pi_rpc.types.jobs import Job
@@ -173,6 +173,7 @@ class Client:
         *,
         images: Sequence[ImageBlock] = (),
         attachments: Sequence[Attachment] = (),
+        cursor: GivenCursor | None = None,
         streaming_behavior: StreamingBehavior | None = None,
         limits: GivenLimits | None = None,
         output_schema: type[OutputT] | JsonSchema | None = None,
@@ -180,7 +181,9 @@ class Client:
     ) -> "PromptResult[OutputT]":
         """Sends a prompt. With `wait` and a pydantic model's class, `output` is of that class."""
         own_limits, schema = checked_terms(limits, output_schema)
-        given = _input(text, images, attachments, streaming_behavior=streaming_behavior, wait=wait)
+        given = _input(
+            text, images, attachments, cursor, streaming_behavior=streaming_behavior, wait=wait
+        )
         given |= _params(
             limits=own_limits and own_limits.to_json(), output_schema=schema and schema.json_schema
         )
@@ -195,10 +198,11 @@ class Client:
         *,
         images: Sequence[ImageBlock] = (),
         attachments: Sequence[Attachment] = (),
+        cursor: GivenCursor | None = None,
         run_id: str | None = None,
         wait: bool = False,
     ) -> PromptResult:
-        given = _input(text, images, attachments, run_id=run_id, wait=wait)
+        given = _input(text, images, attachments, cursor, run_id=run_id, wait=wait)
         return await self._call("session/steer", PromptResult, given)
 
     async def follow_up(
@@ -207,10 +211,11 @@ class Client:
         *,
         images: Sequence[ImageBlock] = (),
         attachments: Sequence[Attachment] = (),
+        cursor: GivenCursor | None = None,
         run_id: str | None = None,
         wait: bool = False,
     ) -> PromptResult:
-        given = _input(text, images, attachments, run_id=run_id, wait=wait)
+        given = _input(text, images, attachments, cursor, run_id=run_id, wait=wait)
         return await self._call("session/followUp", PromptResult, given)
 
     async def next_turn(self, text: str) -> results.Queued:
@@ -477,8 +482,14 @@ class Client:
 
 
 def _input(
-    text: str, images: Sequence[ImageBlock], attachments: Sequence[Attachment], **more: object
+    text: str,
+    images: Sequence[ImageBlock],
+    attachments: Sequence[Attachment],
+    cursor: GivenCursor | None,
+    **more: object,
 ) -> JsonObject:
+    if place := checked_cursor(cursor):
+        more["cursor"] = place.to_json()
     return _params(text=text, images=images, attachments=[a.to_json() for a in attachments], **more)
 
 

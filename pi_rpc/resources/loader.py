@@ -49,6 +49,8 @@ class Resources:
     """Replaces the default prompt."""
     append_system_prompt: str | None = None
     context_files: Sequence[ContextFile] = ()
+    nested_context: bool = False
+    """This tells whether the context files of subfolders are given to the model too."""
     skills: Sequence[Skill] = ()
     templates: Sequence[PromptTemplate] = ()
     extension_paths: Sequence[Path] = ()

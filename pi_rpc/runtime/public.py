@@ -20,7 +20,7 @@ from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.decorator import tool
 from pi_rpc.tools.tool import Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.errors import (
     AbortedError,
@@ -61,6 +61,7 @@ __all__ = [
     "AuthRequiredError",
     "BusyError",
     "ConflictError",
+    "Cursor",
     "Dialog",
     "Entry",
     "EventBus",

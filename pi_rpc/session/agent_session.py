@@ -13,6 +13,7 @@ from pi_rpc.providers.model import Model
 from pi_rpc.session import prompt_input
 from pi_rpc.session.approvals import Approvals
 from pi_rpc.session.branching import Brancher
+from pi_rpc.session.briefing import Briefing
 from pi_rpc.session.checkpoints import run_diff
 from pi_rpc.session.checkpoints.restore import undo_restore
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
@@ -21,6 +22,7 @@ from pi_rpc.session.context_meter import ContextMeter
 from pi_rpc.session.event_hub import Diagnostics, Drain, EventHub, Listener
 from pi_rpc.session.export.save import ExportFormat, export_session
 from pi_rpc.session.extension_host import ExtensionHost
+from pi_rpc.session.folder_instructions import FolderInstructions
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.history_writer import HistoryWriter
 from pi_rpc.session.job_news import JobNews, last_job_number
@@ -42,6 +44,7 @@ from pi_rpc.session.sandbox_choice import SandboxChoice
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.session.stats import SessionStats, session_stats
 from pi_rpc.session.stored_restrictions import StoredRestrictions
+from pi_rpc.session.surroundings import Surroundings
 from pi_rpc.session.toolbox import Toolbox, workspace_options
 from pi_rpc.session.user_shell import UserShell
 from pi_rpc.store.manager import SessionManager, SessionSnapshot
@@ -51,7 +54,7 @@ from pi_rpc.tools.builtin import optional_tools
 from pi_rpc.tools.jobs import Jobs
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.attachments import Attachment, GivenCursor, checked_cursor
 from pi_rpc.types.errors import StrPath, invalid_params
 from pi_rpc.types.jobs import Job
 from pi_rpc.types.jsonio import JsonSchema
@@ -181,6 +184,8 @@ class AgentSession:
         self._brancher = Brancher(
             manager, settings, hooks, events, phases, history, models, calls, checkpoints
         )
+        surroundings = Surroundings(workspace, tools, self._policy)
+        instructions = FolderInstructions(services, workspace, self._policy, diagnostics)
         self._runs = runs = RunDriver(
             tasks=tasks,
             services=services,
@@ -197,6 +202,7 @@ class AgentSession:
             compactor=compactor,
             tools=tools,
             approvals=self._approvals,
+            briefing=Briefing(manager, workspace, surroundings, instructions),
             job_news=JobNews(jobs, manager, history),
             plan=self._plan,
             checkpoints=checkpoints,
@@ -387,6 +393,7 @@ class AgentSession:
         *,
         images: Sequence[ImageBlock] = (),
         attachments: Sequence[Attachment] = (),
+        cursor: GivenCursor | None = None,
         streaming_behavior: StreamingBehavior | None = None,
         limits: GivenLimits | None = None,
         output_schema: type[OutputT] | JsonSchema | None = None,
@@ -400,6 +407,7 @@ class AgentSession:
             text,
             images=images,
             attachments=attachments,
+            cursor=cursor,
             streaming_behavior=streaming_behavior,
             limits=limits,
             output_schema=output_schema,
@@ -415,6 +423,7 @@ class AgentSession:
         *,
         images: Sequence[ImageBlock] = (),
         attachments: Sequence[Attachment] = (),
+        cursor: GivenCursor | None = None,
         streaming_behavior: StreamingBehavior | None = None,
         limits: GivenLimits | None = None,
         output_schema: GivenSchema | None = None,
@@ -436,6 +445,7 @@ class AgentSession:
             text,
             images,
             attachments,
+            checked_cursor(cursor),
             terms,
             streaming_behavior,
             signal,
@@ -445,13 +455,17 @@ class AgentSession:
         self._runs.require_running(run_id)
         return self._runs.accept(given, streaming_behavior)
 
-    async def steer(self, text: str, *, images: Sequence[ImageBlock] = ()) -> Submission:
+    async def steer(
+        self, text: str, *, images: Sequence[ImageBlock] = (), cursor: GivenCursor | None = None
+    ) -> Submission:
         """Delivers the text after the current turn's tools. When idle, it starts a run."""
-        return await self.submit(text, images=images, streaming_behavior="steer")
+        return await self.submit(text, images=images, cursor=cursor, streaming_behavior="steer")
 
-    async def follow_up(self, text: str, *, images: Sequence[ImageBlock] = ()) -> Submission:
+    async def follow_up(
+        self, text: str, *, images: Sequence[ImageBlock] = (), cursor: GivenCursor | None = None
+    ) -> Submission:
         """Delivers the text when the agent would otherwise stop. When idle, it starts a run."""
-        return await self.submit(text, images=images, streaming_behavior="followUp")
+        return await self.submit(text, images=images, cursor=cursor, streaming_behavior="followUp")
 
     def next_turn(self, text: str) -> Submission:
         """Delivers the text along with the next prompt."""

@@ -152,7 +152,8 @@ class Brancher:
     async def _summarize(
         self, left: list[Entry], focus: str | None, signal: AbortSignal
     ) -> SummaryDraft | None:
-        messages = [m for entry in left if (m := message_of(entry)) and m["role"] != "toolResult"]
+        with_results = list(filter(None, map(message_of, left)))
+        messages = [each for each in with_results if each["role"] != "toolResult"]
         if not flatten(messages):
             return None
         window = self.models.require_usable().context_window
@@ -163,7 +164,7 @@ class Brancher:
         summary = await summarizer.summarize(
             summary_prompts.BRANCH, _newest(messages, room), room=room, focus=focus
         )
-        files = file_operations(messages, (e for e in left if e["type"] == "branch_summary"))
+        files = file_operations(with_results, (e for e in left if e["type"] == "branch_summary"))
         return SummaryDraft(
             summary=with_file_lists(summary, files), details=files.to_json(), usage=summarizer.usage
         )

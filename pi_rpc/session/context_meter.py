@@ -41,7 +41,7 @@ class ContextMeter:
         # Backwards, since nothing before the latest measurement matters.
         estimated = at_least = 0
         for index in range(len(context.messages) - 1, self._counted - 1, -1):
-            message = context.messages[index]
+            message = context.as_sent[index]
             is_current = index >= context.measured_from
             usage = message["usage"] if is_current and message["role"] == "assistant" else None
             if is_unfinished(message):

@@ -1,7 +1,7 @@
 """Writes a session's entries, and holds back those that must wait for a safe point."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from pi_rpc.session.phase import Phases
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.pending import PendingEntry, message_fields
 from pi_rpc.store.tree import TreeNode
-from pi_rpc.types.entries import Entry
+from pi_rpc.types.entries import Entry, Note
 from pi_rpc.types.errors import InvalidParamsError, StorageFailedError
 from pi_rpc.types.events import EntryAppended, MessageEnd, MessageStart, SessionInfoChanged
 from pi_rpc.types.jsonio import JsonObject
@@ -74,10 +74,10 @@ class HistoryWriter:
             for node in self._manager.tree_nodes()
         ]
 
-    def store_message(self, message: Message, entry_id: str) -> None:
+    def store_message(self, message: Message, entry_id: str, notes: Sequence[Note] = ()) -> None:
         """Announces and appends in one step, so that the line precedes the event."""
         self._events.deliver(MessageEnd(message=message, entry_id=entry_id))
-        self._append_message(message, entry_id)
+        self._append_message(message, entry_id, notes)
 
     def add_message(self, message: CustomMessage | BashExecutionMessage) -> None:
         if self._phase.holder:
@@ -164,9 +164,9 @@ class HistoryWriter:
         self._events.emit_now(MessageEnd(message=message, entry_id=entry_id))
         self._append_message(message, entry_id)
 
-    def _append_message(self, message: Message, entry_id: str) -> None:
+    def _append_message(self, message: Message, entry_id: str, notes: Sequence[Note] = ()) -> None:
         with self._surviving_failure():
-            self._manager.append_message(message, entry_id=entry_id)
+            self._manager.append_message(message, entry_id=entry_id, notes=notes)
             self._manager.flush()
 
     def _announce(self, entry: Entry) -> None:

@@ -13,7 +13,7 @@ from pi_rpc.session.phase import Phases
 from pi_rpc.session.queues import Input, Terms
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.errors import AbortedError, InvalidParamsError
 from pi_rpc.types.limits import GivenLimits, checked_limits
 from pi_rpc.types.messages import ImageBlock, user_message
@@ -103,6 +103,7 @@ async def prepare_input(
     text: str,
     images: Sequence[ImageBlock],
     attachments: Sequence[Attachment],
+    cursor: Cursor | None,
     terms: Terms,
     behavior: StreamingBehavior | None,
     caller: AbortSignal | None,
@@ -128,7 +129,7 @@ async def prepare_input(
     if signal.aborted:
         raise AbortedError("Aborted before the prompt was accepted. It was not sent.")
     message = user_message(expand(services, event.text), [*fitted, *attached])
-    return Input(message, text, list(images), list(attachments), terms)
+    return Input(message, text, list(images), list(attachments), terms, cursor=cursor)
 
 
 def require_content(text: str) -> None:

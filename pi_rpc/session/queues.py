@@ -14,7 +14,7 @@ from pi_rpc.session.event_hub import EventHub
 from pi_rpc.session.output_schema import OutputSchema
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.pending import PendingInput
-from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.clock_and_ids import new_id
 from pi_rpc.types.errors import NotFoundError, TooLargeError
 from pi_rpc.types.events import Notice, QueueUpdate
@@ -97,6 +97,7 @@ class Input:
     attachments: list[Attachment] = field(default_factory=list)
     terms: Terms = field(default=Terms())
     by_extension: bool = False
+    cursor: Cursor | None = None
     id: str = field(default_factory=lambda: new_id("item"))
 
     def as_item(self, queue: QueueName) -> QueueItem:
@@ -107,6 +108,7 @@ class Input:
             text=self.text,
             images=self.images or None,
             attachments=self.attachments or None,
+            cursor=self.cursor,
             limits=limits,
             output_schema=schema.json_schema if schema else None,
         )

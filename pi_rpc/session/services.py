@@ -43,6 +43,8 @@ class AgentSessionServices:
     notes: Sequence[Diagnostic] = ()
     owns_model_runtime: bool = True
     resources: Resources = field(default_factory=Resources)
+    is_trusted: bool = field(default=False, init=False)
+    """This is what the last load decided about the project."""
     _trust_diagnostics: list[Diagnostic] = field(default_factory=list, init=False)
     _failed_extensions: list[Diagnostic] = field(default_factory=list, init=False)
     _sources: list[Source] = field(default_factory=list, init=False)
@@ -125,7 +127,7 @@ class AgentSessionServices:
 
     def _find_resources(self) -> tuple[ResourceScope, list[Source]]:
         trust = settle_trust(self.settings_manager, self.cwd, self.agent_dir, self.trust_project)
-        self._trust_diagnostics = list(trust.diagnostics)
+        self.is_trusted, self._trust_diagnostics = trust.trusted, list(trust.diagnostics)
         scope = ResourceScope(self.cwd, self.agent_dir, self.settings_manager, trust.trusted)
         self.resources = self.resource_loader.load(scope)
         installed = installed_sources() if self.resource_loader.discover_extensions else []

@@ -1,7 +1,7 @@
 """Builds the instructions and the history that the model is shown to write a summary."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pi_rpc.extensions.hook_table import FileOps
 from pi_rpc.types.entries import BranchSummaryEntry, CompactionEntry
@@ -11,6 +11,7 @@ from pi_rpc.types.messages import (
     LlmMessage,
     Message,
     ToolCallBlock,
+    ToolResultMessage,
     is_unfinished,
     text_of,
     tool_calls_of,
@@ -105,7 +106,7 @@ def split_piece(text: str, size: int) -> tuple[str, str]:
 def file_operations(
     messages: Iterable[Message], earlier: Iterable[CompactionEntry | BranchSummaryEntry]
 ) -> FileOps:
-    """Returns the files named by these messages' calls and by the summaries they replace."""
+    """Returns the files that these messages' calls used, and those of earlier summaries."""
     read: list[object] = []
     modified: list[object] = []
     for entry in earlier:
@@ -113,10 +114,11 @@ def file_operations(
         if isinstance(details, dict) and not entry.get("fromHook"):
             read += _as_list(details.get("readFiles"))
             modified += _as_list(details.get("modifiedFiles"))
-    replies = (m for m in messages if m["role"] == "assistant" and not is_unfinished(m))
-    for call in (call for reply in replies for call in tool_calls_of(reply)):
-        if call["name"] in ("read", "write", "edit"):
-            (read if call["name"] == "read" else modified).append(call["arguments"].get("path"))
+    for call, result in _calls_with_results(messages):
+        if call["name"] == "read" and result and not result["isError"]:
+            read.append(call["arguments"].get("path"))
+        elif call["name"] in ("write", "edit") and not _changed_nothing(result):
+            modified.append(call["arguments"].get("path"))
     return FileOps(
         read_files=sorted(_paths(read) - _paths(modified)), modified_files=sorted(_paths(modified))
     )
@@ -131,6 +133,28 @@ def with_file_lists(summary: str, files: FileOps) -> str:
 def without_file_lists(summary: str) -> str:
     """Removes a summary's lists of files, since each summary gets new ones."""
     return re.sub(r"\n\n<(read-files|modified-files)>\n(?:.+\n)+?</\1>", "", summary)
+
+
+def _calls_with_results(
+    messages: Iterable[Message],
+) -> Iterator[tuple[ToolCallBlock, ToolResultMessage | None]]:
+    """Pairs within each reply, since some servers give the calls of every reply the same ids."""
+    waiting: list[ToolCallBlock] = []
+    for message in messages:
+        if message["role"] == "assistant" and not is_unfinished(message):
+            yield from ((call, None) for call in waiting)
+            waiting = tool_calls_of(message)
+        elif message["role"] == "toolResult":
+            call = next((each for each in waiting if each["id"] == message["toolCallId"]), None)
+            if call:
+                waiting.remove(call)
+                yield call, message
+    yield from ((call, None) for call in waiting)
+
+
+def _changed_nothing(result: ToolResultMessage | None) -> bool:
+    """A call that was cut short also fails, but its result says what it "may have" done."""
+    return result is not None and result["isError"] and "may have" not in text_of(result["content"])
 
 
 def _paragraphs(message: LlmMessage) -> list[str]:
@@ -158,8 +182,11 @@ def _describe_call(call: ToolCallBlock) -> str:
 
 
 def _shortened(text: str) -> str:
-    left_out = len(text) - _TOOL_TEXT_CHARS
-    return text if left_out <= 0 else f"{text[:_TOOL_TEXT_CHARS]} [{left_out} more characters]"
+    """Keeps both ends of a long text, since a command's verdict comes last."""
+    left_out, half = len(text) - _TOOL_TEXT_CHARS, _TOOL_TEXT_CHARS // 2
+    if left_out <= 0:
+        return text
+    return f"{text[:half]} [{left_out} characters left out] {text[-half:]}"
 
 
 def _as_list(value: object) -> list[object]:

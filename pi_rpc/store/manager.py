@@ -1,7 +1,7 @@
 """`SessionManager` holds one session's tree, leaf, context and file, and takes snapshots of it."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,7 @@ from pi_rpc.store.tree import (
     outline,
 )
 from pi_rpc.store.writer import SessionWriter, to_lines
-from pi_rpc.types.entries import Entry, SessionHeader
+from pi_rpc.types.entries import Entry, Note, SessionHeader
 from pi_rpc.types.errors import (
     InvalidParamsError,
     InvalidRequestError,
@@ -245,9 +245,12 @@ class SessionManager:
             self._add(entry)
             return entry
 
-    def append_message(self, message: Message, *, entry_id: str | None = None) -> Entry:
+    def append_message(
+        self, message: Message, *, entry_id: str | None = None, notes: Sequence[Note] = ()
+    ) -> Entry:
         """Appends a message with `keep_on_failure`. The message must not be changed afterwards."""
-        return self.append(message_fields(message), entry_id=entry_id, keep_on_failure=True)
+        fields = message_fields(message) | ({"notes": list(notes)} if notes else {})
+        return self.append(fields, entry_id=entry_id, keep_on_failure=True)
 
     def branch(self, entry_id: str | None) -> None:
         """Moves the leaf, to before the first entry if `None`. Nothing is written."""

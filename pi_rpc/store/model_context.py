@@ -7,11 +7,13 @@ kept, then all that follow it. Among those, the last `context_edit` of a message
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple, cast
 
 from pi_rpc.store.normalize import compaction_of, message_of, role_of, with_content
+from pi_rpc.store.notes import last_surroundings, notes_of, with_notes
 from pi_rpc.store.tree import EntryTree, boundary_of
-from pi_rpc.types.entries import CompactionEntry, ContextEditEntry, Entry
+from pi_rpc.types.entries import CompactionEntry, ContextEditEntry, Entry, Note
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message, is_unfinished
 
@@ -31,6 +33,10 @@ class SessionContext:
     messages: list[Message] = field(default_factory=list)
     entry_ids: list[str] = field(default_factory=list)
     """These are the ids of the entries that the messages come from."""
+    as_sent: list[Message] = field(default_factory=list)
+    """These are the same messages with their entries' notes added, as the model is sent them."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """This has the text of the last of those notes on each topic."""
     system_messages: list[SystemRecord] = field(default_factory=list)
     """These are those that follow the last compaction. They are not among `messages`."""
     model: tuple[str, str] | None = None
@@ -47,6 +53,12 @@ class SessionContext:
 class _Shown(NamedTuple):
     edit: ContextEditEntry | None
     message: Message
+    notes: list[Note]
+    as_sent: Message
+
+    @classmethod
+    def of(cls, edit: ContextEditEntry | None, message: Message, notes: list[Note]) -> "_Shown":
+        return cls(edit, message, notes, with_notes(message, notes))
 
 
 class ContextProjection:
@@ -74,8 +86,10 @@ class ContextProjection:
         if entry["type"] in ("compaction", "context_edit"):
             self._project(tree, entry["id"])
         elif message := message_of(entry):
-            self._shown[entry["id"]] = _Shown(None, message)
+            self._shown[entry["id"]] = view = _Shown.of(None, message, notes_of(entry))
             context.messages.append(message)
+            context.as_sent.append(view.as_sent)
+            context.notes.update((note["topic"], note["text"]) for note in view.notes)
             context.entry_ids.append(entry["id"])
         elif fields := _system_fields(entry):
             context.system_messages.append(SystemRecord(len(context.messages), fields))
@@ -98,6 +112,9 @@ class ContextProjection:
             elif not is_kept and (fields := _system_fields(entry)):
                 system.append((len(shown), fields))
         if compaction and (view := self._view(compaction, edits)):
+            if view is not self._shown.get(compaction["id"]):
+                dropped = islice(tree.ancestry(newest_first[-1]["id"]), 1, None)
+                view = _Shown.of(view.edit, view.message, last_surroundings(dropped))
             shown[compaction["id"]] = view
         self._show(shown)
         self.context.system_messages[:] = (
@@ -111,7 +128,7 @@ class ContextProjection:
         if (view := self._shown.get(entry["id"])) and view.edit is edit:
             return view
         message = _edited(message_of(entry), edit)
-        return message and _Shown(edit, message)
+        return message and _Shown.of(edit, message, notes_of(entry))
 
     def _show(self, newest_first: dict[str, _Shown]) -> None:
         context = self.context
@@ -120,6 +137,9 @@ class ContextProjection:
         if kept < len(context.messages):
             context.revision += 1
         context.messages[:] = messages
+        views = list(reversed(newest_first.values()))
+        context.as_sent[:] = [view.as_sent for view in views]
+        context.notes = {note["topic"]: note["text"] for view in views for note in view.notes}
         context.entry_ids[:] = reversed(newest_first)
         self._shown = newest_first
 

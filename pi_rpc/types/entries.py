@@ -52,12 +52,23 @@ class SystemMessage(TypedDict):
     """Unix milliseconds in a message, and ISO 8601 elsewhere."""
 
 
+class Note(TypedDict):
+    """Text that is added to a message only when the model is sent it."""
+
+    topic: str
+    """`surroundings`, `cursor`, or `instructions:` and a folder."""
+    text: str
+    """The text."""
+
+
 class MessageEntry(_Node):
     """A message."""
 
     type: Literal["message"]
     message: Message | SystemMessage
     """The message."""
+    notes: NotRequired[list[Note]]
+    """What the model was told along with the message. A front end does not show them."""
 
 
 class ModelChangeEntry(_Node):
@@ -134,6 +145,8 @@ class CustomMessageEntry(_Node):
     """Whether a front end should show it."""
     details: NotRequired[Any]
     """Any JSON, for front ends and extensions. The model never sees it."""
+    notes: NotRequired[list[Note]]
+    """What the model was told along with the message. A front end does not show them."""
 
 
 class LabelEntry(_Node):

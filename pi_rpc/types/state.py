@@ -4,7 +4,7 @@ from typing import Any, Generic, Literal, TypeAlias
 
 from typing_extensions import TypeVar
 
-from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.children import Parent
 from pi_rpc.types.errors import FailureKind
 from pi_rpc.types.jsonio import JsonSchema
@@ -64,6 +64,8 @@ class QueueItem(Record):
     """As they were sent."""
     attachments: list[Attachment] | None = None
     """As they were sent."""
+    cursor: Cursor | None = None
+    """As it was sent."""
     limits: Limits | None = None
     """As they were sent."""
     output_schema: JsonSchema | None = None

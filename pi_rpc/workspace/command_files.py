@@ -64,6 +64,8 @@ class NamedFiles:
     """Files whose contents it replaces before it has saved them anywhere."""
     mentioned: set[str] = field(default_factory=set)
     """Every word that could be a path, in a call that runs an unknown program."""
+    operands: set[str] = field(default_factory=set)
+    """Every operand of any program, such as a folder that it lists, searches or goes into."""
     changes_others: bool = False
     """Whether it may change files that it does not name."""
     may_move_others: bool = False
@@ -145,6 +147,7 @@ class _Reader:
         options = [text for each in arguments if (text := _source(each)).startswith("-")]
         operands = [self._paths(each) for each in arguments if not _source(each).startswith("-")]
         known = [path for paths in operands for path in paths or ()]
+        self.named.operands.update(known)
         self._last_was_unknown = False
         self._note_reading(node, program, known)
         if program in ("sh", "bash") and any(each.endswith("c") for each in options):

@@ -69,6 +69,17 @@ def walk(root: Path, on_unreadable: Callable[[], object]) -> Iterator[Found]:
                 stack.append(_children(entry.path + "/", rules))
 
 
+def is_ignored_folder(root: Path, folder: Path) -> bool:
+    """Tells whether a walk of `root` would leave out a folder that is below it."""
+    rules = _inherited_rules(root)
+    for name in folder.relative_to(root).parts:
+        own = _rules_in(_with_slash(root))
+        rules = own if os.path.lexists(root / ".git") else [*rules, *own]
+        if _is_ignored(str(root := root / name), True, rules):
+            return True
+    return False
+
+
 def _children(
     directory: str, rules: Sequence[_Rule]
 ) -> Iterator[tuple[os.DirEntry[str], bool, Sequence[_Rule]]]:

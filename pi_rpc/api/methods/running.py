@@ -18,7 +18,7 @@ from pi_rpc.api.params import (
 from pi_rpc.api.results import Cleared, Done, Queued
 from pi_rpc.session.queues import Submission
 from pi_rpc.tools.bash import BashResult
-from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.errors import (
     AbortedError,
     AuthRequiredError,
@@ -123,6 +123,7 @@ async def submit(
     images: Sequence[ImageBlock],
     attachments: Sequence[Attachment] = (),
     *,
+    cursor: Cursor | None = None,
     behavior: StreamingBehavior | None = None,
     run_id: str | None = None,
     limits: Limits | None = None,
@@ -137,6 +138,7 @@ async def submit(
         text,
         images=images,
         attachments=attachments,
+        cursor=cursor,
         streaming_behavior=behavior,
         limits=limits,
         output_schema=output_schema,
@@ -169,6 +171,7 @@ async def _submit_params(
         params.text,
         images,
         attachments,
+        cursor=params.cursor,
         behavior=behavior,
         run_id=run_id,
         limits=params.limits,

@@ -13,6 +13,7 @@ from pi_rpc.extensions.hook_table import BeforeAgentStartEvent
 from pi_rpc.extensions.hooks import Hooks
 from pi_rpc.providers.reply import Reply
 from pi_rpc.session.approvals import Approvals
+from pi_rpc.session.briefing import Briefing
 from pi_rpc.session.checkpoints.recorder import Recorder
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.compaction import Compactor
@@ -67,6 +68,7 @@ class RunDriver:
     compactor: Compactor
     tools: Toolbox
     approvals: Approvals
+    briefing: Briefing
     job_news: JobNews
     plan: SessionPlan
     checkpoints: SessionCheckpoints
@@ -186,7 +188,7 @@ class RunDriver:
             end_turn=partial(self._end_turn, run, recovery),
             will_retry=recovery.will_retry,
             policy=SessionToolPolicy(
-                self.hooks, self.approvals, recorder, run.signal, run.refused.append
+                self.hooks, self.approvals, self.briefing, recorder, run.signal, run.refused.append
             ),
             log=log,
         )
@@ -233,6 +235,7 @@ class RunDriver:
             return None
         if prompt := run.take_prompt():
             self.supervisor.join(run, [prompt])
+            self.briefing.expect_input(prompt.entry_id, prompt.item.cursor)
         leading = [Direct(prompt.message, prompt.entry_id)] if prompt else self._take_queued(run)
         if leading is None:
             return None
@@ -250,7 +253,7 @@ class RunDriver:
         system_prompt = (
             self.tools.system_prompt() if run.system_prompt is None else run.system_prompt
         )
-        messages = self.manager.context.messages
+        messages = self.manager.context.as_sent
         setup = self.calls.set_up_turn(system_prompt, self.tools.active(), messages, run.signal)
         return TurnSetup(setup.model, setup.tools, partial(self._ask_model, setup))
 
@@ -273,10 +276,11 @@ class RunDriver:
     ) -> Stored:
         entry_id = entry_id or self.manager.reserve_id()
         message = await self.hooks.message_end(given, entry_id, run.signal)
+        notes = await self.briefing.notes_for(message, entry_id, run.signal)
         await recorder.note(message, entry_id)
         run.count(message, changed_files=recorder.last_changed_files)
         log.before_storing(message, entry_id)
-        self.history.store_message(message, entry_id)
+        self.history.store_message(message, entry_id, notes)
         if given["role"] == "assistant":
             await recovery.note(given)
         return Stored(message, entry_id)
@@ -312,6 +316,7 @@ class RunDriver:
         self.supervisor.join(run, batch)
         for queued in batch:
             run.adopt(queued.promise)
+            self.briefing.expect_input(queued.entry_id, queued.item.cursor)
         return batch
 
     def _take_queued(self, run: Run) -> Sequence[Delivery] | None:

@@ -9,6 +9,7 @@ from pi_rpc.agent.tool_calls import PreparedCall
 from pi_rpc.extensions.hook_table import ToolCallEvent, ToolResultEvent
 from pi_rpc.extensions.hooks import Hooks
 from pi_rpc.session.approvals import Approvals
+from pi_rpc.session.briefing import Briefing
 from pi_rpc.session.checkpoints.recorder import Recorder
 from pi_rpc.session.permissions import RefusedError
 from pi_rpc.tools.arguments import check_arguments
@@ -28,6 +29,7 @@ class SessionToolPolicy:
 
     hooks: Hooks
     approvals: Approvals
+    briefing: Briefing
     recorder: Recorder
     signal: AbortSignal
     on_refused: Callable[[RefusedCall], None]
@@ -49,12 +51,16 @@ class SessionToolPolicy:
                 arguments = check_arguments(tool, as_json(event.input))
             except (ToolError, ValueError) as error:
                 return ToolResult.error(f"Not run: an extension spoiled the arguments. {error}")
+        if self.may_ask_about(tool, arguments):  # The user must not approve a call in vain.
+            with self.signal.scope():
+                await self.briefing.before_call(call["id"], tool, arguments)
         with self._noting_refusal(call, tool, arguments):
             tool, arguments = await self.approvals.authorize(
                 call["id"], tool, arguments, self.signal
             )
 
         async def execute(running: ToolCall) -> ToolResult:
+            await self.briefing.before_call(call["id"], tool, arguments)
             with self._noting_refusal(call, tool, arguments):
                 return await tool.execute(running)
 

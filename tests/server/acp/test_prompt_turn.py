@@ -184,7 +184,8 @@ async def test_images_and_resources_reach_the_model(project):
             resource("zed:///shot", mimeType="image/png", blob=png()),
             resource("zed:///note", blob=encoded("café".encode())),
         )
-        blocks = peer.model.requests[0].body["messages"][-1]["content"]
+        *blocks, note = peer.model.requests[0].body["messages"][-1]["content"]
+        assert note["text"].startswith("<environment>")
         assert [each.get("text", each["type"]) for each in blocks] == [
             f"Compare @{project}/a.py with @{project}/b c.py zed:///shot zed:///note",
             "image",
