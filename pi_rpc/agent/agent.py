@@ -94,6 +94,8 @@ class Agent:
     end_turn: Callable[[Turn, bool], Awaitable[Sequence[Delivery] | None]]
     """Is told whether tool results await the model. Returns the next input, or `None` to stop."""
     will_retry: Callable[[Reply], bool]
+    owes_aborted_reply: Callable[[], bool] = lambda: False
+    """Tells whether a loop that stopped at its tool calls must end with an aborted reply."""
     policy: ToolPolicy
     log: CallLog
 
@@ -124,6 +126,8 @@ class Agent:
             turn = Turn(setup.model, reply, message, stored[-1].entry_id)
             calls = OpenReply.of(message, turn.entry_id)
             inputs = await self._finish_turn(turn, calls, setup.tools, stored)
+        if turn.message["stopReason"] == "toolUse" and self.owes_aborted_reply():
+            stored.append(await self._add_aborted_turn(turn.model))
 
         await self.emit(
             AgentEnd(
@@ -156,6 +160,17 @@ class Agent:
         entry_ids = [turn.entry_id, *(each.entry_id for each in stored[first:])]
         await self.emit(TurnEnd(message=turn.message, tool_results=results, entry_ids=entry_ids))
         return await self.end_turn(turn, calls.results_await_model)
+
+    async def _add_aborted_turn(self, model: Model) -> Stored:
+        """Stores an empty reply that says it was aborted. The model is not asked."""
+        await self.emit(TurnStart())
+        reply = Reply(model)
+        reply.abort()
+        await self.emit(MessageStart(message=reply.message()))
+        stored = await self.store(reply.message(), None)
+        message = cast("AssistantMessage", stored.message)
+        await self.emit(TurnEnd(message=message, tool_results=[], entry_ids=[stored.entry_id]))
+        return stored
 
     async def _stream_reply(self, setup: TurnSetup) -> Reply:
         async def show_piece(piece: AssistantMessageEvent) -> None:

@@ -1,16 +1,17 @@
 """Parses the command line. It imports only the standard library, so `--help` is instant."""
 
 import argparse
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
-from pathlib import Path
 
 from pi_rpc import __version__
 
-_THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+TYPE_CHECKING = False  # Importing `typing` would slow `--help` down.
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _PERMISSIONS = ("auto", "acceptEdits", "ask", "readOnly")
 _SANDBOXES = ("workspace", "readOnly", "off")
 
@@ -22,6 +23,8 @@ class Arguments(argparse.Namespace):
     mode: str = "native"
     cwd: str | None = None
     session: str | None = None
+    session_id: str | None = None
+    fork: str | None = None
     continue_latest: bool = False
     no_session: bool = False
     session_dir: str | None = None
@@ -31,9 +34,17 @@ class Arguments(argparse.Namespace):
     model: str | None = None
     models: Sequence[str] = ()
     thinking: str | None = None
+    api_key: str | None = None
     tools: Sequence[str] | None = None
     exclude_tools: Sequence[str] = ()
     no_tools: bool = False
+    no_builtin_tools: bool = False
+    no_mcp: bool = False
+    skills: list[str] | None = None
+    no_skills: bool = False
+    prompt_templates: list[str] | None = None
+    no_prompt_templates: bool = False
+    no_context_files: bool = False
     system_prompt: str | None = None
     append_system_prompt: str | None = None
     extensions: list[str] | None = None
@@ -68,12 +79,23 @@ class Arguments(argparse.Namespace):
     list_logins: bool = False
 
 
-def parse_arguments(argv: Sequence[str]) -> Arguments:
-    parser = argparse.ArgumentParser(
+def parse_arguments(
+    argv: Sequence[str], on_error: Callable[[str], None] | None = None
+) -> Arguments:
+    """Returns the arguments, or exits. `on_error` may first report a mistake in its own way."""
+
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> "NoReturn":
+            if on_error:
+                on_error(message)
+            super().error(message)
+
+    parser = Parser(
         prog="pi-rpc",
         usage="%(prog)s [COMMAND] [FLAGS]",
         allow_abbrev=False,
         description="A coding agent. With no command it serves JSON-RPC on stdio.",
+        epilog="With -p, --mode json or --mode rpc it takes pi's command line (pi-rpc -p -h).",
     )
     parser.add_argument("--version", action="version", version=f"pi-rpc {__version__}")
     parser.add_argument("--stdio", action="store_true", help="accepted, since editors pass it")
@@ -145,23 +167,32 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     _add_server_flags(replay)
     for each in (chat, run, sessions, models, login, logout, doctor):
         _add_server_flags(each)
-    try:
-        argv = _respell_pi_flags(argv) if _speaks_pi(argv) else argv
-    except ValueError as error:
-        parser.error(str(error))
     arguments, extra = parser.parse_known_args(argv, Arguments())
     if extra and arguments.command in ("login", "logout"):  # They may hold a key.
         parser.error(f"{arguments.command} takes a provider and its own flags, and never a key")
+    if any(word.startswith("--api-key") for word in extra):
+        parser.error(f"{arguments.command} takes no --api-key")
     if extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
-    # An exclusive group would miss a clash between a flag before the command and one after it.
-    if bool(arguments.session) + arguments.continue_latest + arguments.no_session > 1:
-        parser.error("give only one of --session, --continue and --no-session")
+    if problem := _clash(arguments):
+        parser.error(problem)
     if arguments.command == "run" and (problem := _run_problem(arguments)):
         run.error(problem)
-    if arguments.approve and arguments.no_approve:
-        parser.error("give only one of --approve and --no-approve")
     return arguments
+
+
+def _clash(arguments: Arguments) -> str | None:
+    """An exclusive group would miss a clash of a flag before the command with one after it."""
+    resumes = arguments.session or arguments.continue_latest
+    if bool(arguments.session) + arguments.continue_latest + arguments.no_session > 1:
+        return "give only one of --session, --continue and --no-session"
+    if arguments.fork is not None and (resumes or arguments.no_session or not arguments.fork):
+        return "--fork needs a session, and excludes --session, --continue and --no-session"
+    if arguments.session_id is not None and resumes:
+        return "--session-id excludes --session and --continue"
+    if arguments.approve and arguments.no_approve:
+        return "give only one of --approve and --no-approve"
+    return None
 
 
 def _run_problem(arguments: Arguments) -> str | None:
@@ -169,7 +200,7 @@ def _run_problem(arguments: Arguments) -> str | None:
         return None if arguments.text else "the following arguments are required: TEXT"
     if arguments.text or arguments.output_schema:
         return "--retry goes on with the last prompt, so it takes no TEXT and no --output-schema"
-    if not (arguments.session or arguments.continue_latest):
+    if not (arguments.session or arguments.continue_latest or arguments.session_id):
         return "--retry needs --continue or --session"
     return None
 
@@ -177,16 +208,20 @@ def _run_problem(arguments: Arguments) -> str | None:
 def server_argv(arguments: Arguments) -> list[str]:
     """Returns the flags that were given, spelt again for a server that this process spawns."""
     argv = []
-    for action in _add_server_flags(argparse.ArgumentParser(add_help=False)):
+    for action in server_flags():
         value = vars(arguments).get(action.dest)
         if value is True:
             argv.append(action.option_strings[0])
-        elif action.dest in ("extensions", "allow", "ask", "deny"):
+        elif action.dest in ("extensions", "allow", "ask", "deny", "skills", "prompt_templates"):
             argv += [f"{action.option_strings[0]}={each}" for each in value or ()]
         elif value is not None:
             spelt = value if isinstance(value, str | int | float) else ",".join(value)
             argv.append(f"{action.option_strings[0]}={spelt}")
     return argv
+
+
+def server_flags() -> list[argparse.Action]:
+    return _add_server_flags(argparse.ArgumentParser(add_help=False))
 
 
 def _add_server_flags(parser: argparse.ArgumentParser) -> list[argparse.Action]:
@@ -196,6 +231,8 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     model = parser.add_argument_group("model").add_argument
     tools = parser.add_argument_group("tools and extensions").add_argument
     rule = partial(tools, metavar="RULE", action="append", type=_rule)
+    resources = parser.add_argument_group("skills, templates and context files").add_argument
+    path = partial(resources, metavar="PATH", action="append")
     limit = parser.add_argument_group("limits of each run").add_argument
     other = parser.add_argument
     return [
@@ -207,6 +244,10 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> list[argparse.Action]:
             action="store_true",
             help="resume the latest one here",
         ),
+        session(
+            "--session-id", metavar="ID", help="resume this one here, or start it with this id"
+        ),
+        session("--fork", metavar="PATH|ID", help="go on here in a copy of this session"),
         session("--no-session", action="store_true", help="store nothing"),
         session("--session-dir", metavar="DIR", help="where sessions are stored"),
         session("--name", metavar="TEXT", help="name the first session"),
@@ -214,13 +255,18 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         model("--provider", metavar="NAME", help="the provider of --model"),
         model("--model", metavar="[PROVIDER/]ID", help="the model to use"),
         model("--models", metavar="A,B", type=_names, help="names or globs to cycle through"),
-        model("--thinking", choices=_THINKING_LEVELS, help="how hard the model thinks"),
+        model("--thinking", choices=THINKING_LEVELS, help="how hard the model thinks"),
+        model(
+            "--api-key", metavar="KEY", help="the key of that model's provider, for this process"
+        ),
         model("--system-prompt", metavar="TEXT", help="in place of the default"),
         model("--append-system-prompt", metavar="TEXT", help="added to the system prompt"),
         model("--scripted-model", metavar="FILE", help="answer from a script, with no key"),
         tools("--tools", metavar="A,B", type=_names, help="offer only these"),
         tools("--exclude-tools", metavar="A,B", type=_names, help="never offer these"),
         tools("--no-tools", action="store_true", help="offer none"),
+        tools("--no-builtin-tools", action="store_true", help="offer only extensions' and MCP's"),
+        tools("--no-mcp", action="store_true", help="start none of the servers in mcp.json"),
         tools("--permissions", choices=_PERMISSIONS, help="which calls may run unasked"),
         rule("--allow", help="run such calls unasked, as in 'bash(pytest *)'; may be repeated"),
         rule("--ask", help="ask about such calls in every mode"),
@@ -238,6 +284,11 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> list[argparse.Action]:
             "--approve", action="store_true", help="trust the .pi folder of the starting directory"
         ),
         tools("--no-approve", action="store_true", help="ignore every .pi folder, trusted or not"),
+        path("--skill", dest="skills", help="load a skill or a folder of them; may be repeated"),
+        resources("--no-skills", action="store_true", help="load only those named here"),
+        path("--prompt-template", dest="prompt_templates", help="likewise, for prompt templates"),
+        resources("--no-prompt-templates", action="store_true", help="load only those named here"),
+        resources("--no-context-files", action="store_true", help="read no AGENTS.md or CLAUDE.md"),
         limit("--max-turns", metavar="N", type=_positive, help="replies of the model"),
         limit("--max-cost", metavar="DOLLARS", type=_dollars, help="such as 2 or 0.50"),
         limit("--max-time", metavar="SECONDS", type=_seconds, help="such as 90, 10m or 1.5h"),
@@ -291,80 +342,3 @@ def _rule(text: str) -> str:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
-
-
-# The flags that pi's front ends pass. Only `--mode rpc` reads them.
-_PI_SHORT = {
-    "-a": "--approve",
-    "-c": "--continue",
-    "-e": "--extension",
-    "-n": "--name",
-    "-na": "--no-approve",
-    "-nbt": "--no-builtin-tools",
-    "-nc": "--no-context-files",
-    "-ne": "--no-extensions",
-    "-np": "--no-prompt-templates",
-    "-ns": "--no-skills",
-    "-nt": "--no-tools",
-    "-r": "--resume",
-    "-t": "--tools",
-    "-v": "--version",
-    "-xt": "--exclude-tools",
-}
-# We have no themes and no terminal here, and reach the network only when told to.
-_PI_WITHOUT_EFFECT = ("--no-themes", "--offline", "--verbose")
-_PI_WITHOUT_EFFECT_AND_WITH_VALUE = ("--theme", "--use-theme", "--tui-mode")
-_PI_REFUSED = {
-    "--api-key": "Run `pi-rpc login`, or put the key in the environment.",
-    "--fork": "Pass --session, then send the command clone.",
-    "--no-builtin-tools": "Pass --exclude-tools read,bash,edit,write.",
-    "--no-context-files": "AGENTS.md and CLAUDE.md are always read.",
-    "--no-prompt-templates": "Turn templates off in the setting prompts.",
-    "--no-skills": "Turn skills off in the setting skills.",
-    "--prompt-template": "Add the path to the setting prompts.",
-    "--resume": "Pass --session or --continue.",
-    "--session-id": "Pass --session with the id of a stored session.",
-    "--skill": "Add the path to the setting skills.",
-}
-
-
-def _speaks_pi(argv: Sequence[str]) -> bool:
-    return "--mode=rpc" in argv or ("--mode", "rpc") in pairwise(argv)
-
-
-def _respell_pi_flags(argv: Sequence[str]) -> list[str]:
-    """Returns pi's flags spelt as ours, or raises `ValueError` for one whose feature we lack."""
-    ours: list[str] = []
-    additions: list[str] = []
-    words = iter(argv)
-    for word in words:
-        flag = _PI_SHORT.get(word, word)
-        if advice := _PI_REFUSED.get(flag.partition("=")[0]):
-            raise ValueError(f"pi's flag {word.partition('=')[0]} is not supported. {advice}")
-        if flag in _PI_WITHOUT_EFFECT_AND_WITH_VALUE:
-            next(words, None)
-        elif flag not in ("--model", "--name", "--system-prompt", "--append-system-prompt"):
-            ours += [] if flag in _PI_WITHOUT_EFFECT else [flag]
-        elif (value := next(words, None)) is None:
-            raise ValueError(f"{word} needs a value")
-        elif flag == "--append-system-prompt":
-            additions.append(_text_or_file(value))
-        elif flag == "--system-prompt":
-            ours.append(f"{flag}={_text_or_file(value)}")
-        elif flag == "--model" and value.rpartition(":")[2] in _THINKING_LEVELS and ":" in value:
-            model, _, level = value.rpartition(":")
-            ours = [f"--thinking={level}", *ours, f"{flag}={model}"]  # A later --thinking wins.
-        else:
-            ours.append(f"{flag}={value}")
-    return [*ours, "--append-system-prompt=" + "\n\n".join(additions)] if additions else ours
-
-
-def _text_or_file(value: str) -> str:
-    if not os.path.isfile(value):  # noqa: PTH113 - it takes text that no path could be.
-        return value
-    from pi_rpc.workspace.config_files import ConfigFileError, read_config_text
-
-    try:
-        return read_config_text(Path(value)) or ""
-    except ConfigFileError as error:
-        raise ValueError(f"{value}: {error.problem}") from error

@@ -21,6 +21,9 @@ _COMMANDS = {
     "login": "login:log_in",
     "logout": "login:log_out",
     "models": "listings:print_models",
+    "pi-export": "pi_listings:export",
+    "pi-models": "pi_listings:print_models",
+    "pi-print": "pi_print:main",
     "replay": "replay:main",
     "run": "run:main",
     "schema": "listings:print_schema",
@@ -29,13 +32,25 @@ _COMMANDS = {
 
 
 def main() -> "NoReturn":
+    _run(as_pi=False)
+
+
+def main_as_pi() -> "NoReturn":
+    """Runs `pi-rpc-pi`, which takes pi's command line under any name."""
+    _run(as_pi=True)
+
+
+def _run(*, as_pi: bool) -> "NoReturn":
     protect_imports()
     from pkgutil import resolve_name
 
     from pi_rpc.cli.arguments import parse_arguments
+    from pi_rpc.cli.pi_arguments import parse_pi_arguments, speaks_pi
     from pi_rpc.types.timing import mark
 
-    arguments = parse_arguments(sys.argv[1:])
+    argv = sys.argv[1:]
+    is_pis = as_pi or speaks_pi(argv)
+    arguments = parse_pi_arguments(argv, as_pi=as_pi) if is_pis else parse_arguments(argv)
     mark("read the command line")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A narrow locale must not cost the answer.

@@ -30,6 +30,7 @@ _NOT_RECORDED = (
     "scripted_model",
     "log_file",
     "record",
+    "api_key",
 )
 
 
@@ -65,6 +66,8 @@ def _recorder_for(
 
     if arguments.mode != "native":
         raise InvalidParamsError("--record", "records our own protocol only. Leave out --mode.")
+    if startup.first_target:
+        raise InvalidParamsError("--record", "cannot be combined with --fork or --session-id.")
     kept = {name: value for name, value in vars(arguments).items() if name not in _NOT_RECORDED}
     in_force = {"session": startup.session, "model": factory.model, "provider": factory.provider}
     return Recorder(absolute(file), factory, startup, server_argv(Arguments(**kept | in_force)))

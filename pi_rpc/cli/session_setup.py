@@ -5,14 +5,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from pi_rpc.cli.arguments import Arguments
 from pi_rpc.providers.auth.secrets import ALL_SECRETS
+from pi_rpc.providers.catalogue import ANTHROPIC
+from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader
 from pi_rpc.runtime.factory import SessionFactory, existing_directory
+from pi_rpc.runtime.first_session import FirstSession, start_at, unwritten_file
 from pi_rpc.runtime.open_sessions import Startup
+from pi_rpc.store.layout import is_safe_id
 from pi_rpc.types.errors import (
     InvalidParamsError,
     MissingSessionCwdError,
@@ -41,16 +46,34 @@ def directory_for(arguments: Arguments) -> Path:
 
 def startup_for(arguments: Arguments) -> Startup:
     cwd = directory_for(arguments)
-    session = arguments.session
-    if session and os.path.isfile(session):  # noqa: PTH113 - a path as the user's shell meant it.
-        session = str(absolute(session))
+    session = _as_meant(arguments.session)
+    if arguments.session_id is not None and not is_safe_id(arguments.session_id):
+        problem = "takes up to 128 letters, digits and '._-', with a letter or digit at each end."
+        raise InvalidParamsError("--session-id", problem)
+    first_target = None
+    if arguments.session_id or arguments.fork:
+        first_target = FirstSession(
+            session_id=arguments.session_id,
+            fork=_as_meant(arguments.fork),
+            in_memory=arguments.no_session,
+        ).target
+    # pi's front ends hand back the path of a session that they left before it was written.
+    elif arguments.mode == "rpc" and session and (path := unwritten_file(session, absolute("."))):
+        first_target = partial(start_at, path)
     return Startup(
+        first_target=first_target,
         cwd=cwd if arguments.cwd else None,
         session=session,
         continue_latest=arguments.continue_latest,
         in_memory=arguments.no_session,
         name=arguments.name,
     )
+
+
+def _as_meant(session: str | None) -> str | None:
+    """Returns a session's path as the user's shell meant it, or else the id that was given."""
+    is_file = session and os.path.isfile(session)  # noqa: PTH113 - an id need not be a path.
+    return str(absolute(session)) if session and is_file else session
 
 
 def limits_for(arguments: Arguments) -> Limits | None:
@@ -73,6 +96,7 @@ def factory_for(arguments: Arguments) -> Iterator[SessionFactory]:
         tools=arguments.tools,
         exclude_tools=arguments.exclude_tools,
         no_tools=arguments.no_tools,
+        no_builtin_tools=arguments.no_builtin_tools,
         permissions=cast("Permissions | None", arguments.permissions),
         permission_rules={name: rules for name, rules in lists.items() if rules} or None,
         sandbox=cast("SandboxMode | None", arguments.sandbox),
@@ -83,13 +107,45 @@ def factory_for(arguments: Arguments) -> Iterator[SessionFactory]:
             append_system_prompt=arguments.append_system_prompt,
             extensions=arguments.extensions or (),
             discover_extensions=not arguments.no_extensions,
+            skills=arguments.skills or (),
+            discover_skills=not arguments.no_skills,
+            prompt_templates=arguments.prompt_templates or (),
+            discover_prompt_templates=not arguments.no_prompt_templates,
+            use_context_files=not arguments.no_context_files,
+            use_mcp=not arguments.no_mcp,
         ),
     )
+    if arguments.api_key:
+        factory = _with_key(factory, arguments.api_key)
     if arguments.scripted_model:
         with _scripted(factory, arguments.scripted_model) as scripted:
             yield scripted
     else:
         yield factory
+
+
+def _with_key(factory: SessionFactory, key: str) -> SessionFactory:
+    """Ties the key to one provider now, so that no later choice of model can take it elsewhere."""
+    name = factory.model or next(iter(factory.scoped_models), None)
+    if factory.provider:
+        return replace(factory, api_keys={factory.provider: key})
+    if not isinstance(name, str):
+        raise InvalidParamsError(
+            "--api-key", "needs --model or --provider, to say whose key it is."
+        )
+    runtime = ModelRuntime(factory.home)
+    prefix, slash, _ = name.partition("/")
+    pattern = runtime.split_level(name, None)[0]
+    if slash and (prefix in runtime.providers or not runtime.is_redirected):
+        providers = {prefix}  # An extension may yet register it.
+    else:  # Many providers in the catalogue sell a model under the same name.
+        providers = {it.provider for it in runtime.match([pattern]) if runtime.is_own(it)}
+    if not providers and runtime.is_redirected:
+        providers = {ANTHROPIC}
+    if len(providers) != 1:
+        problem = f"the provider of '{name}' is not certain. Name the model as provider/id."
+        raise InvalidParamsError("--api-key", problem)
+    return replace(factory, api_keys={providers.pop(): key})
 
 
 def start_logging(log_file: str | None) -> None:

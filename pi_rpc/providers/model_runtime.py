@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from pi_rpc.providers import apis
 from pi_rpc.providers.auth.credentials import Access, Credentials
-from pi_rpc.providers.auth.secrets import Secrets
+from pi_rpc.providers.auth.secrets import Secrets, is_dummy
 from pi_rpc.providers.catalogue import ANTHROPIC, built_in_providers
 from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.model import Model
@@ -32,8 +32,14 @@ class ModelRuntime:
     """Holds the built-in models, those of `models.json` and of extensions, and their keys."""
 
     def __init__(
-        self, agent_dir: StrPath | None = None, *, environ: Mapping[str, str] | None = None
+        self,
+        agent_dir: StrPath | None = None,
+        *,
+        environ: Mapping[str, str] | None = None,
+        api_keys: Mapping[str, str] | None = None,
     ) -> None:
+        """`api_keys` maps a provider to a key that outranks all its other credentials."""
+        self._api_keys = dict(api_keys or {})
         self._agent_dir = default_agent_dir() if agent_dir is None else absolute(agent_dir)
         self.models_file = self._agent_dir / "models.json"
         self._environ = os.environ if environ is None else environ
@@ -52,6 +58,10 @@ class ModelRuntime:
         lost = self.diagnostics and not self._configured
         self.models_error = self.diagnostics[-1].message if lost else None
         """If nothing of `models.json` could be loaded, this says why."""
+        for key in self._api_keys.values():
+            self._secrets.add(key)
+            if not is_dummy(key):  # As in `--api-key "$MY_KEY"`.
+                self._secrets.variables.update(name for name in environ if environ[name] == key)
         self._credentials = Credentials(
             self._agent_dir / "auth.json", environ, self._secrets, self.diagnostics
         )

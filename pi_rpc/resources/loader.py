@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pi_rpc.resources.context_files import ContextFile, load_context_files
-from pi_rpc.resources.discovery import Discovery, Layer
+from pi_rpc.resources.discovery import Discovery, Kind, Layer
 from pi_rpc.resources.folder_search import SCRIPT_SUFFIXES
 from pi_rpc.resources.links import ProjectLinks
 from pi_rpc.resources.paths import (
@@ -79,7 +79,8 @@ class ResourceLoader:
     """Finds resources in pi's locations. Override `load` to add, drop or replace some.
 
     The two prompts take the place of SYSTEM.md and APPEND_SYSTEM.md. `extensions` are files or
-    folders to load before all others, or without `discover_extensions`, the only ones.
+    folders to load before all others, or without `discover_extensions`, the only ones. `skills`
+    and `prompt_templates` are likewise files or folders that come first.
     """
 
     def __init__(
@@ -89,12 +90,24 @@ class ResourceLoader:
         append_system_prompt: str | None = None,
         extensions: Sequence[StrPath] = (),
         discover_extensions: bool = True,
+        skills: Sequence[StrPath] = (),
+        discover_skills: bool = True,
+        prompt_templates: Sequence[StrPath] = (),
+        discover_prompt_templates: bool = True,
+        use_context_files: bool = True,
+        use_mcp: bool = True,
     ) -> None:
+        self.use_mcp = use_mcp
+        self._use_context_files = use_context_files
+        self._discover_skills = discover_skills
+        self._discover_templates = discover_prompt_templates
         self.discover_extensions = discover_extensions
         self._system_prompt = system_prompt
         self._append_system_prompt = append_system_prompt
         # Fixed now, or a session in an untrusted project would run that project's namesake.
         self.named_extensions = [absolute(path) for path in extensions]
+        self._named_skills = [absolute(path) for path in skills]
+        self._named_templates = [absolute(path) for path in prompt_templates]
 
     def load(self, scope: ResourceScope) -> Resources:
         """Reads everything afresh. What cannot be used becomes a diagnostic."""
@@ -102,20 +115,36 @@ class ResourceLoader:
         layers = _layers(scope)
         links = ProjectLinks(scope.cwd, scope.agent_dir, problems, trusted=scope.project_trusted)
         discovery = Discovery(layers, problems)
-        skills = discovery.find("skills", last=_from_cwd(scope.extra_skill_paths, scope))
-        templates = discovery.find("prompts", last=_from_cwd(scope.extra_prompt_paths, scope))
-        places = discovery if self.discover_extensions else Discovery([], problems)
+        nowhere = Discovery([], problems)
+
+        def find(
+            kind: Kind, named: list[Path], extra: Iterable[StrPath], usual: bool
+        ) -> list[Path]:
+            """What the user named is loaded wherever its links lead."""
+            own = nowhere.find(kind, first=named)
+            found = discovery.find(kind, last=_from_cwd(extra, scope)) if usual else []
+            taken = set(map(real, own))
+            return own + [it for it in found if real(it) not in taken and links.allows_resource(it)]
+
+        skills = find("skills", self._named_skills, scope.extra_skill_paths, self._discover_skills)
+        templates = find(
+            "prompts", self._named_templates, scope.extra_prompt_paths, self._discover_templates
+        )
+        places = discovery if self.discover_extensions else nowhere
         extensions = places.find("extensions", first=self.named_extensions)
         return Resources(
             system_prompt=_prompt(self._system_prompt, "SYSTEM.md", layers, links, problems),
             append_system_prompt=_prompt(
                 self._append_system_prompt, "APPEND_SYSTEM.md", layers, links, problems
             ),
-            context_files=load_context_files(scope.cwd, scope.agent_dir, links, problems),
-            skills=_first_of_each_name(filter(links.allows_resource, skills), load_skill, problems),
-            templates=_first_of_each_name(
-                filter(links.allows_resource, templates), load_template, problems
+            context_files=(
+                load_context_files(scope.cwd, scope.agent_dir, links, problems)
+                if self._use_context_files
+                else ()
             ),
+            nested_context=self._use_context_files,
+            skills=_first_of_each_name(skills, load_skill, problems),
+            templates=_first_of_each_name(templates, load_template, problems),
             extension_paths=[path for path in extensions if _is_python(path, problems)],
             diagnostics=problems.diagnostics,
             unreachable_extensions=places.unreachable,

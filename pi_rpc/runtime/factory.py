@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -48,6 +48,8 @@ class SessionFactory(SessionOptions):
     """This is the real path of that directory. The runtime sets it."""
     environ: Mapping[str, str] | None = None
     """A model runtime that is built looks for credentials here, not in the process's variables."""
+    api_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """A model runtime that is built uses these keys, by provider, before any others."""
     notes: Sequence[Diagnostic] = ()
     """These are added to the diagnostics of every session."""
     services: AgentSessionServices | None = None
@@ -81,7 +83,9 @@ class SessionFactory(SessionOptions):
         )
 
     async def create_services(self, cwd: Path) -> AgentSessionServices:
-        model_runtime = self.model_runtime or ModelRuntime(self.home, environ=self.environ)
+        model_runtime = self.model_runtime or ModelRuntime(
+            self.home, environ=self.environ, api_keys=self.api_keys
+        )
         services = AgentSessionServices(
             cwd=cwd,
             agent_dir=self.home,

@@ -44,8 +44,8 @@ async def _serve(
                 await server.run()
     except BaseException:
         logger.exception("The server failed")
-        _leave(stdio, tap, 1)
-    _leave(stdio, tap, server.exit_status)
+        leave(stdio, tap, 1)
+    leave(stdio, tap, server.exit_status)
 
 
 def _watch_for_the_end(stdio: PrivateStdio, tap: Tap | None, server: Server) -> asyncio.Event:
@@ -60,7 +60,7 @@ def _watch_for_the_end(stdio: PrivateStdio, tap: Tap | None, server: Server) -> 
         if stdio.wait_for_hangup() == "output":  # The end of input is the reader's to find.
             loop.call_soon_threadsafe(told_to_end.set)
         time.sleep(_SHUTDOWN_DEADLINE)
-        _leave(stdio, tap, server.exit_status)
+        leave(stdio, tap, server.exit_status)
 
     # A thread, so that the deadline holds even if an extension has stalled the event loop.
     threading.Thread(target=keep_deadline, name="deadline", daemon=True).start()
@@ -84,7 +84,7 @@ async def _end_when(told: asyncio.Event, server: Server) -> None:
     server.ending.abort()
 
 
-def _leave(stdio: PrivateStdio, tap: Tap | None, status: int) -> NoReturn:
+def leave(stdio: PrivateStdio, tap: Tap | None, status: int) -> NoReturn:
     """Exits at once. The interpreter's own exit would wait for threads and imports."""
     try:
         kill_process_groups()

@@ -203,6 +203,7 @@ class AgentSession:
             tools=tools,
             approvals=self._approvals,
             briefing=Briefing(manager, workspace, surroundings, instructions),
+            ends_aborts_with_reply=frontend.ends_aborts_with_reply,
             job_news=JobNews(jobs, manager, history),
             plan=self._plan,
             checkpoints=checkpoints,

@@ -37,6 +37,11 @@ class Frontend:
     def default_permissions(self) -> Permissions:
         return "ask" if self.can_approve else "auto"
 
+    @property
+    def ends_aborts_with_reply(self) -> bool:
+        """Tells whether an abort during tools must leave an empty, aborted reply, as in pi."""
+        return False
+
     async def approve(self, request: ApprovalRequest) -> object:
         """Returns an `Approval`, or a dict of its fields. Anything else is a denial."""
         return None

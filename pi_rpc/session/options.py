@@ -79,6 +79,8 @@ class SessionOptions:
     tools: Sequence[str] | None = None
     exclude_tools: Sequence[str] = ()
     no_tools: bool = False
+    no_builtin_tools: bool = False
+    """If true, a built-in tool is offered only if `tools` names it."""
     custom_tools: Sequence[Tool] = ()
     permissions: Permissions | None = None
     """The default is `ask` if there is an `approve`, and otherwise `auto`."""

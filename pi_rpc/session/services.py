@@ -90,7 +90,11 @@ class AgentSessionServices:
     async def load(self, reason: Literal["startup", "reload"], signal: AbortSignal) -> None:
         """Finds the resources and loads the extensions, which may know of more resources."""
         scope, self._sources = await anyio.to_thread.run_sync(self._find_resources)
-        self.mcp.configure(await anyio.to_thread.run_sync(McpConfig.read, scope))
+        mcp_config = await anyio.to_thread.run_sync(McpConfig.read, scope)
+        if self.resource_loader.use_mcp:
+            self.mcp.configure(mcp_config)
+        else:
+            self.model_runtime.add_secrets(mcp_config.tokens)  # A tool may still read the file.
         await self.extensions.load(self._sources, signal)
         missing = missing_extensions(self.resources, self.resource_loader.named_extensions)
         lists = ("extensions", "packages") if self.resource_loader.discover_extensions else ()

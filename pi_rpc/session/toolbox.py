@@ -47,6 +47,7 @@ class Toolbox:
         """`optional` holds those of the optional tools that this session is able to offer."""
         self.jobs = jobs
         self._services = services
+        self._no_builtin = options.no_builtin_tools
         self._excluded = tuple(options.exclude_tools)
         self._builtin = {tool.name: tool for tool in builtin_tools(workspace, jobs)}
         self._optional = {t.name: redacting(t, lambda: self._secrets) for t in optional}
@@ -148,7 +149,7 @@ class Toolbox:
         return [name for name in missing if not (awaited and name.startswith(MCP_PREFIX))]
 
     def _wanted(self, added: dict[str, Tool]) -> Sequence[str]:
-        defaults = self._defaults(added)
+        defaults = [name for name in self._defaults(added) if name in added or not self._no_builtin]
         if self.chosen is None:
             return defaults
         return chosen_by(self.chosen, defaults, self._builtin | added)

@@ -17,6 +17,9 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _NOT_AGAIN = (
     "--session",
+    "--session-id",
+    "--fork",
+    "--api-key",
     "--continue",
     "--name",
     "--record",

@@ -7,11 +7,13 @@ from typing import TypeAlias
 from uuid import uuid4
 
 from pi_rpc.api.output_tail import OutputTail
+from pi_rpc.server.pi_lines.run_progress import RunProgress
 from pi_rpc.session.queues import describe_undelivered
-from pi_rpc.types.events import SessionEvent, ToolExecutionStart
+from pi_rpc.types.events import AgentEnd, AgentSettled, AgentStart, SessionEvent, ToolExecutionStart
 from pi_rpc.types.jobs import describe_job
 from pi_rpc.types.jsonio import JsonObject, encode_json
 from pi_rpc.types.messages import text_block
+from pi_rpc.types.plan import describe_plan
 from pi_rpc.types.state import CompactionResult
 from pi_rpc.types.usage import no_usage
 
@@ -56,28 +58,42 @@ _UPDATE_BYTES_A_SECOND = 50_000
 class EventRelay:
     """Listens to each session in turn, and sends its events as pi does."""
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, send: Send, notify: Callable[[str, str], None] | None = None) -> None:
+        """`notify` takes the level and text of each notification, in place of the front end."""
+        self.run = RunProgress()
         self._send = send
+        self._notify = notify or self._send_notification
         self._tools: dict[str, _ToolProgress] = {}
-        self.compacting = False
-        self.waiting_to_retry = False
 
     def __call__(self, event: SessionEvent) -> None:
+        if event.type == "agent_settled":
+            self._close_run(event)
         self._keep_track(event)
-        for record in filter(None, (_for_the_user(event), _pi_event(event))):
+        if news := _for_the_user(event):
+            self._notify(*news)
+        if record := _pi_event(event):
             self._send(encode_json(record))
 
+    def _close_run(self, settled: AgentSettled) -> None:
+        """Ends a run in a way that front ends notice: they read only `agent_end` and replies."""
+        if settled.error and not self.run.last_reply_failed:
+            self._notify("error", settled.error.message)
+        if not self.run.has_begun:
+            self(AgentStart())
+        if self.run.is_in_loop:
+            self(AgentEnd(messages=[], entry_ids=[], will_retry=False))
+
+    def _send_notification(self, level: str, message: str) -> None:
+        self._send(encode_json(ui_request("notify", message=message, notifyType=level)))
+
     def _keep_track(self, event: SessionEvent) -> None:
+        self.run.note(event)
         if event.type == "tool_execution_start":
             self._tools[event.tool_call_id] = _ToolProgress(event, self._send)
         elif event.type == "tool_execution_update" and event.tool_call_id in self._tools:
             self._tools[event.tool_call_id].add(event.delta)
         elif event.type == "tool_execution_end" and event.tool_call_id in self._tools:
             self._tools.pop(event.tool_call_id).end()
-        elif event.type in ("compaction_start", "compaction_end"):
-            self.compacting = event.type == "compaction_start"
-        elif event.type in ("auto_retry_start", "agent_start", "agent_settled"):
-            self.waiting_to_retry = event.type == "auto_retry_start"
 
 
 class _ToolProgress:
@@ -138,24 +154,22 @@ def _shared(event: SessionEvent) -> JsonObject:
     return {key: ours[key] for key in ("type", *_SHARED_FIELDS[event.type]) if key in ours}
 
 
-def _for_the_user(event: SessionEvent) -> JsonObject | None:
-    """Returns a notification of what pi has no event for, if the user must hear of it."""
+def _for_the_user(event: SessionEvent) -> tuple[str, str] | None:
+    """Returns the level and text of what pi has no event for, if the user must hear of it."""
     if event.type == "notice":
-        return _notification(event.level, event.message)
+        return event.level, event.message
     if event.type == "job_start" or event.type == "job_end":
-        return _notification("info", describe_job(event.job))
+        return "info", describe_job(event.job)
+    if event.type == "plan_update" and event.plan:
+        return "info", describe_plan(event.plan)
     if event.type == "diagnostic":
         named = event.path is None or event.path in event.message
-        return _notification(event.severity, ("" if named else f"{event.path}: ") + event.message)
+        return event.severity, ("" if named else f"{event.path}: ") + event.message
     if (event.type == "agent_settled" or event.type == "session_shutdown") and event.cleared:
-        return _notification("warning", describe_undelivered(event.cleared))
+        return "warning", describe_undelivered(event.cleared)
     return None
 
 
 def ui_request(method: str, **fields: object) -> JsonObject:
     """Returns the record by which pi asks a front end to show something."""
     return {"type": "extension_ui_request", "id": str(uuid4()), "method": method, **fields}
-
-
-def _notification(level: str, message: str) -> JsonObject:
-    return ui_request("notify", message=message, notifyType=level)

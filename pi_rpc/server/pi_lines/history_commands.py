@@ -30,9 +30,13 @@ async def get_messages(call: PiCall, params: Fields) -> JsonObject:
 
 @method("get_last_assistant_text", "read")
 async def get_last_assistant_text(call: PiCall, params: Fields) -> JsonObject:
-    messages = reversed((await call.session()).messages)
-    texts = (text_of(each["content"]).strip() for each in messages if each["role"] == "assistant")
-    return {"text": next(filter(None, texts), None)}
+    for message in reversed((await call.session()).messages):
+        if message["role"] == "assistant":
+            if text := text_of(message["content"]).strip():
+                return {"text": text}
+            if message["stopReason"] == "stop":
+                break
+    return {}
 
 
 @method("get_fork_messages", "read")

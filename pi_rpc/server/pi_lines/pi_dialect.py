@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from anyio.abc import TaskGroup
 
 from pi_rpc.api.admission import Admission
-from pi_rpc.api.connection import Connection, Result, method, method_table
+from pi_rpc.api.connection import Connection, Method, Result, method, method_table
 from pi_rpc.api.jsonrpc import Id, id_in
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
@@ -19,7 +20,21 @@ from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
 
 logger = logging.getLogger(__name__)
 
-COMMANDS = method_table(*map(vars, (run_commands, state_commands, history_commands)))
+
+def _once_settled(command: Method) -> Method:
+    """Returns a command that waits, if it comes between a run's last `agent_end` and its end."""
+
+    async def handle(call: PiCall, params: Fields) -> Result:
+        with call.signal.scope():
+            await call.frontend.events.run.wait_until_settled()
+        call.stop_if_cancelled()
+        return await command.handler(call, params)
+
+    return command if command.access == "urgent" else replace(command, handler=handle)
+
+
+_TABLE = method_table(*map(vars, (run_commands, state_commands, history_commands)))
+COMMANDS = {name: _once_settled(command) for name, command in _TABLE.items()}
 
 
 @method("initialize")

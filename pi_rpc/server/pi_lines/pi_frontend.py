@@ -13,7 +13,7 @@ from pi_rpc.api.params import Params, SessionParams
 from pi_rpc.server.pi_lines.event_relay import EventRelay, ui_request
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.frontend import Frontend
-from pi_rpc.types.events import Notice
+from pi_rpc.types.events import Notice, PlanUpdate
 from pi_rpc.types.jsonio import JsonObject, encode_json
 from pi_rpc.types.questions import Approval, ApprovalRequest, Dialog
 from pi_rpc.types.state import Permissions
@@ -30,6 +30,10 @@ class PiFrontend(Frontend):
         self.pending = PendingRequests()
         self.modes: JsonObject = {}
         """Holds arguments of `AgentSession.configure`, which apply to later sessions too."""
+        self.running_commands = 0
+        """This counts the user's `bash` commands."""
+        self.unasked_run: str | None = None
+        """This is the last run that `steer` or `follow_up` started, which pi would not."""
         self._writer = writer
         self._admission = admission
 
@@ -45,9 +49,15 @@ class PiFrontend(Frontend):
     def default_permissions(self) -> Permissions:
         return "auto"  # It can approve, but pi never asks unless it is told to.
 
+    @property
+    def ends_aborts_with_reply(self) -> bool:
+        return True
+
     def follow(self, session: AgentSession) -> None:
         session.configure(**self.modes)
         session.subscribe(self.events, drain=self._writer.drain)
+        if plan := session.state().plan:
+            self.events(PlanUpdate(plan=plan))
         if interrupted := session.interrupted:
             message = interrupted.summary("Send /retry to continue it.")
             self.events(Notice(level="warning", message=message))
@@ -56,6 +66,8 @@ class PiFrontend(Frontend):
         shown = request.patch or json.dumps(request.args, ensure_ascii=False, indent=2)
         if request.caution is not None:
             shown = f"{request.caution}\n\n{shown}"
+        if request.parent is not None:
+            shown = f"{request.title}\n\n{shown}"  # It says which child agent is asking.
         given = await self._request("confirm", title=f"Allow {request.tool_name}?", message=shown)
         return Approval(decision="allow" if given.get("confirmed") is True else "deny")
 
@@ -75,6 +87,7 @@ class PiFrontend(Frontend):
     async def _request(self, method: str, **fields: object) -> JsonObject:
         """Returns the client's response, which is empty if the user cancelled."""
         question = ui_request(method, **fields)
+        self.events.run.stop_holding()  # The front end may need to read in order to answer.
         with self._admission.awaiting_client(question["type"]):
             self._writer.send(encode_json(question))
             response = await self.pending.wait(question["id"])

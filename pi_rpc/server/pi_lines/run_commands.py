@@ -8,15 +8,17 @@ from pi_rpc.api.connection import method
 from pi_rpc.api.methods.running import abort_work, submit
 from pi_rpc.api.methods.sessions import new_target
 from pi_rpc.api.params import Image, LimitsParams, PathText
+from pi_rpc.runtime.first_session import start_at, unwritten_file
 from pi_rpc.runtime.open_sessions import SwitchResult
 from pi_rpc.runtime.targets import Target, fork_target
 from pi_rpc.server.pi_lines.event_relay import bash_command_id, pi_compaction
 from pi_rpc.server.pi_lines.pi_frontend import Fields, PiCall, Work
 from pi_rpc.session.agent_session import AgentSession
-from pi_rpc.types.errors import AbortedError, InvalidParamsError
+from pi_rpc.types.errors import AbortedError, InvalidParamsError, NothingToCompactError
+from pi_rpc.types.events import CompactionEnd, CompactionStart
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.schema_param import SchemaParam
-from pi_rpc.types.state import StreamingBehavior
+from pi_rpc.types.state import PromptResult, StreamingBehavior
 
 
 class LenientImage(Image):
@@ -49,10 +51,14 @@ async def prompt(call: PiCall, params: Prompt) -> JsonObject:
     is_retry = params.message.strip() == "/retry" and not params.images  # pi has no such command.
     if is_retry and session.interrupted and all(each.name != "retry" for each in session.commands):
         return {"disposition": session.retry(limits=params.limits).disposition}
-    # pi takes a prompt while the user's command runs, so front ends do not ask to queue it.
-    behind_shell = session.phase == "shell"
-    behavior = params.streaming_behavior or ("followUp" if behind_shell else None)
-    return {"disposition": await _submit(call, params, behavior)}
+    behavior = params.streaming_behavior or ("followUp" if _seems_idle(call, session) else None)
+    return {"disposition": (await _submit(call, params, behavior)).disposition}
+
+
+def _seems_idle(call: PiCall, session: AgentSession) -> bool:
+    """Tells whether we are busy where pi would take a prompt, so that nobody asks to queue it."""
+    is_unasked = session.run_id is not None and session.run_id == call.frontend.unasked_run
+    return session.phase == "shell" or is_unasked or call.frontend.events.run.seems_over
 
 
 @method("steer")
@@ -80,13 +86,21 @@ async def clear_queue(call: PiCall, params: Fields) -> JsonObject:
 
 @method("abort", "urgent")
 async def abort(call: PiCall, params: Fields) -> None:
-    await abort_work(call, keep_queue=True)  # The answer cannot hand input back.
+    """The queue is kept, since the answer cannot hand input back."""
+    session, admission = call.sessions.peek(None), call.connection.admission
+    if session is None or not call.frontend.running_commands:
+        await abort_work(call, keep_queue=True)
+    elif session.run_id:  # As in pi, only `abort_bash` stops the user's own command.
+        admission.cancel_waiting_work(None, before=call.ticket)
+        await abort_work(call, keep_queue=True, run_id=session.run_id)
+    elif session.phase != "shell" or session.state().queue:
+        await abort_work(call, keep_queue=True)  # A prompt that waits for it must not start.
 
 
 @method("abort_retry", "urgent")
 async def abort_retry(call: PiCall, params: Fields) -> None:
-    if call.frontend.events.waiting_to_retry:
-        await abort_work(call, keep_queue=True)
+    if call.frontend.events.run.waiting_to_retry:
+        await abort_work(call, keep_queue=True, run_id=(await call.session()).run_id)
 
 
 @method("bash")
@@ -94,9 +108,13 @@ async def bash(call: PiCall, params: Bash) -> JsonObject:
     session = await call.session()
     call.let_others_in()
     bash_command_id.set(params.id)
-    result = await session.bash(
-        params.command, exclude_from_context=params.exclude_from_context, signal=call.signal
-    )
+    call.frontend.running_commands += 1
+    try:
+        result = await session.bash(
+            params.command, exclude_from_context=params.exclude_from_context, signal=call.signal
+        )
+    finally:
+        call.frontend.running_commands -= 1
     return result.to_json()
 
 
@@ -109,7 +127,12 @@ async def abort_bash(call: PiCall, params: Fields) -> None:
 async def compact(call: PiCall, params: Compact) -> JsonObject:
     session = await interrupt(call)
     call.let_others_in()
-    result = await session.compact(params.custom_instructions, signal=call.signal)
+    try:
+        result = await session.compact(params.custom_instructions, signal=call.signal)
+    except NothingToCompactError as error:  # Front ends wait for pi's two events.
+        call.frontend.events(CompactionStart(reason="manual"))
+        call.frontend.events(CompactionEnd(reason="manual", error_message=error.message))
+        raise
     if result.vetoed:
         raise AbortedError("An extension refused the compaction.")
     return pi_compaction(result)
@@ -118,10 +141,10 @@ async def compact(call: PiCall, params: Compact) -> JsonObject:
 async def interrupt(call: PiCall) -> AgentSession:
     """Aborts the run, since pi's front ends compact and switch without waiting for it.
 
-    A run with input queued behind it is left alone, so the command then fails as `Busy`.
+    Queued input stays stored with its session.
     """
     session = await call.session()
-    if session.phase != "idle" and not session.state().queue:
+    if session.phase != "idle":
         await session.abort(keep_queue=True)
         call.stop_if_cancelled()
     return session
@@ -129,15 +152,17 @@ async def interrupt(call: PiCall) -> AgentSession:
 
 async def _queue(call: PiCall, params: Input, behavior: StreamingBehavior) -> JsonObject:
     """Queues input. pi has no word here for input that started a run."""
-    handled = await _submit(call, params, behavior) == "handled"
-    return {"disposition": "handled" if handled else "queued"}
+    result = await _submit(call, params, behavior)
+    if result.disposition == "started":
+        call.frontend.unasked_run = result.run_id
+    return {"disposition": "handled" if result.disposition == "handled" else "queued"}
 
 
-async def _submit(call: PiCall, params: Input, behavior: StreamingBehavior | None) -> str:
+async def _submit(call: PiCall, params: Input, behavior: StreamingBehavior | None) -> PromptResult:
     if not (params.message.strip() or params.images):
         raise InvalidParamsError("message", "is blank")
     images = [image.to_block() for image in params.images]
-    result = await submit(
+    return await submit(
         call,
         params.message,
         images,
@@ -145,7 +170,6 @@ async def _submit(call: PiCall, params: Input, behavior: StreamingBehavior | Non
         limits=params.limits,
         output_schema=params.output_schema,
     )
-    return result.disposition
 
 
 class Name(Fields):
@@ -181,8 +205,14 @@ async def new_session(call: PiCall, params: New) -> JsonObject:
 @method("switch_session")
 async def switch_session(call: PiCall, params: Stored) -> JsonObject:
     sessions = call.sessions
-    # A mistyped path must not cost the run.
-    await sessions.targets(None).lookup(params.session_path, sessions.sessions)
+    targets, reference = sessions.targets(None), params.session_path
+    is_open = any(targets.names(reference, each) for each in sessions.sessions)
+    if not is_open and (path := unwritten_file(reference, targets.cwd)):
+        await interrupt(
+            call
+        )  # It may be a session that the front end left before its first prompt.
+        return await _switch(call, await start_at(path, targets))
+    await targets.lookup(reference, sessions.sessions)  # A mistyped id must not cost the run.
     await interrupt(call)
     return _switched(await sessions.resume(None, params.session_path, None, signal=call.signal))
 

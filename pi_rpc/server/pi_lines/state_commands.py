@@ -34,7 +34,7 @@ async def get_state(call: PiCall, params: Fields) -> JsonObject:
         "model": state.model and _pi_model(state.model),
         "thinkingLevel": state.thinking_level,
         "isStreaming": state.phase == "turn",
-        "isCompacting": call.frontend.events.compacting,
+        "isCompacting": call.frontend.events.run.compacting,
         "steeringMode": state.steering_mode,
         "followUpMode": state.follow_up_mode,
         "sessionFile": state.session_file,

@@ -73,6 +73,7 @@ class RunDriver:
     plan: SessionPlan
     checkpoints: SessionCheckpoints
     logs: RunLogs
+    ends_aborts_with_reply: bool
 
     @property
     def current(self) -> Run | None:
@@ -187,6 +188,7 @@ class RunDriver:
             begin_turn=partial(self._begin_turn, run),
             end_turn=partial(self._end_turn, run, recovery),
             will_retry=recovery.will_retry,
+            owes_aborted_reply=partial(self._owes_aborted_reply, run),
             policy=SessionToolPolicy(
                 self.hooks, self.approvals, self.briefing, recorder, run.signal, run.refused.append
             ),
@@ -241,6 +243,11 @@ class RunDriver:
             return None
         steering = self._take(run, "steer") if prompt else ()
         return [*leading, *self._take(run, "nextTurn"), *map(Direct, added), *steering]
+
+    def _owes_aborted_reply(self, run: Run) -> bool:
+        """A limit or a close also sets the signal, but neither is the user's abort."""
+        by_user = run.signal.aborted and not (run.error or self.queues.is_closing)
+        return self.ends_aborts_with_reply and by_user
 
     def _first_waiting(self) -> list[Queued]:
         return self.queues.waiting("steer") or self.queues.waiting("followUp")

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -158,6 +159,18 @@ async def abort_retry_and_bash(front, model, project):
     await front.call("abort_bash")
     await front.result(endless)
     await front.run("What ran?")
+    await look_around(front)
+
+
+@script(says(toolCalls=[call("bash", command="echo begun; sleep 600")]), says("Again."))
+async def abort_during_a_tool(front, model, project):
+    await front.call("get_last_assistant_text")
+    await front.refusal("compact")
+    await front.call("prompt", message="Go")
+    await front.until(lambda: "begun\\n" in json.dumps(front.events("tool_execution_update")))
+    await front.call("abort")
+    await front.call("get_last_assistant_text")
+    await front.run("Once more")
     await look_around(front)
 
 

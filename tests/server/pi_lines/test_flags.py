@@ -6,17 +6,31 @@ import sys
 import pytest
 
 from pi_rpc.cli.arguments import parse_arguments
+from pi_rpc.cli.pi_arguments import parse_pi_arguments
 from tests.support.real_server import with_stand_ins
 
 
 def parsed(flags):
-    return vars(parse_arguments(["--mode", "rpc", *shlex.split(flags)]))
+    return vars(parse_pi_arguments(["--mode", "rpc", *shlex.split(flags)], as_pi=True))
 
 
 @pytest.mark.parametrize(
     ("pis", "ours"),
     [
-        ("-c -a -ne -nt", "--continue --approve --no-extensions --no-tools"),
+        ("-c -a -ne -nt", "--continue --approve --no-extensions --no-mcp --no-tools"),
+        ("-ne -e builtin:mcp", "--no-extensions"),
+        (
+            "-ns -np -nc -nbt",
+            "--no-skills --no-prompt-templates --no-context-files --no-builtin-tools",
+        ),
+        ("--skill a --skill -b --prompt-template c", "--skill a --skill=-b --prompt-template c"),
+        ("-xt bash -xt edit", "--exclude-tools bash,edit"),
+        ("-t -bash", "--tools=-bash"),
+        ("-a -na", "--no-approve"),
+        ("-c --session a --no-session", "--no-session"),
+        ("-c --session a", "--session a"),
+        ("--thinking hard", ""),
+        ("--system-prompt -p", "--system-prompt=-p"),
         ("-na -n -c -e a.py", "--no-approve --name=-c --extension a.py"),
         ("-t read,bash -xt bash", "--tools read,bash --exclude-tools bash"),
         ("--offline --no-themes --theme dark.json --no-session", "--no-session"),
@@ -41,14 +55,18 @@ def test_pis_spelling_means_what_ours_does(pis, ours, project, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        ("-ns", "pi's flag -ns is not supported"),
-        ("--skill x", "--skill is not supported. Add the path"),
-        ("--api-key=secret", "--api-key is not supported"),
+        ("-r", "--resume needs pi's terminal interface"),
+        ("--plan=secret", "unknown option --plan"),
+        ("--no-tools=false", "--no-tools takes no value"),
+        ("--mode acp", "--mode takes text, json, rpc"),
+        ("@a.txt", "--mode rpc takes no @FILE"),
+        ("--fork a -c", "--fork needs a session, and excludes"),
+        ("--session-id a --session b", "--session-id excludes"),
         ("--model", "--model needs a value"),
     ],
 )
-def test_a_flag_whose_feature_we_lack_is_refused_by_name(flags, complaint, capsys):
-    with pytest.raises(SystemExit, match="2"):
+def test_a_mistake_is_refused_by_name_with_pis_status(flags, complaint, capsys):
+    with pytest.raises(SystemExit, match="1"):
         parsed(flags)
     said = capsys.readouterr().err
     assert complaint in said

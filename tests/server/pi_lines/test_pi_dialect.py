@@ -125,17 +125,25 @@ async def test_a_failed_run_says_why_and_hands_its_queue_back(project):
         assert front.notifications() == [("warning", "Not sent to the model:\n\nLater")]
 
 
-async def test_a_run_gives_way_to_no_switch_that_would_fail_or_lose_input(project):
-    async with served(project, held(), "Followed.") as front:
+async def test_a_run_gives_way_to_no_switch_that_would_fail(project):
+    async with served(project, held()) as front:
         await front.start_held_run()
-        assert "no.jsonl" in await front.refusal("switch_session", sessionPath="no.jsonl")
+        assert "01a2b3" in await front.refusal("switch_session", sessionPath="01a2b3")
         assert "nowhere" in await front.refusal("fork", entryId="nowhere")
-        await front.call("follow_up", message="Later")
-        for command in ("compact", "new_session", "clone"):
-            assert "busy" in await front.refusal(command)
         front.model.open("held")
         assert (await front.event("agent_settled"))["aborted"] is False
-        assert await prompts(front) == ["Go", "Later"]
+
+
+@pytest.mark.parametrize("command", ["new_session", "clone"])
+async def test_a_switch_ends_a_run_and_leaves_its_queue_stored(command, project):
+    async with served(project, held()) as front:
+        await front.start_held_run()
+        file = (await front.call("get_state"))["sessionFile"]
+        await front.call("follow_up", message="Later")
+        assert await front.call(command) == {"cancelled": False}
+        assert front.notifications() == [("warning", "Not sent to the model:\n\nLater")]
+        await front.call("switch_session", sessionPath=file)
+        assert await front.call("clear_queue") == {"steering": [], "followUp": ["Later"]}
 
 
 async def test_the_end_of_input_ends_a_run_once(project):
