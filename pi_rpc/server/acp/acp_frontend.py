@@ -37,13 +37,13 @@ class AcpFrontend(StreamingFrontend):
         self.updates: dict[str, SessionUpdates] = {}
         """Has an item for each open session, under its id."""
         self.client = ClientCapabilities()
-        self._hides_option_names = False
+        self._shows_only_titles = False
 
     def declare(self, capabilities: ClientCapabilities, name: str) -> None:
         """Takes note of what the client can do."""
         self.client = capabilities
-        # It shows one fixed label and key for each kind of option, and the key takes the last.
-        self._hides_option_names = name.lower().startswith("codecompanion")
+        # It shows no text of a call, and one fixed label and key for each kind of option.
+        self._shows_only_titles = name.lower().startswith("codecompanion")
 
     @property
     def can_approve(self) -> bool:
@@ -77,17 +77,18 @@ class AcpFrontend(StreamingFrontend):
         options = [("allow", "Allow", "allow_once")]
         if request.always is not None:
             options.append(("allowAlways", f"Always allow {request.always}", "allow_always"))
-        if request.rules and not self._hides_option_names:  # No rule is saved unseen.
+        if request.rules and not self._shows_only_titles:  # No rule is saved unseen.
             saved = f"Always allow {', '.join(request.rules)} in this project"
             options.append(("allowAndSave", saved, "allow_always"))
         options.append(("deny", "Reject", "reject_once"))
+        proposed = proposal(request, all_in_title=self._shows_only_titles)
         if request.parent:  # The client sees none of a child's calls, so this one is announced.
             tool = next((t for t in updates.session.tools if t.name == request.tool_name), None)
             kind = kind_of(request.tool_name, tool.kind if tool else "other")
-            shown = {"name": request.tool_name, "kind": kind, **proposal(request)}
+            shown = {"name": request.tool_name, "kind": kind, **proposed}
             decision = await self._choose_apart(updates, shown, options, refusal="deny")
         else:
-            shown = updates.calls[id].fields("pending") | proposal(request)
+            shown = updates.calls[id].fields("pending") | proposed
             decision = await self._choose(updates, shown, options)
             if decision not in (None, "deny"):
                 updates.update_call(id, status="in_progress")
@@ -157,7 +158,7 @@ class AcpFrontend(StreamingFrontend):
         if dialog.kind != "select":
             return None
         names = dialog.options or []
-        if self._hides_option_names:
+        if self._shows_only_titles:
             return await self._offer_in_turn(updates, shown, names)
         options = [(str(n), name, "allow_once") for n, name in enumerate(names)]
         options.append((str(len(options)), "Cancel", "reject_once"))

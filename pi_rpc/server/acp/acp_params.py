@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticUseDefault
 
-from pi_rpc.api.params import LimitsParams, Params, PathText, SessionParams
+from pi_rpc.api.params import CursorParams, LimitsParams, Params, PathText, SessionParams
 from pi_rpc.providers.auth.config_values import escape
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.schema_param import SchemaParam
@@ -218,14 +218,15 @@ Block: TypeAlias = Annotated[
 class Prompt(OpenSession):
     prompt: list[Block]
     limits: LimitsParams | None = None
+    cursor: CursorParams | None = None
     output_schema: SchemaParam | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _with_our_fields(cls, value: object) -> object:
-        """Takes `limits` and `outputSchema` from `_meta.pi`, since ACP has no place for them."""
+        """Takes our own fields from `_meta.pi`, since ACP has no place for them."""
         if not isinstance(value, dict):
             return value
         meta = value.get("_meta")
         ours = meta["pi"] if isinstance(meta, dict) and isinstance(meta.get("pi"), dict) else {}
-        return value | {key: ours.get(key) for key in ("limits", "outputSchema")}
+        return value | {key: ours.get(key) for key in ("limits", "cursor", "outputSchema")}

@@ -111,6 +111,7 @@ async def _work(call: Call, turn: Turn, given: PromptInput, params: Prompt) -> J
             given.images,
             given.attachments,
             limits=params.limits,
+            cursor=params.cursor,
             output_schema=params.output_schema,
             wait=True,
         )

@@ -66,13 +66,15 @@ def kind_of(tool_name: str, kind: str) -> str:
     return _FINER_KINDS.get(tool_name, kind) if kind == "other" else kind
 
 
-def proposal(request: ApprovalRequest) -> JsonObject:
+def proposal(request: ApprovalRequest, *, all_in_title: bool) -> JsonObject:
     """Returns the fields that show what waits for approval, which a hook may have changed."""
     args, change = request.args, request.change
     caution = "" if request.caution is None else f" ({request.caution.removesuffix('.')})"
     shown: JsonObject = {"title": request.title + caution, "rawInput": args}
-    if request.tool_name == "bash" and isinstance(args.get("command"), str):
-        shown["content"] = [verbatim(args["command"])]
+    if request.tool_name == "bash" and isinstance(command := args.get("command"), str):
+        shown["content"] = [verbatim(command)]
+        if all_in_title and command not in request.title:
+            shown["title"] += f"\n{fenced(command)}"
     elif change and request.patch is not None:
         diffs = diffs_in(request.patch, change.path)
         if len(diffs) > 1 and change.after is not None:  # Some clients show only one of them.

@@ -64,6 +64,14 @@ async def test_missing_credentials_are_auth_required_and_say_what_to_set(project
         assert "ANTHROPIC_API_KEY" in error["message"]
 
 
+async def test_the_cursor_comes_in_the_prompts_meta(project):
+    (project / "here.py").write_text("one\ntwo\n")
+    ours = {"pi": {"cursor": {"path": "here.py", "line": 2}}}
+    async with acp_served(project, {"text": "Two.", "expect": {"contains": "here.py"}}) as peer:
+        result = await peer.on_session("session/prompt", prompt=[text("This?")], _meta=ours)
+        assert result == {"stopReason": "end_turn"}
+
+
 async def test_the_output_limit_is_max_tokens(project):
     async with acp_served(project, {"text": "Cut", "stopReason": "max_tokens"}, "Whole") as peer:
         assert [await peer.prompt("A"), await peer.prompt("B")] == ["max_tokens", "end_turn"]

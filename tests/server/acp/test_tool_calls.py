@@ -177,6 +177,15 @@ async def test_a_client_that_hides_names_cannot_save_a_rule(project):
     assert offered == ["allow", "allowAlways", "deny"]
 
 
+async def test_a_client_that_shows_only_titles_sees_the_whole_command(project):
+    async with acp_served(project, calls(call("bash", command="touch a\ntouch b")), "No.") as peer:
+        await as_codecompanion(peer)
+        peer.handlers[PERMISSION] = lambda params: selected("deny")
+        await peer.prompt("Go")
+        (question,) = peer.sent_by_server(PERMISSION)
+    assert "touch a\ntouch b" in question["params"]["toolCall"]["title"]
+
+
 async def test_an_edit_in_several_places_is_approved_as_one_diff(project):
     (file := project / "a.txt").write_text(old := "top\n" + "-\n" * 20 + "end\n")
     edits = [{"oldText": each, "newText": each.upper()} for each in ("top", "end")]
