@@ -16,6 +16,7 @@ _COMMANDS = {
     None: "serve:main",
     "chat": "chat.start:main",
     "conformance": "conformance:main",
+    "copies": "copies:main",
     "demo": "demo:main",
     "doctor": "doctor:main",
     "login": "login:log_in",

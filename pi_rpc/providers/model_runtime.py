@@ -63,7 +63,7 @@ class ModelRuntime:
             if not is_dummy(key):  # As in `--api-key "$MY_KEY"`.
                 self._secrets.variables.update(name for name in environ if environ[name] == key)
         self._credentials = Credentials(
-            self._agent_dir / "auth.json", environ, self._secrets, self.diagnostics
+            self._agent_dir / "auth.json", environ, self._secrets, self.diagnostics, self._api_keys
         )
         self._rebuild()
 

@@ -70,7 +70,9 @@ class Credentials:
         environ: Mapping[str, str],
         secrets: Secrets,
         diagnostics: list[Diagnostic],
+        given_keys: Mapping[str, str] | None = None,
     ) -> None:
+        self._given_keys = given_keys or {}
         self.stored = StoredLogins(auth_path, environ, secrets, diagnostics)
         self._environ = environ
         self._secrets = secrets
@@ -218,7 +220,8 @@ class Credentials:
 
     def _sign_in(self, model: Model) -> SignIn | None:
         """Returns our sign-in, unless the model has been given another address than OpenAI's."""
-        return self.stored.sign_ins.get(model.provider) if _takes_sign_in(model) else None
+        is_used = _takes_sign_in(model) and model.provider not in self._given_keys
+        return self.stored.sign_ins.get(model.provider) if is_used else None
 
     def _account(self, model: Model, config: ProviderConfig) -> Account | None:
         variables = self.variables(model.provider)
@@ -240,6 +243,8 @@ class Credentials:
 
     def _keys(self, provider: str, config: ProviderConfig) -> Iterator[_Key]:
         """Yields the keys that could be used for the provider, in order of preference."""
+        if given := self._given_keys.get(provider):
+            yield _Key("configuration", ConfigValue(config_values.escape(given), "--api-key", {}))
         variables = self._environ
         if not self.is_redirected(provider):
             variables = self.variables(provider)
