@@ -1,7 +1,7 @@
 """Runs the tool calls of one reply, and gives each a result.
 
 All are announced and checked first, then run in their order, and then their results are stored.
-Neighbouring calls that only read run at the same time.
+Neighbouring calls that only read, or that delegate to a child session, run at the same time.
 
 If the session closes meanwhile, the calls that have not begun are left without a result, just as a
 kill leaves them, so that a retry can run them.
@@ -179,18 +179,13 @@ class ToolCalls:
         if reply.message["stopReason"] == "length":
             for job in jobs:
                 job.result, job.message = ToolResult.error(_CUT_OFF), None
-        sequential = any(
-            job.tool.sequential or self._policy.may_ask_about(job.tool, job.arguments)
-            for job in jobs
-            if job.tool
-        )
-        for batch in [[job] for job in jobs] if sequential else [jobs]:
+        for batch in self._batches(jobs):
             for job in batch:
                 await self._prepare(job, tools)
-            for only_read, neighbours in groupby(batch, _changes_nothing):
+            for at_once, neighbours in groupby(batch, _can_overlap):
                 async with anyio.create_task_group() as tasks:
                     for job in neighbours:
-                        if only_read:
+                        if at_once:
                             tasks.start_soon(self._run, job)
                         else:
                             await self._run(job)
@@ -199,6 +194,20 @@ class ToolCalls:
                     return  # The log keeps the later results, so that they are stored in order.
                 self.results_await_model |= not job.result.terminate
                 await store(job.message)
+
+    def _batches(self, jobs: list[_Job]) -> list[list[_Job]]:
+        """Returns the calls in groups, each of which is finished before the next is announced."""
+        if any(job.tool and job.tool.sequential for job in jobs):
+            return [[job] for job in jobs]
+        if not any(
+            job.tool and self._policy.may_ask_about(job.tool, job.arguments) for job in jobs
+        ):
+            return [jobs]
+        batches: list[list[_Job]] = []
+        for delegates, neighbours in groupby(jobs, _delegates):
+            group = list(neighbours)
+            batches += [group] if delegates else [[job] for job in group]
+        return batches
 
     def _is_stopped(self) -> bool:
         if self._log.is_closing:
@@ -335,6 +344,14 @@ def _only_reads(job: _Job) -> bool:
 
 def _changes_nothing(job: _Job) -> bool:
     return _only_reads(job) or job.result is not None
+
+
+def _delegates(job: _Job) -> bool:
+    return job.tool is not None and job.tool.delegates
+
+
+def _can_overlap(job: _Job) -> bool:
+    return _changes_nothing(job) or _delegates(job)
 
 
 def _with_note(result: ToolResult, note: str) -> ToolResult:

@@ -34,6 +34,9 @@ def _as_package(value: object) -> object:
 _Count: TypeAlias = Annotated[
     int, Field(strict=True, ge=0, lt=2**53), BeforeValidator(whole_number)
 ]
+_Positive: TypeAlias = Annotated[
+    int, Field(strict=True, gt=0, lt=2**53), BeforeValidator(whole_number)
+]
 _Path: TypeAlias = Annotated[str, BeforeValidator(_path_text)]
 
 
@@ -85,6 +88,17 @@ class CheckpointSettings(Record):
     max_total_bytes: _Count = 2**30
 
 
+class ChildAgentSettings(Record):
+    max_depth: _Positive = 1
+    """At 1, a child cannot start children of its own."""
+    max_at_once: _Positive = 10
+    """This holds for the children of one session. Further calls wait for a place."""
+    max_per_run: _Positive = 50
+    """This counts all the descendants."""
+    max_turns: _Positive = 200
+    """This holds for each child, together with its descendants."""
+
+
 class ResourceLists(Record):
     extensions: list[_Path] | None = None
     skills: list[_Path] | None = None
@@ -127,6 +141,7 @@ class Settings(Record):
 
     default_tools: list[str] | None = None
     """Plain names replace the default tools; then `+name` and `-name` apply in order."""
+    child_agents: ChildAgentSettings = ChildAgentSettings.model_construct()
     permission_rules: PermissionRules | None = None
     shell_path: _Path | None = None
     shell_command_prefix: str | None = None

@@ -1,7 +1,7 @@
 """Holds a front end's open sessions. Every start, switch and close goes through here."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,14 +13,19 @@ from pi_rpc.providers.model import Model
 from pi_rpc.runtime.factory import SessionFactory, closing_on_failure, existing_directory
 from pi_rpc.runtime.targets import Target, Targets, resume_question
 from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.session.children.child_frontend import ChildFrontend
+from pi_rpc.session.children.link import ParentLink
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.options import KeptModel, Restrictions
 from pi_rpc.store.import_and_trash import trash_session
+from pi_rpc.store.layout import children_folder, project_folder
 from pi_rpc.store.listing import SessionSummary, latest_session, list_sessions
 from pi_rpc.store.manager import SessionManager
+from pi_rpc.store.reader import read_header
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import (
     AbortedError,
+    BusyError,
     ConflictError,
     NotFoundError,
     PiRpcError,
@@ -62,7 +67,7 @@ class OpenSessions:
         self, factory: SessionFactory, startup: Startup, frontend: Frontend, tasks: TaskGroup
     ) -> None:
         self.default_cwd = startup.cwd or absolute(".")
-        self.factory = factory.starting_in(self.default_cwd)
+        self.factory = replace(factory.starting_in(self.default_cwd), child_opener=self)
         self.sessions: list[AgentSession] = []
         self.used = False
         self._startup = startup
@@ -177,6 +182,37 @@ class OpenSessions:
         session = await self._build(target, lambda session_id: factory, None, signal)
         return await self._start_beside(session, target.reason, source)
 
+    async def open_child(
+        self,
+        parent: AgentSession,
+        link: ParentLink,
+        *,
+        model: Model | None,
+        ceiling: Restrictions,
+        signal: AbortSignal,
+    ) -> AgentSession:
+        """Starts an empty session on the parent's services, with the rights that `link` gives."""
+        self._require_room()
+        factory = replace(
+            self.factory,
+            services=parent.services,
+            parent_link=link,
+            ceiling=ceiling,
+            kept_model=_kept(parent, model),
+        )
+        file, targets = parent.session_file, Targets(factory, parent.cwd)
+        if file:
+            folder = factory.session_dir_for(parent.services.cwd)
+            folder = folder or project_folder(factory.home, parent.services.cwd)
+            stored_apart = children_folder(folder, link.top_call.session_id)
+            targets = Targets(replace(factory, session_dir=stored_apart), parent.cwd)
+        target = targets.new(
+            parent.cwd, in_memory=not file, parent_session=str(file) if file else None
+        )
+        frontend = ChildFrontend(self._frontend, link)
+        child = await self._build(target, lambda session_id: factory, None, signal, frontend)
+        return await self._start_beside(child, "new", parent)
+
     async def close_beside(self, session: AgentSession) -> None:
         """Closes a session whatever it is doing, unless it is closed already. It never raises."""
         if session in self.sessions:
@@ -200,6 +236,8 @@ class OpenSessions:
         if isinstance(found, Path):
             target = targets.resume(found, cwd)
             return await self.switch(session_id, target, keep_open=keep_open, signal=signal)
+        if found.parent_link:
+            raise BusyError(found.phase, "It is a running child. Resume it once its call is over.")
         previous = self._current
         if addressed and addressed is not found:
             if not keep_open:
@@ -215,7 +253,10 @@ class OpenSessions:
         return SwitchResult()
 
     async def close(self, session_id: str | None, reason: ShutdownReason = "quit") -> None:
-        if session := self.peek(session_id):
+        session = self.peek(session_id)
+        if session and session.parent_link:  # It is never idle, so closing it has to stop it.
+            await self.close_beside(session)
+        elif session:
             with session.phases.hold("switching", None):
                 await session.lifecycle.save()
                 self._remove(session)
@@ -236,7 +277,7 @@ class OpenSessions:
         if isinstance(found, AgentSession):
             files = filter(None, [found.session_file])
             raise ConflictError("That session is open. Close it first.", *files)
-        await anyio.to_thread.run_sync(partial(trash_session, found, agent_dir=self.factory.home))
+        await anyio.to_thread.run_sync(self._trash, found)
 
     async def stored(
         self, cwd: Path, *, every_cwd: bool, query: str | None
@@ -277,17 +318,19 @@ class OpenSessions:
         factory_for: Callable[[str], SessionFactory],
         leaving: AgentSession | None,
         signal: AbortSignal | None,
+        frontend: Frontend | None = None,
     ) -> AgentSession:
         """Returns the target as a session that has not started. A failure leaves nothing behind."""
-        signal = signal or AbortSignal()
+        signal, frontend = signal or AbortSignal(), frontend or self._frontend
         manager = await target.open()
         try:
             self._require_unique(manager, leaving)
             factory = factory_for(manager.session_id)
             with signal.scope() as scope:
                 cwd = target.cwd or manager.cwd
-                session = await factory.create_session(manager, cwd, self._frontend, self._tasks)
-                async with closing_on_failure(session.services):
+                session = await factory.create_session(manager, cwd, frontend, self._tasks)
+                given = factory.services  # They are not ours to close.
+                async with nullcontext() if given else closing_on_failure(session.services):
                     if signal.aborted:  # The scope would learn of it only at the loop's next turn.
                         scope.cancel()
                     await anyio.lowlevel.checkpoint_if_cancelled()
@@ -299,6 +342,18 @@ class OpenSessions:
                 if target.makes_file and manager.session_file:
                     manager.session_file.unlink()
             raise
+
+    def _trash(self, path: Path) -> None:
+        """Moves a session to the trash, and those of its children that are not open. It blocks."""
+        header = read_header(path)
+        trash_session(path, agent_dir=self.factory.home)
+        if header:
+            folder = children_folder(path.parent, header["id"])
+            for child in folder.glob("*.jsonl"):
+                with suppress(PiRpcError):
+                    trash_session(child, agent_dir=self.factory.home)
+            with suppress(OSError):
+                folder.rmdir()
 
     def _require_room(self) -> None:
         if len(self.sessions) >= MAX_OPEN_SESSIONS:
@@ -332,6 +387,7 @@ class OpenSessions:
             sandbox=sandbox,
             kept_rules=source.kept_rules,
             restrictions=source.restrictions,
+            ceiling=source.ceiling,
         )
 
     def _model_after(
@@ -374,7 +430,8 @@ class OpenSessions:
         try:
             source.phases.require_open()  # A shutdown that began meanwhile has missed this one.
             self._frontend.follow_beside(session)
-            await session.lifecycle.start(reason, source.session_id, beside=SessionOpen())
+            opened = SessionOpen(parent=session.parent)
+            await session.lifecycle.start(reason, source.session_id, beside=opened)
         except BaseException:
             await self.close_beside(session)
             raise

@@ -1,6 +1,7 @@
 """Defines `AgentSession`, the public interface of a session. Its parts do the work."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, cast
@@ -17,6 +18,10 @@ from pi_rpc.session.briefing import Briefing
 from pi_rpc.session.checkpoints import run_diff
 from pi_rpc.session.checkpoints.restore import undo_restore
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
+from pi_rpc.session.children.agent_tool import agent_tool
+from pi_rpc.session.children.children import Children
+from pi_rpc.session.children.lineage import settle_ceiling, stored_parent
+from pi_rpc.session.children.rights import ChildHooks, ChildPolicy
 from pi_rpc.session.compaction import Compactor
 from pi_rpc.session.context_meter import ContextMeter
 from pi_rpc.session.event_hub import Diagnostics, Drain, EventHub, Listener
@@ -111,8 +116,13 @@ class AgentSession:
         self._stored = stored = StoredRestrictions(services.agent_dir, manager)
         options = stored.applied_to(options)
         self._inherited = options.restrictions
+        self.parent_link = link = options.parent_link
+        self.parent = link.call if link else stored_parent(manager)
+        self.ceiling = settle_ceiling(services.agent_dir, manager, self.parent, options.ceiling)
+        if not link:
+            options = replace(options, restrictions=options.restrictions & self.ceiling)
         self._settings = settings = SessionSettings(services)
-        hooks = services.extensions.hooks
+        hooks = ChildHooks(link.hooks, frontend.hooks(id)) if link else services.extensions.hooks
         self._events = events = EventHub(hooks, tasks)
         self.phases = phases = Phases(
             id,
@@ -123,7 +133,7 @@ class AgentSession:
         self.diagnostics = diagnostics = Diagnostics(
             events,
             lambda: [
-                *services.diagnostics,
+                *(() if link else services.diagnostics),
                 *tools.diagnostics,
                 *manager.diagnostics,
                 *stored.diagnostics,
@@ -156,6 +166,8 @@ class AgentSession:
         self._plan = SessionPlan(manager, history, events)
         events.subscribe(self._plan.follow)
         optional = optional_tools(workspace, id, frontend.ask if frontend.can_ask else None)
+        if options.child_opener:
+            optional = [*optional, agent_tool(lambda call: self._children.call(call))]
         self._tools = tools = Toolbox(
             services, options, workspace, jobs, frontend.tools(id), optional
         )
@@ -163,19 +175,41 @@ class AgentSession:
         self._models = models = ModelChoice(
             services, options, manager, events=events, phases=phases, history=history, meter=meter
         )
-        self._policy = PermissionPolicy(
-            services, workspace, tools, options, frontend.default_permissions
+        self._policy = (
+            ChildPolicy(services, workspace, tools, options, link)
+            if link
+            else PermissionPolicy(services, workspace, tools, options, frontend.default_permissions)
         )
-        self._approvals = Approvals(id, self._policy, frontend, hooks, events)
+        self._approvals = Approvals(id, self._policy, frontend, hooks, events, link)
         self._checkpoints = checkpoints = SessionCheckpoints(
-            services, manager, workspace, tools, diagnostics
+            services, manager, workspace, tools, diagnostics, link.delegation if link else None
         )
         preambles = PreambleLog(
             manager.context, history, tools.system_prompt_sections, services.model_runtime.secrets
         )
         supervisor = Supervisor(
-            services, manager, phases, history, models, checked_limits(options.limits)
+            services,
+            manager,
+            phases,
+            history,
+            models,
+            checked_limits(options.limits),
+            link.send if link else None,
         )
+        self._children = children = Children(
+            session=self,
+            opener=options.child_opener,
+            link=link,
+            hooks=hooks,
+            events=events,
+            history=history,
+            models=models,
+            tools=tools,
+            policy=self._policy,
+            sandbox=self._sandbox,
+            supervisor=supervisor,
+        )
+        events.subscribe(children.follow)
         calls = ModelCalls(id, services, models, meter, preambles, supervisor.send)
         self._shell = UserShell(workspace, hooks, events, phases, history, checkpoints)
         self._compactor = compactor = Compactor(
@@ -208,6 +242,7 @@ class AgentSession:
             plan=self._plan,
             checkpoints=checkpoints,
             logs=RunLogs(services.agent_dir, manager, queues, tools),
+            children=children,
         )
         host = ExtensionHost(
             state=self.state,
@@ -239,8 +274,9 @@ class AgentSession:
             runs=runs,
             jobs=jobs,
             extension_host=host,
+            owns_services=link is None,
         )
-        for hook, handler in frontend.hooks(id).items():
+        for hook, handler in () if link else frontend.hooks(id).items():
             hooks.add(hook, handler)
         stored.save(self._inherited & stored.value)
 
@@ -311,6 +347,11 @@ class AgentSession:
         return self._jobs.running()
 
     @property
+    def children(self) -> list["AgentSession"]:
+        """Returns the child sessions that are running. Subscribe to one at its `child_start`."""
+        return list(self._children.running)
+
+    @property
     def restrictions(self) -> Restrictions:
         """Returns the user's choices of permissions and tools, which bind later sessions."""
         return self._settings.restrictions(self._inherited)
@@ -338,6 +379,8 @@ class AgentSession:
             session_file=str(manager.session_file) if manager.session_file else None,
             name=self._history.name,
             cwd=str(self.cwd),
+            parent=self.parent,
+            children=[each.session_id for each in self.children] or None,
             phase=self.phase,
             run_id=self.run_id,
             interrupted=self.interrupted,
@@ -366,7 +409,7 @@ class AgentSession:
 
         count = partial(
             session_stats,
-            self.session_manager.get_entries(),
+            [*self.session_manager.get_entries(), *self._history.waiting_usage],
             session_id=self.session_id,
             session_file=str(self.session_file) if self.session_file else None,
             context_usage=self.context_usage,
@@ -561,8 +604,9 @@ class AgentSession:
         return await self._jobs.stop(job_id)
 
     def stop_call(self, tool_call_id: str) -> None:
-        """Kills the command of one call of `bash`. The run goes on."""
-        self._jobs.end_call(tool_call_id, stop=True)
+        """Kills the command of one call of `bash`, or stops a child. The run goes on."""
+        if not self._children.stop(tool_call_id):
+            self._jobs.end_call(tool_call_id, stop=True)
 
     def background_call(self, tool_call_id: str) -> None:
         """Makes a job of the command of one call of `bash`. The run goes on."""

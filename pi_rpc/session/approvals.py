@@ -2,12 +2,14 @@
 
 import logging
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 
 import anyio
 
 from pi_rpc.extensions.hook_runner import parser_of
 from pi_rpc.extensions.hooks import Hooks
+from pi_rpc.session.children.link import ParentLink
 from pi_rpc.session.event_hub import EventHub
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.permissions import PermissionPolicy, RefusedError, Ruling, files_of
@@ -32,7 +34,9 @@ class Approvals:
         frontend: Frontend,
         hooks: Hooks,
         events: EventHub,
+        link: ParentLink | None = None,
     ) -> None:
+        self._link = link
         self.pending: list[ApprovalRequest] = []
         self._session_id = session_id
         self._policy = policy
@@ -41,7 +45,8 @@ class Approvals:
         self._events = events
 
     def may_ask_about(self, tool: Tool, arguments: JsonObject) -> bool:
-        return self._frontend.can_approve and self._policy.may_need_approval(tool, arguments)
+        can_ask = self._frontend.can_approve
+        return can_ask and self._policy.may_need_approval(_as_judged(tool), arguments)
 
     async def authorize(
         self, call_id: str, tool: Tool, arguments: JsonObject, signal: AbortSignal
@@ -50,27 +55,38 @@ class Approvals:
 
         The tool is wrapped to check again as it runs, since the file or the mode may change.
         """
+        tool = _as_judged(tool)
         with signal.scope():
             ruling = await self._policy.rule_on(tool, arguments)
             if not ruling.needs_approval:
                 return self._unasked(tool), arguments
             if not self._frontend.can_approve:
                 raise _nobody_to_ask(ruling)
-            shown = await tool.preview(arguments) if tool.preview else None
-            answer = await self._ask(self._request(call_id, tool, arguments, ruling, shown))
-            approved = arguments if answer.args is None else _checked_amendment(tool, answer.args)
-            if answer.args is not None:
-                # After an amendment, the call that the user wrote counts, not the one turned down.
-                amended = await self._policy.rule_on(tool, approved)
-                ruling = replace(
-                    amended,
-                    grant=amended.grant if ruling.grant else None,
-                    rules=amended.rules if ruling.rules else (),
-                )
-            await self._remember(answer, ruling)
-            same_file = _files(tool, approved) == _files(tool, arguments)
-            return self._approved(tool, arguments, ruling, shown if same_file else None), approved
+            async with self._link.family.asking if self._link else nullcontext():
+                if self._link:  # The answer to a sibling may have covered this call too.
+                    ruling = await self._policy.rule_on(tool, arguments)
+                if not ruling.needs_approval:
+                    return self._unasked(tool), arguments
+                return await self._get_approval(call_id, tool, arguments, ruling)
         raise ToolError("Not run: the run was stopped before the user approved.")
+
+    async def _get_approval(
+        self, call_id: str, tool: Tool, arguments: JsonObject, ruling: Ruling
+    ) -> tuple[Tool, JsonObject]:
+        shown = await tool.preview(arguments) if tool.preview else None
+        answer = await self._ask(self._request(call_id, tool, arguments, ruling, shown))
+        approved = arguments if answer.args is None else _checked_amendment(tool, answer.args)
+        if answer.args is not None:
+            # After an amendment, the call that the user wrote counts, not the one turned down.
+            amended = await self._policy.rule_on(tool, approved)
+            ruling = replace(
+                amended,
+                grant=amended.grant if ruling.grant else None,
+                rules=amended.rules if ruling.rules else (),
+            )
+        await self._remember(answer, ruling)
+        same_file = _files(tool, approved) == _files(tool, arguments)
+        return self._approved(tool, arguments, ruling, shown if same_file else None), approved
 
     async def _remember(self, answer: Approval, ruling: Ruling) -> None:
         if answer.decision == "allowAlways" and ruling.grant:
@@ -116,19 +132,21 @@ class Approvals:
     def _request(
         self, call_id: str, tool: Tool, arguments: JsonObject, ruling: Ruling, shown: Preview | None
     ) -> ApprovalRequest:
+        title, link = tool.summarize(arguments).title if tool.summarize else tool.name, self._link
         return ApprovalRequest(
             session_id=self._session_id,
             question_id=new_id("question"),
             tool_call_id=call_id,
             tool_name=tool.name,
             args=as_json(arguments),
-            title=tool.summarize(arguments).title if tool.summarize else tool.name,
+            title=link.signed(title) if link else title,
             patch=shown.patch if shown else None,
             change=shown.change if shown else None,
             always=ruling.grant.description if ruling.grant else None,
             caution=ruling.caution,
             rules=list(ruling.rules) or None,
             outside_sandbox=ruling.is_outside or None,
+            parent=link.call if link else None,
         )
 
     async def _ask(self, request: ApprovalRequest) -> Approval:
@@ -156,6 +174,11 @@ class Approvals:
                 raise StaleReplyError(f"Not run: the user refused. {instructions}")
             raise ToolError("Not run: the user refused.")
         return answer
+
+
+def _as_judged(tool: Tool) -> Tool:
+    """A call that delegates changes nothing itself, and each call of its child is judged anew."""
+    return replace(tool, read_only=True) if tool.delegates else tool
 
 
 def _nobody_to_ask(ruling: Ruling) -> RefusedError:

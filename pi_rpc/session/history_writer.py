@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import cast
 
 import anyio
 
@@ -56,6 +57,11 @@ class HistoryWriter:
         waiting = self._deferred_entries("session_info")
         return waiting[-1].get("name") if waiting else self._manager.name
 
+    @property
+    def waiting_usage(self) -> list[Entry]:
+        """The `usage` entries of the children that are running, or have just ended."""
+        return cast("list[Entry]", self._deferred_entries("usage"))
+
     def rename(self, name: str | None) -> None:
         name = re.sub(r"[\r\n]+", " ", name or "").strip() or None
         self.add_entry({"type": "session_info", **({"name": name} if name else {})})
@@ -95,9 +101,16 @@ class HistoryWriter:
         else:
             self.append(fields)
 
-    def save_for_later(self, fields: JsonObject) -> str:
+    def keep_entry(self, fields: JsonObject, replacing: str | None) -> str:
+        """Keeps a record of the run until the next safe point, in place of one that still waits."""
+        entry_id = self.save_for_later(fields, replacing)
+        self._deferred = [each for each in self._deferred if each.entry_id != entry_id]
+        self._deferred.append(_Deferred(entry_id, entry=fields))
+        return entry_id
+
+    def save_for_later(self, fields: JsonObject, entry_id: str | None = None) -> str:
         """Stores what has happened already, and so cannot be refused. Returns its entry's id."""
-        record = PendingEntry(self._manager.reserve_id(), fields)
+        record = PendingEntry(entry_id or self._manager.reserve_id(), fields)
         with suppress(StorageFailedError):  # The append will meet it again, and report it.
             self._manager.add_pending(record, create_file=False, keep_on_failure=True)
         return record.entry_id

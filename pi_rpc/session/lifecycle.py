@@ -23,7 +23,7 @@ from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.jobs import Jobs
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.errors import StorageFailedError
+from pi_rpc.types.errors import BusyError, StorageFailedError
 from pi_rpc.types.events import SessionOpen, SessionSelect, SessionShutdown, SessionStart
 from pi_rpc.types.state import QueueItem, ShutdownReason, StartReason
 from pi_rpc.workspace.workspace import Workspace
@@ -52,6 +52,8 @@ class Lifecycle:
     runs: RunDriver
     jobs: Jobs
     extension_host: SessionHost
+    owns_services: bool
+    """A child uses its parent's, and neither starts nor closes them."""
 
     async def start(
         self,
@@ -65,12 +67,14 @@ class Lifecycle:
             self.models.record()
         elif reason == "fork":  # Or it would be reopened with the model of an earlier entry.
             self.models.record(fill_gaps=False)
-        self.services.extensions.attach(self.extension_host)
+        if self.owns_services:
+            self.services.extensions.attach(self.extension_host)
         started = SessionStart(reason=reason, previous_session_id=previous_session_id)
         # Listeners come first here: a client must hear of a session before it hears from it.
         self.events.deliver(beside or started)
         self.queues.announce_restored()
-        self.services.mcp.start(self.tasks, self.workspace, self.diagnostics.announce)
+        if self.owns_services:
+            self.services.mcp.start(self.tasks, self.workspace, self.diagnostics.announce)
         await self._greet_extensions(started)
 
     def select(self, previous_session_id: str | None) -> None:
@@ -78,6 +82,8 @@ class Lifecycle:
 
     async def reload(self, *, trust_project: bool) -> None:
         """Reloads the services. Extensions hear a shutdown and a start, and listeners neither."""
+        if not self.owns_services:
+            raise BusyError(self.phases.phase, "It is a child. Reload its parent afterwards.")
         with self.phases.hold("switching", None) as signal:
             await self.hooks.notify(
                 SessionShutdown(reason="reload"), signal, _SHUTDOWN_HOOK_TIMEOUT
@@ -156,7 +162,8 @@ class Lifecycle:
             logger.error("The last entries could not be stored. %s", error.message)
         finally:
             try:
-                await self.services.aclose()  # First, so that MCP servers can end by themselves.
+                if self.owns_services:  # First, so that MCP servers can end by themselves.
+                    await self.services.aclose()
             finally:
                 self.workspace.environment.close()
                 await self.checkpoints.aclose()

@@ -19,6 +19,7 @@ from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.models import THINKING_LEVELS, ThinkingLevel
 
 _DEFAULT_LEVEL: ThinkingLevel = "medium"
+_MOST_SUGGESTED = 30
 
 
 class ModelChoice:
@@ -102,6 +103,15 @@ class ModelChoice:
         named = self._runtime.resolve(model, usual=usual) if isinstance(model, str) else model
         return Choice(named).require_usable(self._runtime)
 
+    def resolve_for_child(self, name: str) -> Model:
+        """Returns a model that the model has named, if it is one that the user could cycle to."""
+        choices = [*filter(None, [self.model]), *self._in_cycle()]
+        keys = list(dict.fromkeys(each.key for each in choices))
+        with suppress(NotFoundError):
+            if (model := self.resolve(name)).key in keys:
+                return model
+        raise NotFoundError("model", name, f"You can use: {', '.join(keys[:_MOST_SUGGESTED])}.")
+
     def refresh(self) -> None:
         """Follows a reload. A session that has had a usable model is never moved to another."""
         if self._was_usable:
@@ -116,9 +126,7 @@ class ModelChoice:
 
     def neighbour(self, *, backward: bool) -> Model:
         """Returns the next usable model in scope. The first one follows the last."""
-        self._runtime.credentials.refresh()
-        usable = (each for each in self._runtime.available() if not self._runtime.is_ambient(each))
-        models = self._scoped() or list(usable)
+        models = self._in_cycle()
         if not models:
             return self.require_usable()
         keys = [model.key for model in models]
@@ -215,6 +223,11 @@ class ModelChoice:
             return Choice(model, self._runtime.address_problem(model), self.fallback_message)
         cause = self._runtime.models_error or f"The provider {old.provider} is no longer defined."
         return Choice(old, f"{old.key} cannot be used. {cause}", self.fallback_message)
+
+    def _in_cycle(self) -> list[Model]:
+        self._runtime.credentials.refresh()
+        usable = (each for each in self._runtime.available() if not self._runtime.is_ambient(each))
+        return self._scoped() or list(usable)
 
     def _scoped(self) -> list[Model]:
         settings = self._services.settings

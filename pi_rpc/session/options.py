@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from pi_rpc.providers.model import Model
 from pi_rpc.resources.settings import Settings
@@ -16,6 +16,10 @@ from pi_rpc.types.permission_rules import NO_RULES, GivenRules, PermissionRules
 from pi_rpc.types.questions import Approve, AskUser
 from pi_rpc.types.state import Configuration, Modes, Permissions, SandboxMode
 from pi_rpc.workspace.sandbox.options import strictest_sandbox
+
+if TYPE_CHECKING:
+    from pi_rpc.session.children.children import ChildOpener
+    from pi_rpc.session.children.link import ParentLink
 
 _LOOSEST_FIRST: tuple[Permissions, ...] = ("auto", "acceptEdits", "ask", "readOnly")
 
@@ -100,6 +104,12 @@ class SessionOptions:
     """The runtime sets this too. It outranks `model`, `provider` and `thinking_level`."""
     kept_rules: PermissionRules = field(default=NO_RULES, repr=False)
     """The runtime gives a fork the rules that its source was configured with."""
+    child_opener: "ChildOpener | None" = field(default=None, repr=False)
+    """The runtime sets this, and opens the children of `agent`."""
+    parent_link: "ParentLink | None" = field(default=None, repr=False)
+    """The runtime gives this to a child, whose rights then come from it and not from the above."""
+    ceiling: Restrictions = field(default=Restrictions(), repr=False)
+    """These bind a child, or a fork of one, whenever it is resumed."""
 
     def __post_init__(self) -> None:
         checked_limits(self.limits)

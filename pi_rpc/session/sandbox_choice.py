@@ -30,20 +30,21 @@ class SandboxChoice:
     ) -> None:
         self._services = services
         self._judged: tuple[list[Diagnostic], bool] = [], False
-        self.chosen_mode = options.sandbox
+        self._of_parent = options.parent_link.sandbox if options.parent_link else None
+        self.chosen_mode = None if self._of_parent else options.sandbox
         """This is the mode that was named for this session, which outranks the settings."""
         self._at_least = options.restrictions.sandbox or "off"
         self.sandbox = Sandbox(
-            environment, self._options, lambda text: report(_warning(text)), editor.saves_since
+            environment, self.options, lambda text: report(_warning(text)), editor.saves_since
         )
-        if (wanted := self._options()).required:
+        if (wanted := self.options()).required:
             self.check(wanted.mode)
         self._from_earlier = self.sandbox.unreported_changes()
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
         found = list(self._from_earlier)
-        options = self._options()
+        options = self.options()
         is_accepted = os.environ.get("PI_RPC_ACCEPT_NO_SANDBOX") == "1" and not options.required
         if options.mode != "off" and not self.sandbox.confines and not is_accepted:
             outcome = "fail" if options.required else "run with all your rights"
@@ -75,17 +76,24 @@ class SandboxChoice:
             self._judged = failures, any(map(_may_hide_the_mode, failures))
         return self._judged[1]
 
-    def _options(self) -> SandboxOptions:
+    def options(self) -> SandboxOptions:
         services = self._services
         settings, failures = services.settings, services.settings_manager.failures
         # A project's broken file must not fall back on the user's `off`.
         stated = None if settings.sandbox == "off" and failures("sandbox") else settings.sandbox
         asked = self.chosen_mode or ("readOnly" if self._is_unreadable() else stated)
+        if self._of_parent:
+            inherited = self._of_parent.options()
+            mode = strictest_sandbox(inherited.mode, self.chosen_mode or "off")
+            is_required = inherited.required or mode != inherited.mode
+        else:
+            mode = strictest_sandbox(asked or "workspace", self._at_least)
+            is_required = bool(asked) or self._at_least != "off"
         is_garbled = any(each.severity != "error" for each in failures("sandboxNetwork"))
         network = settings.sandbox_network and not is_garbled
         return SandboxOptions(
-            mode=strictest_sandbox(asked or "workspace", self._at_least),
-            required=bool(asked) or self._at_least != "off" or not network,
+            mode=mode,
+            required=is_required or not network,
             network=network,
             writable_roots=tuple(
                 absolute(each, services.cwd) for each in settings.sandbox_writable_roots

@@ -27,8 +27,8 @@ class _File(Record):
 class StoredRestrictions:
     """Reads and writes one session's file. If that is damaged, the session is read-only."""
 
-    def __init__(self, agent_dir: Path, manager: SessionManager) -> None:
-        name = f"{digest(manager.session_id)}.json"
+    def __init__(self, agent_dir: Path, manager: SessionManager, key: str | None = None) -> None:
+        name = f"{digest(key or manager.session_id)}.json"
         self._path = own_dir(agent_dir, "restrictions") / name if manager.session_file else None
         self.diagnostics: list[Diagnostic] = []
         self.value = Restrictions()

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from pi_rpc.resources.system_prompt import build_system_prompt, system_prompt_sections
+from pi_rpc.resources.system_prompt import system_prompt_sections
+from pi_rpc.session.children.agent_tool import ROLE
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.options import Restrictions, SessionOptions
 from pi_rpc.session.services import AgentSessionServices
@@ -55,8 +56,10 @@ class Toolbox:
         self._of_frontend = {tool.name: tool for tool in of_frontend}
         self._cwd = workspace.cwd
         self._secrets = services.model_runtime.secrets
+        self._link = options.parent_link
         none = () if options.no_tools else None
-        self.chosen = none if options.tools is None else combined(none, options.tools)
+        given = none if options.tools is None else combined(none, options.tools)
+        self.chosen = None if self._link else given
         self._restrictions = options.restrictions
         self._latest = _Selection((), {}, {}, ())
 
@@ -80,10 +83,11 @@ class Toolbox:
 
     def system_prompt(self) -> str:
         """Returns the system prompt, which describes the active tools."""
-        return build_system_prompt(self._services.resources, self.active(), self._cwd)
+        return "\n\n".join(self.system_prompt_sections().values())
 
     def system_prompt_sections(self) -> dict[str, str]:
-        return system_prompt_sections(self._services.resources, self.active(), self._cwd)
+        sections = system_prompt_sections(self._services.resources, self.active(), self._cwd)
+        return sections | {"task": ROLE} if self._link else sections
 
     def preamble_tokens(self) -> int:
         """Estimates what the system prompt and the tools add to each request."""
@@ -112,7 +116,7 @@ class Toolbox:
         services, mcp = self._services, self._services.mcp
         own, served = services.extensions.tools, mcp.tools
         setting = _copy(services.settings.default_tools)
-        choice = (self.chosen, self._restrictions)
+        choice = (self.chosen, self._restrictions, self._link and self._link.tool_names())
         made_from = ([*own.values()], [*served.values()], mcp.is_starting, choice, setting)
         if made_from != self._latest.made_from:
             own = self._of_frontend | own | self._of_frontend | self._custom
@@ -149,6 +153,10 @@ class Toolbox:
         return [name for name in missing if not (awaited and name.startswith(MCP_PREFIX))]
 
     def _wanted(self, added: dict[str, Tool]) -> Sequence[str]:
+        if self._link:
+            most = self._link.tool_names()
+            chosen = most if self.chosen is None else chosen_by(self.chosen, most, most)
+            return [name for name in chosen if name in most]
         defaults = [name for name in self._defaults(added) if name in added or not self._no_builtin]
         if self.chosen is None:
             return defaults

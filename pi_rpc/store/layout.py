@@ -14,6 +14,7 @@ from pi_rpc.types.entries import SessionHeader
 from pi_rpc.types.errors import StrPath
 
 VERSION = 3
+CHILDREN = ".children"
 _LONGEST_NAME = 255
 
 
@@ -60,6 +61,17 @@ def project_folder(agent_dir: Path, cwd: StrPath) -> Path:
     if len(encoded) + 4 > _LONGEST_NAME:  # No disk takes pi's name for so deep a directory.
         flat = f"{encoded[:200].decode('utf-8', 'ignore')}-{digest(flat)}"
     return sessions_root(agent_dir) / f"--{flat}--"
+
+
+def children_folder(folder: Path, session_id: str) -> Path:
+    """Returns where a session's descendants are kept, so that no list shows them, nor pi's."""
+    return folder / f"{session_id if is_safe_id(session_id) else digest(session_id)}{CHILDREN}"
+
+
+def listed_folder(session_file: Path) -> Path:
+    """Returns the file's folder, or for a child that of the session which the user started."""
+    folder = session_file.parent
+    return folder.parent if folder.name.endswith(CHILDREN) else folder
 
 
 def file_name(header: SessionHeader) -> str:

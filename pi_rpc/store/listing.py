@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
-from pi_rpc.store.layout import digest, project_folder, sessions_root
+from pi_rpc.store.layout import CHILDREN, digest, is_safe_id, project_folder, sessions_root
 from pi_rpc.store.normalize import message_of, role_of, time_of
 from pi_rpc.store.pending import PendingFile, PendingInput
 from pi_rpc.store.reader import read_header, read_session, stamp_of
@@ -96,6 +96,10 @@ def find_session(reference: str, *, agent_dir: Path, session_dir: Path | None, c
             if reference and header["id"].startswith(reference):
                 matches.setdefault(header["id"], path)
         near_misses.append(matches)
+    if is_safe_id(reference):  # A child is found only by its whole id.
+        for folder in _SessionScope(agent_dir, session_dir, None).folders():
+            for path in folder.glob(f"*{CHILDREN}/*_{reference}.jsonl"):
+                return path
     matches = near_misses[0] or near_misses[1]
     if len(matches) == 1:
         return matches.popitem()[1]

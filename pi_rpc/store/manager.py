@@ -8,7 +8,7 @@ from pathlib import Path
 from types import EllipsisType, MappingProxyType
 from typing import Self, cast
 
-from pi_rpc.store.layout import file_name, new_entry_id, new_header, project_folder
+from pi_rpc.store.layout import file_name, listed_folder, new_entry_id, new_header, project_folder
 from pi_rpc.store.model_context import ContextProjection, SessionContext
 from pi_rpc.store.normalize import message_of, role_of
 from pi_rpc.store.pending import Pending, PendingEntry, PendingFile, PendingInput, message_fields
@@ -348,7 +348,7 @@ class SessionManager:
         header, writer = new_header(self._cwd, self.session_file), None
         if source := self._writer:
             writer = SessionWriter(
-                source.path.with_name(file_name(header)), header, source.agent_dir
+                listed_folder(source.path) / file_name(header), header, source.agent_dir
             )
             if any(map(message_of, entries)):
                 writer.create(entries)

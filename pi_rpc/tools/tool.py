@@ -80,6 +80,8 @@ class Tool:
     read_only: bool = False
     sequential: bool = False
     """If true, a turn that calls this tool runs its calls one at a time."""
+    delegates: bool = False
+    """If true, it changes files only through a child session, so its calls can run at once."""
 
     @property
     def spec(self) -> ToolSpec:

@@ -23,7 +23,7 @@ async def stop_job(call: Call, params: JobParams) -> Job:
 
 @method("jobs/stopCall", "urgent", errors=[NotFoundError])
 async def stop_call(call: Call, params: ToolCallParams) -> Done:
-    """Kill the command of one call of `bash`. The model gets its output, and the run goes on."""
+    """Kill the command of one call of `bash`, or stop the child of an `agent`. The run goes on."""
     _session_of(call, "toolCall", params.tool_call_id).stop_call(params.tool_call_id)
     return Done()
 

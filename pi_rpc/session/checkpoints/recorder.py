@@ -11,9 +11,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from functools import partial
 from pathlib import Path
 
+import anyio
 from anyio import to_thread
 
 from pi_rpc.session.checkpoints.call_recordings import CommandRecording, EditRecording
+from pi_rpc.session.checkpoints.delegation import DelegatedWork, Delegation, Folder
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.checkpoints.timeline import has_run, open_call_key, run_key, tool_key, total_of
 from pi_rpc.tools.tool import Tool
@@ -47,6 +49,12 @@ class Recorder:
         """Whether the message that was noted last is the result of a call that changed files."""
         self._run_key = ""
         self._resumed_key: str | None = None
+        self._for_parent = checkpoints.delegation
+        self.folder = self._for_parent.folder if self._for_parent else Folder()
+        self._delegating = 0
+        """The number of calls that delegate and are running."""
+        self._delegated = DelegatedWork()
+        self._adopting = anyio.Lock()
 
     @property
     def changed_files(self) -> list[str] | None:
@@ -60,12 +68,69 @@ class Recorder:
         self, call: ToolCallBlock, tool: Tool, arguments: JsonObject
     ) -> AsyncIterator[None]:
         """Records what the block changes as the work of this call."""
-        if tool.read_only:
+        if tool.delegates:
+            async with self._recording_children(call["id"]):
+                yield
+        elif tool.read_only:
             yield
-            return
+        else:
+            async with AsyncExitStack() as stack:
+                if self._for_parent and tool.kind == "edit":
+                    with self._signal.scope():
+                        await stack.enter_async_context(self.folder.editing)
+                async with self._recording_call(call, tool, arguments):
+                    yield
+                if self._for_parent and (record := self._ended[-1][2]):
+                    await self._for_parent.adopt(record)
+
+    def delegation(self, call_id: str) -> Delegation:
+        """Returns what makes the changes of a running call's child those of the call."""
+        key = next(key for each, key, _ in reversed(self._ended) if each == call_id)
+        return Delegation(self._checkpoints, self.folder, partial(self._adopt, key))
+
+    @asynccontextmanager
+    async def _recording_children(self, call_id: str) -> AsyncIterator[None]:
+        if not self._delegating:
+            self._delegated = DelegatedWork()
+        self._delegating += 1
+        key, is_on = self._key_of(call_id), not self._checkpoints.why_off
+        self._ended.append((call_id, key, ChangeRecord() if is_on else None))
+        if is_on:
+            async with self._adopting:  # So the children start in the order of their calls.
+                with self._attempt():
+                    await self._using.enter_async_context(self._store.in_use())
+                await self._replace(key, ChangeRecord())
+        try:
+            yield
+        finally:
+            self._delegating -= 1
+
+    async def _adopt(self, key: str, record: ChangeRecord | None) -> None:
+        """Writes each of a child's changes at once, so that a kill loses none that is finished."""
+        async with self._adopting:
+            changed = self._delegated.add(key, record) if record else {key: None}
+            for owner, whole in changed.items():
+                await self._replace(owner, whole)
+            if self._for_parent:
+                await self._for_parent.adopt(record)
+
+    async def _replace(self, key: str, record: ChangeRecord | None) -> None:
+        """Gives a call that delegates a new record, unless part of its work is unknown already."""
+        for index, (call_id, own_key, earlier) in enumerate(self._ended):
+            if own_key == key and earlier:
+                is_written = record and await self._write(key, record)
+                self._ended[index] = call_id, key, record if is_written else None
+
+    def _key_of(self, call_id: str) -> str:
+        repeat = sum(each == call_id for each, _, _ in self._ended)
+        return open_call_key(self._run_key, call_id, repeat)
+
+    @asynccontextmanager
+    async def _recording_call(
+        self, call: ToolCallBlock, tool: Tool, arguments: JsonObject
+    ) -> AsyncIterator[None]:
         record = recording = None
-        repeat = sum(call_id == call["id"] for call_id, _, _ in self._ended)
-        key = open_call_key(self._run_key, call["id"], repeat)
+        key = self._key_of(call["id"])
         async with AsyncExitStack() as stack:
             if not self._checkpoints.why_off:
                 with self._attempt():
@@ -122,6 +187,8 @@ class Recorder:
             self._steps.append(record)
         else:
             self._missed_some |= is_missed
+            if is_missed and self._for_parent:
+                await self._for_parent.adopt(None)
         if not self._ended:
             await self._using.aclose()
 

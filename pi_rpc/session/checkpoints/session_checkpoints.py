@@ -3,14 +3,17 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
+from pathlib import Path
 from weakref import WeakSet
 
 from anyio import to_thread
 
+from pi_rpc.session.checkpoints.delegation import Delegation
 from pi_rpc.session.checkpoints.timeline import Timeline
 from pi_rpc.session.event_hub import Diagnostics
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.session.toolbox import Toolbox
+from pi_rpc.store.layout import listed_folder
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.titles import summarize_call
 from pi_rpc.types.abort import AbortSignal
@@ -39,6 +42,7 @@ class SessionCheckpoints:
         workspace: Workspace,
         tools: Toolbox,
         diagnostics: Diagnostics,
+        delegation: Delegation | None = None,
     ) -> None:
         self.manager = manager
         self.workspace = workspace
@@ -46,9 +50,14 @@ class SessionCheckpoints:
         self._services = services
         self._tools = tools
         self._unavailable: str | None = None
-        self.edited: set[str] = set()
+        self.delegation = delegation
+        """This is set for a child that works in its parent's folder, and shares its store."""
+        shared = delegation.checkpoints if delegation else None
+        self.edited: set[str] = shared.edited if shared else set()
         """Files that tools have edited by name. They are recorded even if they are ignored."""
-        self.store: CheckpointStore = self._inherited_store() or self._new_store()
+        self.store: CheckpointStore = (
+            shared.store if shared else self._inherited_store() or self._new_store()
+        )
         if manager.session_file is None:
             _memory_only.add(self)
 
@@ -63,7 +72,8 @@ class SessionCheckpoints:
     ) -> AbstractAsyncContextManager[running_calls.RunningCall]:
         """Tells every other session that these files are being changed during the block."""
         folder = own_dir(self._services.agent_dir, "calls")
-        return running_calls.announced(folder, self.store.root, named)
+        kin = self.delegation.folder.calls if self.delegation else None
+        return running_calls.announced(folder, self.store.root, named, kin)
 
     def jobs(self) -> list[Process]:
         """Returns the model's jobs, and the commands that left something running with `&`."""
@@ -166,10 +176,10 @@ class SessionCheckpoints:
         own = (own_dir(agent_dir, ""), agent_dir / "sessions")
         folders = tuple(os.path.realpath(folder) + "/" for folder in own)
         keys = os.path.realpath(agent_dir / "auth.json")
-        sessions = os.path.realpath(session_file.parent) if session_file else None
+        sessions = os.path.realpath(listed_folder(session_file)) if session_file else None
 
         def is_own(path: str) -> bool:
-            is_session = path.endswith(".jsonl") and path.rpartition("/")[0] == sessions
+            is_session = path.endswith(".jsonl") and str(listed_folder(Path(path))) == sessions
             return is_session or path == keys or path.startswith(folders)
 
         return is_own

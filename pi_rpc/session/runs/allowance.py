@@ -6,8 +6,11 @@ more than is left, and its output is capped at what the rest will buy.
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+
+import anyio
 
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.request import ModelRequest
@@ -45,6 +48,8 @@ class Allowance:
         self._cost = 0.0
         self._is_cost_unknown = False
         self._timer: asyncio.TimerHandle | None = None
+        self._reserved: dict[anyio.Event, float] = {}
+        """This is the most that each request of a child may cost. Its event is set when it ends."""
 
     @property
     def limits_cost(self) -> bool:
@@ -83,6 +88,28 @@ class Allowance:
     def stop_clock(self) -> None:
         if self._timer:
             self._timer.cancel()
+
+    @asynccontextmanager
+    async def reserving(self, request: ModelRequest) -> AsyncIterator[None]:
+        """Waits until the request could not pass a limit together with those under way."""
+        usage = no_usage()
+        usage["output"] = request.max_tokens
+        most = max(
+            request.model.price({**usage, "input": request.context_tokens})["total"],
+            request.model.price({**usage, "cacheWrite": request.context_tokens})["total"],
+        )
+        while self._reserved and (
+            len(self._reserved) >= self._left("maxTurns")
+            or sum(self._reserved.values()) + most > self._left("maxCost")
+        ):
+            await next(iter(self._reserved)).wait()
+        ended = anyio.Event()
+        self._reserved[ended] = most
+        try:
+            yield
+        finally:
+            del self._reserved[ended]
+            ended.set()
 
     def count_turn(self) -> None:
         self._turns += 1

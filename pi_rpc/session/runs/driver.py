@@ -16,6 +16,7 @@ from pi_rpc.session.approvals import Approvals
 from pi_rpc.session.briefing import Briefing
 from pi_rpc.session.checkpoints.recorder import Recorder
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
+from pi_rpc.session.children.children import Children
 from pi_rpc.session.compaction import Compactor
 from pi_rpc.session.event_hub import EventHub
 from pi_rpc.session.history_writer import HistoryWriter
@@ -73,6 +74,7 @@ class RunDriver:
     plan: SessionPlan
     checkpoints: SessionCheckpoints
     logs: RunLogs
+    children: Children
     ends_aborts_with_reply: bool
 
     @property
@@ -164,7 +166,7 @@ class RunDriver:
         # Only the run's own signal stops it, so that it settles however its owner leaves.
         with anyio.CancelScope(shield=True):
             try:
-                with log.watching():
+                with log.watching(), self.children.serving(run, recorder, log):
                     await self._work(run, recorder, log, left, is_retry)
             except (NoModelError, AuthRequiredError) as error:
                 run.fail("auth", error.message)

@@ -5,7 +5,7 @@ run can only tighten its limits. The terms that prompts gave are recorded on the
 run completes, so that a retry has them after a restart, a fork or a move in the tree too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel, ValidationError
@@ -67,11 +67,15 @@ class Supervisor:
     history: HistoryWriter
     models: ModelChoice
     session_limits: Limits | None
+    through_parent: Callable[[ModelRequest, Reply], Awaitable[None]] | None = None
+    """A child's requests go through this, which holds them to the limits of its parent's run."""
     output_models: dict[str, type[BaseModel]] = field(default_factory=dict)
     """These are the pydantic models of the input that awaits its answer, by the input's id."""
 
     def limits_for(self, own: Limits | None) -> Limits | None:
         """Returns the limits of a new run, or raises `InvalidParamsError` if they cannot hold."""
+        if self.through_parent:
+            return own
         return choose_limits(self.services, self.models.model, self.session_limits, own)
 
     def admit(self, given: Input, *, starts_run: bool) -> None:
@@ -135,11 +139,11 @@ class Supervisor:
 
     async def send(self, request: ModelRequest, reply: Reply) -> None:
         """Sends any request of the session, within the cost limit of the run if there is one."""
-        run, stream = self.phases.holder, self.services.model_runtime.stream
+        run, stream = self.phases.holder, self.stream
         if not isinstance(run, Run):
             return await stream(request, reply)
         allowance = run.allowance
-        fitted = self._fit(run, request) if allowance.limits_cost else request
+        fitted = self.fit(run, request) if allowance.limits_cost else request
         if isinstance(fitted, RunError):
             return _stop_at(fitted, run, reply)
         try:
@@ -156,6 +160,9 @@ class Supervisor:
         if fitted is not request and reply.message()["stopReason"] == "length":
             _stop_at(allowance.error("maxCost"), run, reply)
         return None
+
+    async def stream(self, request: ModelRequest, reply: Reply) -> None:
+        await (self.through_parent or self.services.model_runtime.stream)(request, reply)
 
     async def review(
         self, run: Run, reply: AssistantMessage, *, results_await_model: bool, is_steered: bool
@@ -197,7 +204,8 @@ class Supervisor:
             model = self.output_models.get(item_id)
             run.typed.open.append(Request(item_id, OutputSchema(schema, model)))
 
-    def _fit(self, run: Run, request: ModelRequest) -> ModelRequest | RunError:
+    def fit(self, run: Run, request: ModelRequest) -> ModelRequest | RunError:
+        """Returns the request within what is left of the cost limit, or why it may not go."""
         allowance = run.allowance
         if cause := why_unpriced(self.services, request.model):
             return allowance.cannot_count(cause)

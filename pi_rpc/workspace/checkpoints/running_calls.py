@@ -25,7 +25,8 @@ class OtherCall(NamedTuple):
 class RunningCall:
     """One call that is running."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, kin: set[Path]) -> None:
+        self._kin = kin
         self.started_ns = time.time_ns()
         self.path = folder / f"{self.started_ns}-{os.urandom(6).hex()}"
 
@@ -42,16 +43,23 @@ class RunningCall:
                         set(written),
                         destinations=set(destinations),
                         mentioned=set(mentioned),
-                        changes_others=changes_others,
+                        changes_others=changes_others and path not in self._kin,
                     )
                     found.append(OtherCall(Path(root), named))
         return found
 
 
 @asynccontextmanager
-async def announced(folder: Path, root: Path, named: NamedFiles) -> AsyncIterator[RunningCall]:
-    """Lets other calls know of this one for the length of the block."""
-    running = RunningCall(folder)
+async def announced(
+    folder: Path, root: Path, named: NamedFiles, kin: set[Path] | None = None
+) -> AsyncIterator[RunningCall]:
+    """Lets other calls know of this one for the length of the block.
+
+    It joins `kin`, the calls that work for the same agent and so cast no doubt on each other.
+    """
+    kin = set() if kin is None else kin
+    running = RunningCall(folder, kin)
+    kin.add(running.path)
     paths = [named.written | named.outputs, named.destinations, named.mentioned]
     try:
         with await locks.share(running.path) as file:

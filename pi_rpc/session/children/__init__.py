@@ -1,0 +1,1 @@
+"""Runs the child sessions of the `agent` tool."""

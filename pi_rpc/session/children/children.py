@@ -1,0 +1,281 @@
+"""Carries out a session's calls of `agent`: it opens each child, runs it, and closes it.
+
+A call is never cancelled. An abort of the run, like a stop of the one call, is passed on to the
+child, and the call ends when the child has, so that all its changes and costs are counted.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+import anyio
+
+from pi_rpc.extensions.hooks import Hooks
+from pi_rpc.providers.model import Model
+from pi_rpc.session.checkpoints.delegation import Delegation
+from pi_rpc.session.checkpoints.recorder import Recorder
+from pi_rpc.session.children.agent_tool import AGENT, AgentArguments
+from pi_rpc.session.children.answers import answer_of, if_interrupted
+from pi_rpc.session.children.lineage import parent_entry
+from pi_rpc.session.children.link import Family, ParentLink
+from pi_rpc.session.children.rights import tools_for_child
+from pi_rpc.session.children.spending import Spending
+from pi_rpc.session.event_hub import EventHub
+from pi_rpc.session.history_writer import HistoryWriter
+from pi_rpc.session.model_choice import ModelChoice
+from pi_rpc.session.options import Restrictions
+from pi_rpc.session.permissions import PermissionPolicy
+from pi_rpc.session.queues import Input, Terms
+from pi_rpc.session.runs.run import Run
+from pi_rpc.session.runs.run_log import RunLog
+from pi_rpc.session.runs.supervisor import Supervisor
+from pi_rpc.session.sandbox_choice import SandboxChoice
+from pi_rpc.session.toolbox import Toolbox
+from pi_rpc.store.pending import message_fields
+from pi_rpc.tools.tool import ToolCall, ToolError
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.children import Parent
+from pi_rpc.types.errors import PiRpcError
+from pi_rpc.types.events import ChildStart, SessionEvent
+from pi_rpc.types.limits import Limits
+from pi_rpc.types.messages import user_message
+from pi_rpc.types.state import Diagnostic, PromptResult
+from pi_rpc.types.tools import ToolResult
+
+if TYPE_CHECKING:
+    from pi_rpc.session.agent_session import AgentSession
+
+_NOT_STARTED = "Not run: it was stopped before the child began."
+
+
+class ChildOpener(Protocol):
+    async def open_child(
+        self,
+        parent: "AgentSession",
+        link: ParentLink,
+        *,
+        model: Model | None,
+        ceiling: Restrictions,
+        signal: AbortSignal,
+    ) -> "AgentSession": ...
+
+    async def close_beside(self, session: "AgentSession") -> None: ...
+
+
+@dataclass(frozen=True)
+class _Serving:
+    """Holds what the calls of one run share."""
+
+    run: Run
+    recorder: Recorder
+    log: RunLog
+    family: Family
+    places: anyio.Semaphore
+
+
+@dataclass(kw_only=True)
+class Children:
+    session: "AgentSession"
+    opener: ChildOpener | None
+    link: ParentLink | None
+    """This is set if the session is itself a child."""
+    hooks: Hooks
+    events: EventHub
+    history: HistoryWriter
+    models: ModelChoice
+    tools: Toolbox
+    policy: PermissionPolicy
+    sandbox: SandboxChoice
+    supervisor: Supervisor
+    running: list["AgentSession"] = field(default_factory=list)
+    _stops: dict[str, AbortSignal] = field(default_factory=dict)
+    _serving: _Serving | None = None
+
+    @contextmanager
+    def serving(self, run: Run, recorder: Recorder, log: RunLog) -> Iterator[None]:
+        family = self.link.family if self.link else Family()
+        places = anyio.Semaphore(self.session.services.settings.child_agents.max_at_once)
+        self._serving = _Serving(run, recorder, log, family, places)
+        try:
+            yield
+        finally:
+            self._serving = None
+
+    def follow(self, event: SessionEvent) -> None:
+        """Listens to the session, since a client may stop a call as soon as it has heard of it."""
+        if event.type == "tool_execution_start" and event.tool_name == AGENT:
+            if (tool := self.tools.all().get(AGENT)) and tool.delegates:
+                self._stops[event.tool_call_id] = AbortSignal()
+        elif event.type == "tool_execution_end":
+            self._stops.pop(event.tool_call_id, None)
+
+    def stop(self, call_id: str) -> bool:
+        """Stops the child of a call. Returns false if it is no open call of `agent`."""
+        if signal := self._stops.get(call_id):
+            signal.abort()
+        return signal is not None
+
+    async def call(self, call: ToolCall) -> ToolResult:
+        serving, given = self._serving, AgentArguments.model_validate(call.arguments)
+        if serving is None:
+            raise ToolError("Not run: only the model can start a child, during a run.")
+        if given.worktree:
+            raise ToolError("worktree: This version cannot give a child a private copy.")
+        model = self._model_named(given.model)
+        most = self.session.services.settings.child_agents.max_per_run
+        if serving.family.started >= most:
+            raise ToolError(f"Not run: a run may start {most} children. Do the rest yourself.")
+        serving.family.started += 1
+        stop, has_place = self._stops.get(call.id) or AbortSignal(), False
+        with anyio.CancelScope(shield=True), stop.following(serving.run.signal):
+            try:
+                with stop.scope():
+                    await serving.places.acquire()
+                    has_place = True
+                if stop.aborted:
+                    raise ToolError(_NOT_STARTED)
+                return await self._delegate(serving, call, given, model, stop)
+            finally:
+                if has_place:
+                    serving.places.release()
+        raise AssertionError("a shielded scope is never cancelled")
+
+    def _model_named(self, name: str | None) -> Model | None:
+        if not (name and name.strip()):
+            return None
+        try:
+            return self.models.resolve_for_child(name)
+        except PiRpcError as error:
+            raise ToolError(f"model: {error.message} Leave it out to use your own.") from None
+
+    async def _delegate(
+        self,
+        serving: _Serving,
+        call: ToolCall,
+        given: AgentArguments,
+        model: Model | None,
+        stop: AbortSignal,
+    ) -> ToolResult:
+        assert self.opener, "a session without an opener has no such tool"
+        spending = Spending(serving.run, self.supervisor, self.history, serving.log.save)
+        delegation = serving.recorder.delegation(call.id)
+        link = self._link_for(serving, call, given, spending, delegation)
+        try:
+            child = await self.opener.open_child(
+                self.session, link, model=model, ceiling=self._ceiling(link), signal=stop
+            )
+        except PiRpcError as error:
+            problem = f"Not run: the child could not start. {error.message}"
+            raise ToolError(_NOT_STARTED if stop.aborted else problem) from None
+        self.running.append(child)
+        note = self.history.save_for_later(message_fields(if_interrupted(child, link.name)))
+        try:
+            self.events.deliver(ChildStart(tool_call_id=call.id, child_session_id=child.session_id))
+            result = await self._run(child, link, given.task, call, spending, stop)
+            serving.run.refused += [
+                each.model_copy(update={"session_id": each.session_id or child.session_id})
+                for each in result.refused or ()
+            ]
+        except PiRpcError as error:
+            problem = f"Not run: the child could not start. {error.message}"
+            raise ToolError(_NOT_STARTED if child.phases.closed else problem) from None
+        finally:
+            await self.opener.close_beside(child)
+            self.running.remove(child)
+            self.session.session_manager.remove_pending([note])
+        return answer_of(child, result, spending.total, None)
+
+    def _link_for(
+        self,
+        serving: _Serving,
+        call: ToolCall,
+        given: AgentArguments,
+        spending: Spending,
+        delegation: Delegation,
+    ) -> ParentLink:
+        own, read_only = self.link, bool(given.read_only)
+        in_copy = bool(given.worktree) and not read_only  # One that only reads needs no copy.
+        depth = own.depth + 1 if own else 1
+        parent = Parent(session_id=self.session.session_id, tool_call_id=call.id)
+        tool_names = partial(
+            tools_for_child,
+            self.tools,
+            self.policy,
+            read_only=read_only,
+            in_copy=in_copy,
+            is_deepest=depth >= self.session.services.settings.child_agents.max_depth,
+        )
+        return ParentLink(
+            call=parent,
+            top_call=own.top_call if own else parent,
+            name=given.label,
+            depth=depth,
+            is_read_only=read_only,
+            family=serving.family,
+            policy=self.policy,
+            sandbox=self.sandbox,
+            hooks=self.hooks,
+            tool_names=tool_names,
+            send=spending.send,
+            delegation=None if in_copy else delegation,
+        )
+
+    def _ceiling(self, link: ParentLink) -> Restrictions:
+        """Returns the child's rights as they are now, which bind it if it is resumed later."""
+        sandbox = self.sandbox.options()
+        return Restrictions(
+            "readOnly" if link.is_read_only else self.policy.mode,
+            frozenset([tuple(link.tool_names())]),
+            sandbox.mode if sandbox.required and sandbox.mode != "off" else None,
+            self.policy.rules.current.without_allow(),
+        )
+
+    async def _run(
+        self,
+        child: "AgentSession",
+        link: ParentLink,
+        task: str,
+        call: ToolCall,
+        spending: Spending,
+        stop: AbortSignal,
+    ) -> PromptResult:
+        """Gives the child its task, and reports each of its tool calls until it has settled."""
+        send, progress = anyio.create_memory_object_stream[str](math.inf)
+
+        def hear(event: SessionEvent) -> None:
+            if event.type == "tool_execution_start":
+                send.send_nowait(f"{event.title}\n")
+            elif event.type == "tool_execution_end" and event.result.usage and child.model:
+                spending.charge(child.model, event.result.usage)
+            elif event.type == "agent_settled":
+                unsubscribe()
+                send.close()
+            else:
+                self._pass_on(event, link)
+
+        with send, progress:
+            child.phases.require_open()
+            child.session_manager.append(parent_entry(link.call, child.session_id))
+            child.rename(link.name)
+            unsubscribe = child.subscribe(hear)
+            limits = Limits(max_turns=self.session.services.settings.child_agents.max_turns)
+            # The task is the model's text, so it is never read as a command or a template.
+            given = Input(user_message(task), task, terms=Terms(limits))
+            submission = child.lifecycle.runs.accept(given, None)
+            with stop.calling(submission.cancel):
+                with stop.scope():
+                    async for line in progress:
+                        await call.report(line)
+                return await submission.wait()
+
+    def _pass_on(self, event: SessionEvent, link: ParentLink) -> None:
+        """Tells the parent's listeners of the child's trouble, since they may not follow it."""
+        if event.type == "notice":
+            self.events.deliver(event.model_copy(update={"message": link.signed(event.message)}))
+        elif event.type == "diagnostic":
+            diagnostic = Diagnostic.model_validate(event.model_dump(exclude={"type"}))
+            if diagnostic not in self.session.diagnostics.all():
+                self.session.diagnostics.add(diagnostic)
