@@ -87,6 +87,7 @@ class AcpPeer(MemoryPeer):
             self._known_sessions.add((request["params"] | message["result"]).get("sessionId"))
         elif "sessionId" in message.get("params", {}):
             assert message["params"]["sessionId"] in self._known_sessions, "not yet introduced"
+            self._known_sessions.add(message["params"].get("update", {}).get("sessionId"))
         if handler := self.handlers.get(message.get("method")):
             try:
                 outcome = {"result": handler(message["params"])}

@@ -13,6 +13,7 @@ from pi_rpc.api.wire_events import EventParams
 from pi_rpc.server.acp.acp_editor import AcpEditor
 from pi_rpc.server.acp.acp_params import ClientCapabilities
 from pi_rpc.server.acp.session_updates import SessionUpdates
+from pi_rpc.server.acp.subagents import Subagent
 from pi_rpc.server.acp.tool_calls import kind_of, proposal, verbatim
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.types.clock_and_ids import new_id
@@ -59,11 +60,15 @@ class AcpFrontend(StreamingFrontend):
         return AcpEditor(environment, self.client.fs, self.request, session_id)
 
     def follow(self, session: AgentSession) -> None:
-        editor, shows_notices = session.workspace.editor, self.client.session.notices is not None
-        assert isinstance(editor, AcpEditor)
-        updates = SessionUpdates(session, self.link, editor, shows_notices=shows_notices)
-        self.updates[session.session_id] = updates
+        self.updates[session.session_id] = self._updates_of(session)
         self._stream(session, self._take_event, StreamOptions())
+
+    def follow_beside(self, session: AgentSession) -> None:
+        if self.client.subagents and (parent := session.parent_link):
+            child = Subagent(self._updates_of(session), parent.call.session_id, self.link)
+            self.flush_events(parent.call.session_id)
+            child.announce(parent.name)
+            self._stream(session, child.take, StreamOptions())
 
     async def request(
         self, session_id: str, method: str, params: JsonObject, timeout: float | None = None
@@ -113,6 +118,11 @@ class AcpFrontend(StreamingFrontend):
         await updates.session.abort(keep_queue=True)
         if not turn:
             updates.remind_of_waiting_input()
+
+    def _updates_of(self, session: AgentSession) -> SessionUpdates:
+        editor, shows_notices = session.workspace.editor, self.client.session.notices is not None
+        assert isinstance(editor, AcpEditor)
+        return SessionUpdates(session, self.link, editor, shows_notices=shows_notices)
 
     def _take_event(self, params: EventParams) -> None:
         if params.event.type == "session_shutdown":

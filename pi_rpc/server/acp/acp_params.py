@@ -81,6 +81,7 @@ class ClientCapabilities(_Abilities):
     fs: FileAbilities = Field(default_factory=FileAbilities)
     session: _SessionAbilities = Field(default_factory=_SessionAbilities)
     elicitation: _Elicitation = Field(default_factory=_Elicitation)
+    subagents: Lenient | None = None
     auth: _Auth = Field(default_factory=_Auth)
 
     @model_validator(mode="before")

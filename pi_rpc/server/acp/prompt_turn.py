@@ -19,6 +19,7 @@ from pi_rpc.types.errors import (
     PiRpcError,
 )
 from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.state import RunError
 
 
 class AuthenticationRequiredError(PiRpcError):
@@ -128,15 +129,21 @@ def _cleared(turn: Turn) -> list[JsonObject]:
     return [item.to_json() for item in turn.cleared]
 
 
+def stop_reason_of(error: RunError | None) -> str:
+    """Returns ACP's word for the end of a run. Only that of a child may be `error`."""
+    if error is None:
+        return "end_turn"
+    # `max_turn_requests` is ACP's only word for a limit on a whole turn.
+    return {"refusal": "refusal", "limit": "max_turn_requests"}.get(error.kind, "error")
+
+
 def _stop_reason(turn: Turn) -> str:
     if turn.cancelled:
         return "cancelled"
     if turn.error is None:
         return "max_tokens" if turn.stop_reason == "length" else "end_turn"
+    if (reason := stop_reason_of(turn.error)) != "error":
+        return reason
     kind = turn.error.kind
-    if kind == "refusal":
-        return "refusal"
-    if kind == "limit":
-        return "max_turn_requests"  # It is ACP's only word for a limit on a whole turn.
     failure = AuthenticationRequiredError if kind == "auth" else RunFailedError
     raise failure(turn.error.message, kind=kind, cleared=_cleared(turn) or None)

@@ -84,7 +84,7 @@ class SessionUpdates:
         self.send({"sessionUpdate": "tool_call_update", "toolCallId": id, **fields})
 
     def take(self, event: WireEvent) -> None:
-        self._show_work(event)
+        self.show_work(event)
         self._show_trouble(event)
         if event.type in _CHANGE_THE_STATE:
             self.refresh()
@@ -182,7 +182,7 @@ class SessionUpdates:
         else:
             self._held_notices.append(text)  # Clients expect no messages between turns.
 
-    def _show_work(self, event: WireEvent) -> None:
+    def show_work(self, event: WireEvent) -> None:
         if event.type == "message_update":
             self._on_piece(event.assistant_message_event)
         elif event.type == "message_start" and event.message["role"] == "assistant":
