@@ -42,6 +42,7 @@
 (defvar-local pi-rpc--queue nil "The messages that wait to be delivered.")
 (defvar-local pi-rpc--returned nil "The ids of the queued messages that came back.")
 (defvar-local pi-rpc--question nil "The id of the approval that awaits the user.")
+(defvar-local pi-rpc--others nil "The ids of open sessions that are not shown, such as children.")
 (defvar-local pi-rpc--end nil "Marker at the end of the transcript.")
 (defvar-local pi-rpc--input nil "Marker at the start of the user's input.")
 
@@ -180,7 +181,13 @@ Call ON-RESULT with the result, or show the error and call ON-ERROR."
 (defun pi-rpc--on-notification (_connection method params)
   "Handle the notification METHOD with PARAMS."
   (pcase method
-    ('session/event (pi-rpc--on-event (plist-get params :event)))
+    ('session/event
+     (let ((id (plist-get params :sessionId))
+           (event (plist-get params :event)))
+       (cond ((equal (plist-get event :type) "session_open") (push id pi-rpc--others))
+             ((not (member id pi-rpc--others)) (pi-rpc--on-event event))
+             ((equal (plist-get event :type) "session_shutdown")
+              (setq pi-rpc--others (delete id pi-rpc--others))))))
     ;; The run was aborted, so the question is withdrawn.
     ('$/cancelRequest
      (when (equal (plist-get params :id) pi-rpc--question)
@@ -189,7 +196,8 @@ Call ON-RESULT with the result, or show the error and call ON-ERROR."
 (defun pi-rpc--on-exit (connection)
   "Say that the server of CONNECTION has ended, and how to go on."
   (pi-rpc--take-back pi-rpc--queue)
-  (setq pi-rpc--connection nil pi-rpc--phase nil pi-rpc--queue nil pi-rpc--question nil)
+  (setq pi-rpc--connection nil pi-rpc--phase nil pi-rpc--queue nil pi-rpc--question nil
+        pi-rpc--others nil)
   (when-let* ((log (jsonrpc-stderr-buffer connection))
               ((buffer-live-p log))
               ((> (buffer-size log) 0)))
@@ -255,7 +263,9 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
 
 (defun pi-rpc--on-request (_connection _method params)
   "Show the call in PARAMS.  Approvals are the only requests that we declared."
-  (pi-rpc--paragraph (format "Allow %s?" (plist-get params :toolName)) 'warning)
+  (pi-rpc--paragraph
+   (format "Allow %s?" (plist-get params (if (plist-get params :parent) :title :toolName)))
+   'warning)
   (if-let* ((patch (plist-get params :patch)))
       (dolist (line (split-string (string-trim-right patch "\n") "\n"))
         (pi-rpc--insert (concat "\n" line)

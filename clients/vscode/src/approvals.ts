@@ -30,12 +30,13 @@ export class Approvals {
       change,
       always,
       caution,
+      parent,
     } = this.#pending.request;
     const asked = { id, title, always, caution };
     if (change) return asked;
     const isCommand = toolName === "bash" && typeof args.command === "string";
     return isCommand
-      ? { ...asked, title: "Run this command", detail: String(args.command) }
+      ? { ...asked, title: parent ? title : "Run this command", detail: String(args.command) }
       : { ...asked, detail: JSON.stringify(args, null, 2) };
   }
 

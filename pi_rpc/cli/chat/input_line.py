@@ -58,6 +58,8 @@ class Questions:
 
     async def approve(self, request: ApprovalRequest) -> Approval:
         async with self._turn:
+            if request.parent:
+                self._screen.say(request.title, "bold")
             if request.patch:
                 self._screen.patch(request.patch)
                 self._screen.approved.add(request.tool_call_id)
@@ -174,8 +176,14 @@ class InputLine:
             state = await open_session(chat.client, arguments, questions.approve, questions.ask)
             chat.greet(state, replays=True)
             await chat.show_recent()
+            others = set[str]()  # Of a child, only the cost of its messages counts here.
             async for envelope in events:
-                await self._update_status(envelope)
+                if envelope.event.type == "session_open":
+                    others.add(envelope.session_id)
+                elif envelope.event.type == "session_start":
+                    others.discard(envelope.session_id)
+                if envelope.session_id not in others or envelope.event.type == "message_end":
+                    await self._update_status(envelope)
         raise ServerExitedError("The server has exited.")
 
     async def _update_status(self, envelope: Event) -> None:

@@ -40,6 +40,8 @@ class Screen:
         self._console = console(plain=not interactive)
         self._reply = Paragraphs(cut_long=interactive)
         self._tools: dict[str, ToolExecutionStart] = {}
+        self._others: set[str] = set()
+        """These sessions, such as children, are open beside the chat's and are not shown."""
         self._activity = ""
         self._burst_seconds = self._last_drawn = 0.0
 
@@ -107,7 +109,11 @@ class Screen:
 
     def on_event(self, envelope: Event) -> None:
         event = envelope.event
-        if event.type == "message_update":
+        if event.type == "session_open" or envelope.session_id in self._others:
+            self._others.add(envelope.session_id)
+            if event.type == "session_shutdown":
+                self._others.remove(envelope.session_id)
+        elif event.type == "message_update":
             self._piece(event.assistant_message_event)
         elif event.type == "message_end":
             self._end_message(event.message)

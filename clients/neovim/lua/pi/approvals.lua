@@ -36,9 +36,10 @@ local function show(request)
   local above = panel.open()
   local comparison = vim.tbl_get(request, "change", "after") and "  gd: compare" or ""
   local caution = request.caution and " " .. scratch.literal(request.caution) or ""
+  local subject = request.parent and request.title or request.toolName
   local hints = comparison .. always_hint(request)
   local window = panel.split(view(filetype, lines), { split = "below", win = above }, {
-    winbar = "%#WarningMsg#Allow " .. scratch.literal(request.toolName) .. "?" .. caution,
+    winbar = "%#WarningMsg#Allow " .. scratch.literal(subject) .. "?" .. caution,
     statusline = " %{mode() ==# 'i' ? 'Esc, then ' : ''}gy: allow  gn: deny%<" .. hints .. "%=%P ",
     foldenable = false,
   })

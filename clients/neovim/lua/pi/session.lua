@@ -88,7 +88,18 @@ function events.agent_settled(event)
 end
 events.session_shutdown = events.agent_settled
 
+--- Ids of the open sessions that are not ours, such as child agents.
+local others = {}
+
 local function on_event(params)
+  local kind = params.event.type
+  if kind == "session_open" or others[params.sessionId] then
+    others[params.sessionId] = kind ~= "session_shutdown" or nil
+    if kind == "tool_execution_end" then
+      buffers.reload()
+    end
+    return
+  end
   if not status.state or (params.sessionId == status.state.sessionId and params.seq <= drawn_seq) then
     return
   end
@@ -118,6 +129,7 @@ function M.redraw(done)
 end
 
 local function on_ready()
+  others = {}
   local function go_on(problem)
     M.redraw(function()
       if problem then
