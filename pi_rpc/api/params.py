@@ -14,12 +14,13 @@ from pi_rpc.types.questions import Approval, DialogAnswer
 from pi_rpc.types.records import Record, Verbatim
 from pi_rpc.types.schema_param import SchemaParam
 from pi_rpc.types.state import Configuration, Position, StreamingBehavior
+from pi_rpc.types.wire_text import real_name
 
 
 def _fit_for_a_path(text: str) -> str:
     with suppress(UnicodeError):
         if b"\0" not in os.fsencode(text):
-            return text
+            return real_name(text)
     raise ValueError("has a character that no path can hold")
 
 
@@ -64,6 +65,15 @@ class ListModelsParams(PageParams):
     query: str | None = None
     """Search every provider, usable or not, for the models whose `provider/id` or name has each of
     these words. An empty text finds them all."""
+
+
+class SearchFilesParams(SessionParams):
+    """The parameters of `files/search`."""
+
+    query: Annotated[str, Field(max_length=1000)]
+    """Letters of the path, in order and in any case. Each word must match. Empty finds all."""
+    limit: Annotated[int, Field(ge=1)] = 50
+    """The most files to give."""
 
 
 class Image(Params):
@@ -230,7 +240,7 @@ class BranchParams(SessionParams):
     """Goes on the summary if there is one, else on the entry."""
     restore_files: bool = False
     """Also put the files that the agent changed back as they were at that point."""
-    paths: list[str] | None = None
+    paths: list[PathText] | None = None
     """Restore only these files and folders, relative to cwd or absolute. Implies `restoreFiles`."""
     dry_run: bool = False
     """Change nothing, and give the `files` that a restore would change."""

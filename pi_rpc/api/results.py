@@ -39,6 +39,20 @@ class Done(Record):
     """An empty object."""
 
 
+class FoundFile(Record):
+    """A file that a search found."""
+
+    path: str
+    """Relative to the working directory."""
+
+
+class FoundFiles(Record):
+    """The files that match a query."""
+
+    files: list[FoundFile]
+    """The best comes first."""
+
+
 class JobList(Record):
     """The background jobs that are running."""
 

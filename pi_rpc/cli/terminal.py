@@ -11,6 +11,7 @@ from rich.text import Text
 
 from pi_rpc.store.tree import TreeNode
 from pi_rpc.types.jsonio import encode_json
+from pi_rpc.types.wire_text import as_valid_unicode
 
 COMPLAINT = "pi-rpc: "
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,7 +44,7 @@ def read_line() -> bytes:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(encode_json(value) + b"\n")
+    sys.stdout.buffer.write(as_valid_unicode(encode_json(value)) + b"\n")
     sys.stdout.buffer.flush()
 
 

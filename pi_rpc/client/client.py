@@ -243,6 +243,12 @@ class Client:
         given = _params(command=command, exclude_from_context=exclude_from_context)
         return await self._call("session/bash", BashResult, given)
 
+    async def search_files(self, query: str, *, limit: int | None = None) -> list[str]:
+        """Returns the paths that match best, relative to the working directory."""
+        given = _params(limit=limit) | {"query": query}
+        found = await self._call("files/search", results.FoundFiles, given)
+        return [each.path for each in found.files]
+
     async def list_jobs(self) -> list[Job]:
         return (await self._call("jobs/list", results.JobList, {})).jobs
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from pi_rpc.server.framing import Frame, Framing, frame_message
+from pi_rpc.types.wire_text import as_valid_unicode
 
 
 class Tap(Protocol):
@@ -31,6 +32,8 @@ class Outbox:
     def __init__(self, write: Callable[[bytes], Awaitable[None]], tap: Tap | None = None) -> None:
         self.framing: Framing = "lines"
         self.first_written = asyncio.Event()
+        self.clients_surrogates: set[int] = set()
+        """The client sent these lone surrogates itself, and gets its own text back as it came."""
         self._write = write
         self._tap = tap
         self._frames: list[bytes] = []
@@ -41,6 +44,7 @@ class Outbox:
         self._made_progress = asyncio.Event()
 
     def send(self, body: bytes) -> None:
+        body = as_valid_unicode(body, keep=self.clients_surrogates)
         if self._tap:
             self._tap.sent(body)
         if not self._broken:

@@ -15,6 +15,7 @@ from pi_rpc.server.framing import FrameDecoder
 from pi_rpc.server.outbox import Outbox, Tap
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import PiRpcError
+from pi_rpc.types.wire_text import lone_surrogates
 
 _DIALECTS = {
     "native": ("pi_rpc.server.native_dialect", "NativeDialect"),
@@ -116,6 +117,8 @@ class Server:
         if self._tap and frames:
             self._tap.received(frames, self.outbox.framing)
         for frame in frames:
+            if isinstance(frame, bytes):
+                self.outbox.clients_surrogates |= lone_surrogates(frame)
             self.dialect.receive(frame)
             # Its handler gets a first step, so the outcome does not depend on how input is cut.
             await anyio.lowlevel.checkpoint()

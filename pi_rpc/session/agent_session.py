@@ -599,6 +599,10 @@ class AgentSession:
             command, exclude_from_context=exclude_from_context, caller=signal
         )
 
+    async def search_files(self, query: str, *, limit: int = 50) -> list[str]:
+        """Returns the files whose paths match the query best, relative to the working directory."""
+        return await self.workspace.search_files(query, limit)
+
     async def stop_job(self, job_id: str) -> Job:
         """Kills a background job with all its processes, and returns it as it ended."""
         return await self._jobs.stop(job_id)

@@ -94,7 +94,7 @@ class FolderInstructions:
         lead = f"The project has instructions for work in {quoted(folder)}. Follow them there."
         text = self._workspace.redact(file.text.strip())
         name = Path(folder, file.path.name)
-        if len(text) > len(lead) and text in beside:
+        if text == beside.strip():
             return f"{lead} They are the text of {quoted(str(name))}, above."
         data, rest = without_surrogates(text).encode(), ""
         if len(data) > MAX_BYTES:  # Unlike the system prompt, this can overflow a run under way.

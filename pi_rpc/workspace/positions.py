@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from pi_rpc.types.wire_text import real_name
+
 PositionEncoding: TypeAlias = Literal["utf-8", "utf-16", "utf-32"]
 
 
@@ -20,7 +22,7 @@ def path_of(uri: str) -> Path | None:
         return None
     is_local = parts.scheme == "file" and parts.netloc in ("", "localhost")
     is_valid = name.startswith(b"/") and b"\0" not in name
-    return Path(os.fsdecode(name)) if is_local and is_valid else None
+    return Path(real_name(os.fsdecode(name))) if is_local and is_valid else None
 
 
 def split_lines(text: str) -> list[str]:

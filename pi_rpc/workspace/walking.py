@@ -11,7 +11,7 @@ from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from pi_rpc.workspace.charsets import decode_text
 
-_IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")  # The later one wins.
+IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")  # The later one wins.
 # To pathspec, a pattern also matches all that lies below a match. With this after both the
 # pattern and the path, it matches only the entry itself, as it does in git.
 _END = "\0"
@@ -36,7 +36,7 @@ class Glob:
         return self._pattern.match_file(path + _END) is not None
 
 
-class _Rule(NamedTuple):
+class Rule(NamedTuple):
     glob: Glob
     base: str
     """The directory that it applies in, ending with a slash."""
@@ -52,7 +52,7 @@ class Found(NamedTuple):
 def walk(root: Path, on_unreadable: Callable[[], object]) -> Iterator[Found]:
     """Yields all below `root` that no ignore file names, in order. Symlinks are not followed."""
     prefix = _with_slash(root)
-    stack = [_children(prefix, _inherited_rules(root))]
+    stack = [children(prefix, inherited_rules(root))]
     while stack:
         try:
             entry, is_directory, rules = next(stack[-1])
@@ -66,12 +66,12 @@ def walk(root: Path, on_unreadable: Callable[[], object]) -> Iterator[Found]:
         else:
             yield Found(entry.path.removeprefix(prefix), entry, is_directory)
             if is_directory:
-                stack.append(_children(entry.path + "/", rules))
+                stack.append(children(entry.path + "/", rules))
 
 
 def is_ignored_folder(root: Path, folder: Path) -> bool:
     """Tells whether a walk of `root` would leave out a folder that is below it."""
-    rules = _inherited_rules(root)
+    rules = inherited_rules(root)
     for name in folder.relative_to(root).parts:
         own = _rules_in(_with_slash(root))
         rules = own if os.path.lexists(root / ".git") else [*rules, *own]
@@ -80,14 +80,15 @@ def is_ignored_folder(root: Path, folder: Path) -> bool:
     return False
 
 
-def _children(
-    directory: str, rules: Sequence[_Rule]
-) -> Iterator[tuple[os.DirEntry[str], bool, Sequence[_Rule]]]:
+def children(
+    directory: str, rules: Sequence[Rule]
+) -> Iterator[tuple[os.DirEntry[str], bool, Sequence[Rule]]]:
+    """Yields each entry that is not ignored, whether it is a folder, and the rules in force."""
     with os.scandir(directory) as listing:
         entries = {entry.name: entry for entry in listing}
     if entries.pop(".git", None):  # A repository takes no rules from the one around it.
         rules = _rules_in(directory)
-    elif any(name in entries for name in _IGNORE_FILES):
+    elif any(name in entries for name in IGNORE_FILES):
         rules = [*rules, *_rules_in(directory)]
     for _, entry in sorted(entries.items()):
         is_directory = entry.is_dir(follow_symlinks=False)
@@ -95,16 +96,16 @@ def _children(
             yield entry, is_directory, rules
 
 
-def _is_ignored(path: str, is_directory: bool, rules: Sequence[_Rule]) -> bool:
+def _is_ignored(path: str, is_directory: bool, rules: Sequence[Rule]) -> bool:
     for glob, base in reversed(rules):
         if glob.matches(path.removeprefix(base), is_directory):
             return not glob.negated
     return False
 
 
-def _inherited_rules(root: Path) -> list[_Rule]:
+def inherited_rules(root: Path) -> list[Rule]:
     """Returns the rules of the directories above, as far as the top of the repository."""
-    rules: list[_Rule] = []
+    rules: list[Rule] = []
     for parent in root.parents:
         rules = _rules_in(_with_slash(parent)) + rules
         if os.path.lexists(parent / ".git"):
@@ -113,14 +114,14 @@ def _inherited_rules(root: Path) -> list[_Rule]:
     return []
 
 
-def _rules_in(directory: str) -> list[_Rule]:
+def _rules_in(directory: str) -> list[Rule]:
     rules = []
-    for name in _IGNORE_FILES:
+    for name in IGNORE_FILES:
         for line in _read_lines(Path(directory, name)):
             pattern = re.sub(r"(?<!\\) +$", "", line)
             if pattern and not pattern.startswith("#"):
                 with suppress(ValueError):  # As in git, a malformed line matches nothing.
-                    rules.append(_Rule(Glob(pattern), directory))
+                    rules.append(Rule(Glob(pattern), directory))
     return rules
 
 

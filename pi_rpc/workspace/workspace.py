@@ -12,6 +12,7 @@ from pi_rpc.workspace.locations import absolute
 from pi_rpc.workspace.redaction import redact
 from pi_rpc.workspace.sandbox.sandbox import Sandbox
 from pi_rpc.workspace.seen_files import Conversation, SeenFiles
+from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 
@@ -73,6 +74,14 @@ class Workspace:
             if path.is_relative_to(base):
                 return str(path.relative_to(base))
         return str(path)
+
+    async def search_files(self, query: str, limit: int) -> list[str]:
+        def search() -> list[str]:
+            from pi_rpc.workspace.file_search import search_files  # Start-up has no need of it.
+
+            return search_files(self.cwd, query, limit)
+
+        return await run_in_daemon_thread(search)
 
     def redact(self, text: str) -> str:
         return redact(text, self.options().secrets)

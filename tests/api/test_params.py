@@ -10,6 +10,7 @@ from tests.support.refusals import CODES, invalid, missing
 from tests.support.wire import request
 
 REQUIRED = {
+    "files/search": {"query": "x"},
     "jobs/stop": {"jobId": "x"},
     "jobs/stopCall": {"toolCallId": "x"},
     "jobs/backgroundCall": {"toolCallId": "x"},

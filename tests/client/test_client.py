@@ -81,6 +81,7 @@ async def log_in_and_out(client):
 
 async def find_no_jobs(client):
     assert await client.list_jobs() == []
+    assert await client.search_files("no such file", limit=1) == []
     for act in (client.stop_job, client.stop_call, client.background_call):
         with pytest.raises(NotFoundError, match="nothing"):
             await act("nothing")

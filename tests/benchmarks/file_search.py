@@ -1,0 +1,67 @@
+"""Measures `files/search` in a project of 20,000 files in 2,000 folders.
+
+Run `.venv/bin/python -m tests.benchmarks.file_search`. Times are in milliseconds, in process.
+"""
+
+import os
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import anyio
+
+WORDS = ["api", "cache", "client", "config", "event", "model", "parser", "session", "store", "view"]
+QUERIES = ["", "s", "session", "sesspar", "cache view", "pkg7/model", "sesison", "qqqq"]
+ROUNDS = 21
+
+
+def fill(project):
+    choose = random.Random(0).choice
+    (project / ".git").mkdir()
+    (project / ".gitignore").write_text("".join(f"*.out{n}\nbuild{n}/\n" for n in range(15)))
+    for number in range(2000):
+        folder = project / f"pkg{number % 40}" / f"{choose(WORDS)}{number}"
+        folder.mkdir(parents=True)
+        for n in range(10):
+            (folder / f"{choose(WORDS)}_{choose(WORDS)}{n}.py").touch()
+
+
+async def measure(project):
+    from pi_rpc import create_agent_session
+
+    pauses = [0.0]
+
+    async def watch_the_loop():
+        while True:
+            started = time.perf_counter()
+            await anyio.sleep(0.005)
+            pauses.append((time.perf_counter() - started - 0.005) * 1000)
+
+    async def timed(query):
+        started = time.perf_counter()
+        await session.search_files(query)
+        return (time.perf_counter() - started) * 1000
+
+    async with create_agent_session(cwd=project) as session, anyio.create_task_group() as tasks:
+        tasks.start_soon(watch_the_loop)
+        print(f"first search: {await timed('session'):.0f}")
+        for query in QUERIES:
+            times = [await timed(query) for _ in range(ROUNDS)]
+            print(f"{query!r}: median {statistics.median(times):.1f}, least {min(times):.1f}")
+        times = []
+        for number in range(ROUNDS):
+            (project / "pkg1" / f"added{number}.py").touch()
+            times.append(await timed("added"))
+        print(f"after a file is added: median {statistics.median(times):.1f}")
+        print(f"the loop's longest pause: {max(pauses):.0f}")
+        tasks.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ |= {"HOME": scratch, "PI_CODING_AGENT_DIR": f"{scratch}/agent"}
+        (root := Path(scratch, "project")).mkdir()
+        fill(root)
+        anyio.run(measure, root)
