@@ -165,7 +165,12 @@ class AgentSession:
         events.subscribe(jobs.follow)
         self._plan = SessionPlan(manager, history, events)
         events.subscribe(self._plan.follow)
-        optional = optional_tools(workspace, id, frontend.ask if frontend.can_ask else None)
+        optional = optional_tools(
+            workspace,
+            id,
+            frontend.ask if frontend.can_ask else None,
+            lambda first, url: self._policy.admit_fetch(first, url),
+        )
         if options.child_opener:
             optional = [*optional, agent_tool(lambda call: self._children.call(call))]
         self._tools = tools = Toolbox(

@@ -7,6 +7,8 @@ The first of these that applies decides:
    cannot be told whether a rule that restricts has it.
 3. It runs if the mode, a grant or the `allow` rules cover it, or it only reads in the sandbox.
 4. It needs approval, and the question proposes rules.
+
+`fetch` only reads, but a URL can carry data out. So it needs approval in every mode but `auto`.
 """
 
 from collections.abc import Sequence
@@ -19,31 +21,27 @@ from typing import TYPE_CHECKING
 from pi_rpc.resources.paths import real
 from pi_rpc.session.options import SessionOptions, strictest
 from pi_rpc.session.protected_files import is_protected, places_of_git
+from pi_rpc.session.rules.refusal import RefusedError as RefusedError
 from pi_rpc.session.rules.rule_book import RuleBook, propose_for_file
+from pi_rpc.session.sandbox_choice import has_network
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.session.toolbox import Toolbox
+from pi_rpc.tools.fetch.fetch import url_of
 from pi_rpc.tools.tool import Tool, ToolCall, ToolError
 from pi_rpc.types.jsonio import JsonObject, encode_json
 from pi_rpc.types.permission_rules import parse_rule, patterns_of
 from pi_rpc.types.state import Permissions
+from pi_rpc.types.urls import Url
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from pi_rpc.session.rules.matching import JudgedCall
+    from pi_rpc.session.rules.web_access import WebAccess
 
 _OUTSIDE = "This call would run outside the sandbox, with all your rights."
 _NOT_PART_OF_COMMAND = ("timeout", "outsideSandbox")
 _MOST_PROPOSED = 5
-
-
-class RefusedError(ToolError):
-    """A rule denies a call, or there is nobody to approve it. The run's end lists such calls."""
-
-    def __init__(self, message: str, reason: str, rules: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.rules = rules
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,7 @@ class Grant:
     tool: bytes
     """This is the tool's whole specification, so that a namesake of the tool is not covered."""
     arguments: bytes | None = None
+    only_reads: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +95,10 @@ class PermissionPolicy:
         return strictest(self.chosen_mode, "ask") if self._lacks_a_guard else self.chosen_mode
 
     @property
+    def asks_before_fetching(self) -> bool:
+        return self.mode != "auto"
+
+    @property
     def _lacks_a_guard(self) -> bool:
         return self._services.lacks_an_extension and not self._chosen_since_loading
 
@@ -110,7 +113,8 @@ class PermissionPolicy:
         self._chosen_since_loading = False
 
     def remember(self, grant: Grant) -> None:
-        if self.mode != "readOnly":  # The mode may have changed while the question was open.
+        # The mode may have changed while the question was open.
+        if self.mode != "readOnly" or grant.only_reads:
             self._grants.add(grant)
 
     def may_need_approval(self, tool: Tool, arguments: JsonObject) -> bool:
@@ -121,6 +125,8 @@ class PermissionPolicy:
     async def rule_on(self, tool: Tool, arguments: JsonObject) -> Ruling:
         """Raises `ToolError` for a call that not even an approval would let run."""
         self.refuse_if_read_only(tool)
+        if self._fetches(tool):
+            await self._web_access(url_of(arguments))
         is_about_job = tool.name == "bash" and arguments.get("job") and self._tools.is_builtin(tool)
         if is_about_job or not self.may_need_approval(tool, arguments):
             return Ruling(needs_approval=False)
@@ -148,6 +154,26 @@ class PermissionPolicy:
             await run_in_daemon_thread(partial(self._restrict, call))
         self.refuse_if_read_only(tool)
 
+    async def admit_fetch(self, first: Url, url: Url) -> "WebAccess":
+        """Lets `fetch` request a URL. A redirect is followed only where the call's rights reach."""
+        if url != first:
+            tool = self._tools.all().get("fetch")
+            if tool is None or not self._fetches(tool):
+                raise ToolError("Not fetched: fetch has been switched off.")
+            try:
+                ruling = await self.rule_on(tool, {"url": str(url)})
+            except RefusedError as error:
+                message, reason = (f"It redirects to {url}. {x}" for x in (error, error.reason))
+                raise RefusedError(message, reason, error.rules) from None
+            before = await self.rule_on(tool, {"url": str(first)})
+            was_approved = before.needs_approval and ruling.caution in (None, before.caution)
+            if ruling.needs_approval and not (was_approved and url.site == first.site):
+                raise ToolError(
+                    f"It redirects to {url}, which needs an approval of its own. "
+                    "Fetch that URL to go on."
+                )
+        return await self._web_access(url)
+
     def refuse_if_read_only(self, tool: Tool) -> None:
         if self.mode == "readOnly" and not tool.read_only:
             raise ToolError("Not run: this session is read-only. Describe the change instead.")
@@ -163,7 +189,28 @@ class PermissionPolicy:
             call.arguments = {k: v for k, v in call.arguments.items() if k != "outsideSandbox"}
 
     def _mode_asks(self, tool: Tool) -> bool:
+        if self._fetches(tool):
+            return self.asks_before_fetching
         return self.mode in ("ask", "acceptEdits") and not tool.read_only
+
+    def _fetches(self, tool: Tool) -> bool:
+        return tool.name == "fetch" and self._tools.is_builtin(tool)
+
+    async def _web_access(self, url: Url) -> "WebAccess":
+        """Raises for a URL that not even an approval would open."""
+        from pi_rpc.session.rules.web_access import WebAccess
+
+        if not has_network(self._services):
+            cause = "setting sandboxNetwork has the network off."
+            raise RefusedError(f"Not fetched: the user's {cause}", f"The {cause}")
+        access = WebAccess(url, await self._allowed(), self.rules.current.deny)
+        access.check_url(self._workspace.options().secrets)
+        return access
+
+    async def _allowed(self) -> list[str]:
+        if self._lacks_a_guard:
+            return []
+        return self.rules.current.allow + await run_in_daemon_thread(self.rules.saved)
 
     def _leaves_sandbox(self, tool: Tool, arguments: JsonObject) -> bool:
         is_asked = tool.name in ("bash", "edit", "write") and arguments.get("outsideSandbox")
@@ -172,12 +219,15 @@ class PermissionPolicy:
     async def _judged(self, tool: Tool, arguments: JsonObject) -> "JudgedCall":
         command = arguments.get("command") if tool.name == "bash" else None
         text = command if isinstance(command, str) else None
+        url = str(arguments.get("url", "")) if tool.name == "fetch" else None
         read, changed = self._files_used(tool, arguments)
 
         def judge() -> "JudgedCall":
             from pi_rpc.session.rules.matching import JudgedCall  # Start-up has no need of it.
 
-            return JudgedCall(tool.name, self._services.cwd, text, read=read, changed=changed)
+            return JudgedCall(
+                tool.name, self._workspace.cwd, text, read=read, changed=changed, url=url
+            )
 
         return await run_in_daemon_thread(judge)
 
@@ -188,12 +238,12 @@ class PermissionPolicy:
         named = files_of(tool, arguments)
         if not named and isinstance(path := arguments.get("path"), str) and "\0" not in path:
             named = [self._workspace.resolve(path)]
-        paths = [str(self._services.cwd / each) for each in named]
+        paths = [str(self._workspace.cwd / each) for each in named]
         if _edits(tool):
             # An edit shows the lines around it, and whether a text is in the file.
             return paths if tool.name == "edit" else (), paths or (None,)
         if tool.kind in ("read", "search") or tool.name == "read":
-            return paths or [str(self._services.cwd)], ()
+            return paths or [str(self._workspace.cwd)], ()
         return (), ()
 
     def _restrict(self, call: "JudgedCall") -> list[str]:
@@ -201,10 +251,7 @@ class PermissionPolicy:
         rules = self.rules.current
         denied = call.restricted_by(rules.deny)
         if denied and not denied.doubt:
-            raise RefusedError(
-                f"Not run: the user's rule {denied.rule} denies it. Do not try another way round.",
-                f"The rule {denied.rule} denies it.",
-            )
+            raise RefusedError.by_rule(denied.rule)
         if problem := self.rules.problem:
             return [f"A rule that could not be read may forbid it: {problem}"]
         match = denied or call.restricted_by(rules.ask)
@@ -214,17 +261,20 @@ class PermissionPolicy:
 
     async def _examine(self, tool: Tool, arguments: JsonObject, call: "JudgedCall") -> Ruling:
         """Rules on a call as the mode `ask` would, without regard to the grants."""
-        spec, allowed = encode_json(tool.spec), list[str]()
-        if not self._lacks_a_guard:
-            allowed = self.rules.current.allow + await run_in_daemon_thread(self.rules.saved)
+        spec, allowed = encode_json(tool.spec), await self._allowed()
         if tool.name == "bash":
             command = {k: v for k, v in arguments.items() if k not in _NOT_PART_OF_COMMAND}
             ruling = await self._examine_command(tool, call, allowed)
             ruling = replace(ruling, grant=Grant("this exact command", spec, encode_json(command)))
+        elif self._fetches(tool):
+            access = await self._web_access(url := url_of(arguments))
+            grant = Grant(f"every page of {url.site}", spec, only_reads=True)
+            is_allowed = access.is_allowed or call.is_named_by(allowed)
+            ruling = Ruling(not is_allowed, grant, rules=[f"fetch({url.site})"])
         elif not _edits(tool):
             grant = Grant(f"every call of {tool.name}", spec)
             ruling = Ruling(not call.is_named_by(allowed), grant, rules=_rules_naming(tool))
-        elif paths := [str(self._services.cwd / each) for each in files_of(tool, arguments)]:
+        elif paths := [str(self._workspace.cwd / each) for each in files_of(tool, arguments)]:
             ruling = await self._examine_files(paths, call, allowed, call.is_named_by(allowed))
             grant = Grant(f"every {tool.name} in the project, except to protected files", spec)
             ruling = replace(ruling, grant=None if ruling.caution else grant)
@@ -268,7 +318,7 @@ class PermissionPolicy:
             left = [path for path in paths if not is_covered(path)]
             if caution := self._caution(paths, gits):
                 return Ruling(bool(left), caution=caution)
-            rules = dict.fromkeys(propose_for_file(path, self._services.cwd) for path in left)
+            rules = dict.fromkeys(propose_for_file(path, self._workspace.cwd) for path in left)
             return Ruling(bool(left), rules=() if None in rules else [*filter(None, rules)])
 
         return await run_in_daemon_thread(examine)
@@ -277,7 +327,7 @@ class PermissionPolicy:
         self, paths: Sequence[str], gits: Sequence[Path], *, may_be_outside: bool = False
     ) -> str | None:
         """Says why the first file that is not an ordinary one of the project's is not."""
-        cwd = self._services.cwd
+        cwd = self._workspace.cwd
         for path in map(Path, paths):
             target = Path(real(path))
             if is_protected(path, cwd, [*self._services.protected_places(), *gits]):

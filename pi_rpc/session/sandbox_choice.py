@@ -89,8 +89,7 @@ class SandboxChoice:
         else:
             mode = strictest_sandbox(asked or "workspace", self._at_least)
             is_required = bool(asked) or self._at_least != "off"
-        is_garbled = any(each.severity != "error" for each in failures("sandboxNetwork"))
-        network = settings.sandbox_network and not is_garbled
+        network = has_network(services)
         return SandboxOptions(
             mode=mode,
             required=is_required or not network,
@@ -100,6 +99,12 @@ class SandboxChoice:
             ),
             agent_dir=services.agent_dir,
         )
+
+
+def has_network(services: AgentSessionServices) -> bool:
+    """Returns the setting `sandboxNetwork`, which is off if it is garbled."""
+    failures = services.settings_manager.failures("sandboxNetwork")
+    return services.settings.sandbox_network and all(each.severity == "error" for each in failures)
 
 
 def _may_hide_the_mode(failure: Diagnostic) -> bool:

@@ -4,6 +4,8 @@ from pi_rpc.tools.ask import ask_tool
 from pi_rpc.tools.bash import bash_tool
 from pi_rpc.tools.builtin_base import BuiltinTool
 from pi_rpc.tools.edit import EDIT
+from pi_rpc.tools.fetch.fetch import fetch_tool
+from pi_rpc.tools.fetch.permit import Admit
 from pi_rpc.tools.grep_find_ls import FIND, GREP, LS
 from pi_rpc.tools.jobs import Jobs
 from pi_rpc.tools.read import READ
@@ -27,7 +29,9 @@ def builtin_tools(workspace: Workspace, jobs: Jobs) -> list[Tool]:
     return [each.bind(workspace) for each in unbound_tools(jobs)]
 
 
-def optional_tools(workspace: Workspace, session_id: str, ask_user: AskUser | None) -> list[Tool]:
+def optional_tools(
+    workspace: Workspace, session_id: str, ask_user: AskUser | None, admit: Admit
+) -> list[Tool]:
     """Returns the optional tools but `agent`. Without somebody to ask, there is no `ask`."""
     asking = [ask_tool(session_id, ask_user)] if ask_user else []
-    return [each.bind(workspace) for each in (*asking, TODO)]
+    return [each.bind(workspace) for each in (*asking, TODO, fetch_tool(admit))]

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, TypeAlias
@@ -12,6 +12,7 @@ from pydantic_core import PydanticCustomError
 
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.records import Record, Verbatim
+from pi_rpc.types.urls import UrlPattern
 
 _RULE = re.compile(r"([\w*.-]+)(?:\((.*)\))?", re.DOTALL)
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
@@ -19,7 +20,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
 
 @dataclass(frozen=True)
 class Rule:
-    """Names some tools, and optionally the commands or files of the calls that it is about."""
+    """Names some tools, and optionally the commands, files or URLs of the calls it is about."""
 
     text: str
     tool: str
@@ -44,7 +45,7 @@ def parse_rule(text: str) -> Rule:
     if re.search(r"[\0-\x1f\ud800-\udfff]", pattern):
         raise ValueError("the pattern holds a control character")
     _PATTERN_CHECKS[tool](pattern)
-    if (tool, pattern) == ("bash", "*"):
+    if tool in ("bash", "fetch") and pattern == "*":
         return Rule(text, tool, None)
     return Rule(text, "edit" if tool == "write" else tool, pattern)
 
@@ -85,11 +86,12 @@ def _check_path(pattern: str) -> None:
         raise ValueError("a bracket or a backslash in the pattern is malformed")
 
 
-_PATTERN_CHECKS = {
+_PATTERN_CHECKS: dict[str, Callable[[str], object]] = {
     "bash": _check_command,
     "edit": _check_path,
     "write": _check_path,
     "read": _check_path,
+    "fetch": UrlPattern.parse,
 }
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from pi_rpc.session.rules import command_patterns
 from pi_rpc.tools.mcp.names import PREFIX, matches, plain
 from pi_rpc.types.permission_rules import Rule, parse_rule, patterns_of
+from pi_rpc.types.urls import Url, UrlPattern
 from pi_rpc.workspace.path_patterns import PathPattern
 from pi_rpc.workspace.shell.command_line import Command, CommandLine, read_command_line
 from pi_rpc.workspace.shell.programs import (
@@ -57,10 +58,12 @@ class JudgedCall:
         *,
         read: Sequence[str] = (),
         changed: Sequence[str | None] = (),
+        url: str | None = None,
     ) -> None:
         """`None` among the changed files stands for one that the tool does not name."""
         self._tool_name = tool_name
         self._root = str(root)
+        self._url = url
         self._files = [*map(FileUse, read), *(FileUse(each, changes=True) for each in changed)]
         self._line = CommandLine() if command is None else read_command_line(command, str(root))
 
@@ -128,6 +131,8 @@ class JudgedCall:
         """Yields `None` for each sure match, and the doubt for each possible one."""
         if self._is_named_by(rule):
             yield None
+        if rule.tool == "fetch" and rule.pattern and self._url is not None:
+            yield from _url_matches(rule.pattern, self._url)
         if rule.tool == "bash" and rule.pattern:
             for command in self._line.commands:
                 if command_patterns.restricts(rule.pattern, command, possibly=False):
@@ -162,6 +167,16 @@ class JudgedCall:
                     yield from ((FileUse(path, changes), None) for changes in ways)
         for command in self._line.commands:
             yield from ((use, command) for use in files_used(command))
+
+
+def _url_matches(pattern: str, text: str) -> Iterator[str | None]:
+    try:
+        url = Url.parse(text)
+    except ValueError:  # Only another tool of that name gets this far.
+        yield "its URL cannot be read"
+        return
+    if UrlPattern.parse(pattern).restricts(url):
+        yield None
 
 
 def _allows(pattern: str, command: Command) -> bool:

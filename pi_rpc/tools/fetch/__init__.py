@@ -1,0 +1,1 @@
+"""The `fetch` tool, which reads a web page."""

@@ -1,0 +1,21 @@
+"""Defines what `fetch` asks of its session before each request."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeAlias
+
+from pi_rpc.types.urls import Address, Url
+
+
+class Permit(Protocol):
+    """Lets one URL be requested, once its addresses have been checked."""
+
+    @property
+    def is_named(self) -> bool:
+        """Tells whether an `allow` rule names the host, so that a proxy may look it up."""
+
+    def check_address(self, address: Address) -> None:
+        """Raises `ToolError` unless the URL may be requested from this address."""
+
+
+Admit: TypeAlias = Callable[[Url, Url], Awaitable[Permit]]
+"""Is given the call's URL and the one to request, which differ after a redirect. It may raise."""
