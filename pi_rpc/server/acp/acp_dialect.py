@@ -51,6 +51,7 @@ EXTENSIONS = (
     "reload",
     "state",
     "stats",
+    "files/search",
     "jobs/list",
     "jobs/stop",
     "jobs/stopCall",

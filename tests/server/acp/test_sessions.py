@@ -199,6 +199,13 @@ async def test_commands_are_announced_and_again_after_a_reload(project, agent_di
         ] == [["compact"], ["compact", "review"]]
 
 
+async def test_files_can_be_searched_by_name(project):
+    (project / "notes.md").touch()
+    async with acp_served(project) as peer:
+        found = await peer.on_session("_pi/files/search", query="note", novel=True)
+        assert found == {"files": [{"path": "notes.md"}]}
+
+
 async def test_a_branch_is_redrawn_by_loading_the_open_session(project):
     async with acp_served(project, "One.", "Two.") as peer:
         await peer.prompt("First")
