@@ -198,6 +198,7 @@ class OpenSessions:
             services=parent.services,
             parent_link=link,
             ceiling=ceiling,
+            limits={"maxTurns": parent.services.settings.child_agents.max_turns},
             kept_model=_kept(parent, model),
         )
         file, targets = parent.session_file, Targets(factory, parent.cwd)

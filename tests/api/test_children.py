@@ -1,5 +1,6 @@
 """Children as a client of the native dialect sees them."""
 
+from pi_rpc.types.errors import BusyError, NotFoundError
 from tests.support.children import WITH_AGENT, agent, delegating, of_child, writes
 from tests.support.memory_server import served
 from tests.support.questions import answer, asked, tool_results
@@ -17,14 +18,14 @@ async def test_a_running_child_can_be_closed_but_not_made_current(project):
         assert parent["children"] == [child]
         state = await peer.call("session/state", sessionId=child)
         assert state["parent"]["sessionId"] == parent["sessionId"]
-        assert "running child" in (await peer.refusal("session/resume", session=child))["message"]
+        assert (await peer.refusal("session/resume", session=child))["code"] == BusyError.code
         await peer.call("session/close", sessionId=child)
         assert (await peer.result(prompt))["text"] == "Done"
         assert tool_results(peer) == [(True, "The child was stopped before it finished.")]
         assert len(peer.events("session_start")) == 1
         await peer.call("session/close")
         await peer.call("session/delete", session=parent["sessionId"])
-        assert "not found" in str(await peer.refusal("session/resume", session=child)).lower()
+        assert (await peer.refusal("session/resume", session=child))["code"] == NotFoundError.code
 
 
 async def test_a_shutdown_closes_a_child_that_waits_for_the_user(project):

@@ -28,7 +28,7 @@ from pi_rpc.session.history_writer import HistoryWriter
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.options import Restrictions
 from pi_rpc.session.permissions import PermissionPolicy
-from pi_rpc.session.queues import Input, Terms
+from pi_rpc.session.queues import Input
 from pi_rpc.session.runs.run import Run
 from pi_rpc.session.runs.run_log import RunLog
 from pi_rpc.session.runs.supervisor import Supervisor
@@ -40,7 +40,6 @@ from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.children import Parent
 from pi_rpc.types.errors import PiRpcError
 from pi_rpc.types.events import ChildStart, SessionEvent
-from pi_rpc.types.limits import Limits
 from pi_rpc.types.messages import user_message
 from pi_rpc.types.state import Diagnostic, PromptResult
 from pi_rpc.types.tools import ToolResult
@@ -261,10 +260,8 @@ class Children:
             child.session_manager.append(parent_entry(link.call, child.session_id))
             child.rename(link.name)
             unsubscribe = child.subscribe(hear)
-            limits = Limits(max_turns=self.session.services.settings.child_agents.max_turns)
             # The task is the model's text, so it is never read as a command or a template.
-            given = Input(user_message(task), task, terms=Terms(limits))
-            submission = child.lifecycle.runs.accept(given, None)
+            submission = child.lifecycle.runs.accept(Input(user_message(task), task), None)
             with stop.calling(submission.cancel):
                 with stop.scope():
                     async for line in progress:

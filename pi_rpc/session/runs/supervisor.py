@@ -75,7 +75,7 @@ class Supervisor:
     def limits_for(self, own: Limits | None) -> Limits | None:
         """Returns the limits of a new run, or raises `InvalidParamsError` if they cannot hold."""
         if self.through_parent:
-            return own
+            return overlaid(self.session_limits, own)
         return choose_limits(self.services, self.models.model, self.session_limits, own)
 
     def admit(self, given: Input, *, starts_run: bool) -> None:
