@@ -10,7 +10,7 @@ kill leaves them, so that a retry can run them.
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -230,7 +230,7 @@ class ToolCalls:
 
     def _checked_arguments(self, job: _Job, tools: Mapping[str, Tool]) -> JsonObject:
         if job.tool is None:
-            names = ", ".join(tools) or "none"
+            names = ", ".join(name for name, tool in tools.items() if tool.is_declared) or "none"
             raise ToolError(f"There is no tool '{job.call['name']}'. Your tools: {names}.")
         if problem := job.call.get("argumentsError"):
             raise ToolError(f"Not run: {problem.rstrip('.')}. Send the call again.")
@@ -326,7 +326,12 @@ class ToolCalls:
 
 def _job_for(open_call: OpenCall, tools: Mapping[str, Tool]) -> _Job:
     number, call, message = open_call
-    job = _Job(number, call, tools.get(call["name"]), call["arguments"], message=message)
+    tool = tools.get(call["name"])
+    if tool and tool.forward:  # Events, hooks and rules all see the tool that is really called.
+        with suppress(ToolError):  # The check of its arguments reports it.
+            tool, arguments = tool.forward(call["arguments"])
+            call = {**call, "name": tool.name, "arguments": arguments}
+    job = _Job(number, call, tool, call["arguments"], message=message)
     if message:
         job.duration_ms = message.get("durationMs")
         job.result = ToolResult(

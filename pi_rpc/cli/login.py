@@ -13,6 +13,7 @@ from pi_rpc.cli.session_setup import directory_for, factory_for
 from pi_rpc.cli.terminal import complain, plain, print_json, print_table, read_line
 from pi_rpc.providers.auth.logins import Logins
 from pi_rpc.providers.auth.oauth_redirect import Redirect
+from pi_rpc.session.mcp_logins import LoginsWithServers
 from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.auth import AuthResult, AuthStatus, SignInUrl
 from pi_rpc.types.errors import InvalidParamsError
@@ -62,10 +63,11 @@ def open_in_browser(url: str) -> None:
 
 
 def _load(arguments: Arguments) -> tuple[Logins, str | None]:
-    """Returns the logins, which know extensions' providers too, and the default provider."""
+    """Returns the logins, with extensions' providers and MCP servers, and the default provider."""
     with factory_for(arguments) as factory:
         services = anyio.run(factory.create_services, directory_for(arguments))
-    return Logins(services.model_runtime), factory.provider or services.settings.default_provider
+    logins = LoginsWithServers(services.model_runtime, services.mcp.configured)
+    return logins, factory.provider or services.settings.default_provider
 
 
 def _report(work: Callable[[], Awaitable[AuthResult]]) -> int:

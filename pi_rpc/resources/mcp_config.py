@@ -1,36 +1,78 @@
 """Reads `mcp.json`, which says which MCP servers there are and how to reach each."""
 
-import os
-import re
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, StrictBool, ValidationError, model_validator
 
-from pi_rpc.providers.auth import config_values
-from pi_rpc.providers.auth.secrets import is_dummy
 from pi_rpc.resources.loader import ResourceScope
-from pi_rpc.resources.mcp_tokens import is_path, tokens_in_entry, tokens_in_values
-from pi_rpc.resources.paths import is_folder, project_dir
-from pi_rpc.tools.mcp.endpoints import Address, Command, Endpoint, ServerError
+from pi_rpc.resources.mcp_tokens import tokens_in_entry
+from pi_rpc.resources.paths import project_dir
+from pi_rpc.tools.mcp.endpoints import is_safe_for_tokens, is_web_address
 from pi_rpc.tools.mcp.names import matches, plain
 from pi_rpc.tools.mcp.server import about_server
+from pi_rpc.tools.tool import Exposure
 from pi_rpc.types.errors import invalid_params
 from pi_rpc.types.records import Record
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.config_files import ConfigFileError, read_config_json
-from pi_rpc.workspace.locations import absolute
 
 _FILE_NAME = "mcp.json"
 _OVERRIDABLE = ("enabled", "exposure", "toolExposure")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SHORTEST_SUSPECT = 12
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 _Exposure = Literal["direct", "hidden", "deferred", "codemode", "codemode-deferred"]
+
+
+class OAuthEntry(Record):
+    """The `oauth` of an entry."""
+
+    client_id: str | None = None
+    client_secret: str | None = Field(default=None, repr=False)
+    client_name: str = "pi-rpc"
+    client_registration: Literal["auto", "dcr", "cimd"] = "auto"
+    client_metadata_url: str | None = None
+    callback_port: int | None = Field(default=None, gt=0, lt=65536)
+    callback_url: str | None = None
+    scope: str = ""
+    auth_server_metadata_url: str | None = None
+
+    @property
+    def redirect_uri(self) -> str:
+        """Returns where the browser comes back to. Without a port, a free one is added."""
+        is_fixed = self.client_id or self.client_metadata_url or self.callback_port
+        # The library fills this in, so that one server's code cannot pass for another's.
+        path = "/callback" if is_fixed else "/{issuer_hash}/callback"
+        url = self.callback_url or f"http://127.0.0.1{path}"
+        parts = urlsplit(url)
+        if parts.port or not self.callback_port:
+            return url
+        return parts._replace(netloc=f"{parts.netloc}:{self.callback_port}").geturl()
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if (url := self.callback_url) is not None:
+            is_local = is_web_address(url) and urlsplit(url).hostname in _LOOPBACK
+            if not (is_local and url.startswith("http://")) or "{" in url:
+                raise ValueError("callbackUrl must be http on localhost, 127.0.0.1 or [::1]")
+        if self.auth_server_metadata_url and not is_safe_for_tokens(self.auth_server_metadata_url):
+            raise ValueError("authServerMetadataUrl must use https, or be on this machine")
+        if (url := self.client_metadata_url) is not None:
+            is_document = is_web_address(url) and urlsplit(url).path.strip("/")
+            if not (is_document and url.startswith("https://")) or "#" in url:
+                raise ValueError("clientMetadataUrl must be the https address of a document")
+        elif self.client_registration == "cimd":
+            raise ValueError("cimd needs clientMetadataUrl, as pi-rpc has no document of its own")
+        return self
+
+
+class ProviderAuth(Record):
+    """The `auth` of an entry, which has a provider's API key sent to the server."""
+
+    provider: str
 
 
 class ServerEntry(Record):
@@ -43,17 +85,30 @@ class ServerEntry(Record):
     cwd: str | None = None
     url: str | None = Field(default=None, repr=False)
     headers: dict[str, str] = Field(default={}, repr=False)
-    oauth: Any = Field(default=None, repr=False)
-    auth: Any = None
+    oauth: OAuthEntry = Field(default_factory=OAuthEntry)
+    auth: ProviderAuth | None = None
+    description: str = ""
+    roots: list[str] | None = None
     enabled: StrictBool = True
     timeout: float = Field(default=60, gt=0, allow_inf_nan=False)
     protocol: Literal["auto", "2026-07-28"] = "auto"
-    exposure: _Exposure = "direct"
+    exposure: _Exposure | None = None
     tool_exposure: dict[str, _Exposure] = Field(default={})
 
     @property
     def is_stdio(self) -> bool:
         return self.type == "stdio" if self.type else self.url is None
+
+    @property
+    def has_authorization(self) -> bool:
+        return "authorization" in map(str.lower, self.headers)
+
+    @property
+    def takes_sign_in(self) -> bool:
+        """Tells whether the server is reached over HTTP, and its entry has no credentials."""
+        if self.is_stdio or self.auth or self.has_authorization:
+            return False
+        return "@" not in urlsplit(self.url or "").netloc
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:
@@ -62,15 +117,18 @@ class ServerEntry(Record):
         if self.is_stdio:
             if not self.command:
                 raise ValueError("it needs a command" + ("" if self.type else " or a url"))
-        elif not _is_http(self.url or ""):
+        elif not is_web_address(self.url or ""):
             raise ValueError("it needs a url that starts with http:// or https://")
-        elif (self.oauth or self.auth) and "authorization" not in map(str.lower, self.headers):
-            raise ValueError("oauth and auth are not supported; use an Authorization header")
+        elif self.auth and not is_safe_for_tokens(self.url or ""):
+            raise ValueError("auth needs a url that uses https, or is on this machine")
         return self
 
-    def hides(self, tool: str) -> bool:
+    def exposure_of(self, tool: str) -> Exposure | Literal["hidden"]:
         fitting = (each for pattern, each in self.tool_exposure.items() if matches(tool, pattern))
-        return (self.tool_exposure.get(tool) or next(fitting, self.exposure)) == "hidden"
+        chosen = self.tool_exposure.get(tool) or next(fitting, self.exposure)
+        if chosen == "direct" or chosen == "hidden":
+            return chosen
+        return "search" if chosen else "auto"
 
 
 @dataclass(frozen=True)
@@ -88,11 +146,12 @@ class McpConfig:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     tokens: set[str] = field(default_factory=set, repr=False)
     """They come from every entry, used or not, since a tool may print the file."""
+    _user_file: Path | None = None
     _written: dict[str, tuple[str, object, Path | None]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, scope: ResourceScope) -> Self:
-        config = cls()
+        config = cls(_user_file=scope.agent_dir / _FILE_NAME)
         if "-builtin:mcp" not in scope.settings.current.extensions:
             config._read(scope.agent_dir / _FILE_NAME)
             if scope.project_trusted and (folder := project_dir(scope.cwd, scope.agent_dir)):
@@ -112,9 +171,14 @@ class McpConfig:
                 problem = f"is left out: {invalid_params(error, 'its entry')}."
                 diagnostics.append(server_diagnostic("error", about_server(name, problem), path))
                 continue
-            if {entry.exposure, *entry.tool_exposure.values()} - {"direct", "hidden"}:
-                problem = "has its tools offered directly: there is no codemode or tool search."
-                diagnostics.append(server_diagnostic("info", about_server(name, problem), path))
+            if (
+                entry.auth
+                and not entry.has_authorization
+                and not (path and path == self._user_file)
+            ):
+                problem = "is left out: only your own mcp.json may send a provider's key with auth."
+                diagnostics.append(server_diagnostic("error", about_server(name, problem), path))
+                continue
             servers.append(ServerConfig(name, entry, path))
         return servers, diagnostics
 
@@ -149,76 +213,5 @@ def server_diagnostic(
     return Diagnostic(severity=severity, message=message, path=str(path) if path else None)
 
 
-async def resolve(entry: ServerEntry, cwd: Path, withheld: Collection[str]) -> Endpoint:
-    """Fills in the variables and runs the `!commands`, or raises `ServerError`.
-
-    A child process inherits no variable in `withheld`, though its entry may pass one on.
-    """
-    written = entry.env if entry.is_stdio else entry.headers
-    values = {name: await _value(name, text) for name, text in written.items()}
-    return Endpoint(
-        target=_command(entry, values, cwd, withheld)
-        if entry.is_stdio
-        else _address(entry, values),
-        root=cwd,
-        timeout=entry.timeout,
-        stateless=entry.protocol != "auto",
-        tokens=set(tokens_in_values(values)),
-        suspects=_suspects(entry, written.values(), values.values()),
-    )
-
-
-async def _value(name: str, text: str) -> str:
-    if unset := config_values.unset_variables(text, os.environ):
-        raise ServerError(f"was not started: {name} needs ${unset[0]}, which is not set.")
-    if not config_values.is_command(text):
-        return config_values.expand(text, os.environ)
-    try:
-        return await config_values.run_command(text, os.environ)
-    except config_values.CommandError as error:
-        raise ServerError(f"was not started: the command for {name} {error}.") from None
-
-
-def _command(
-    entry: ServerEntry, env: Mapping[str, str], cwd: Path, withheld: Collection[str]
-) -> Command:
-    argv = [
-        os.path.expanduser(each) if each.partition("/")[0] == "~" else each  # noqa: PTH111
-        for each in (entry.command or "", *entry.args)
-    ]
-    directory = absolute(entry.cwd or ".", cwd)
-    if not is_folder(directory):
-        raise ServerError(f"was not started: its cwd {directory} is not a directory.")
-    inherited = {name: value for name, value in os.environ.items() if name not in withheld}
-    return Command(argv, directory, {**inherited, **env})
-
-
-def _address(entry: ServerEntry, headers: Mapping[str, str]) -> Address:
-    for name, value in headers.items():
-        if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-            raise ServerError(f"was not started: HTTP cannot carry its header {name!r}.")
-    return Address(entry.url or "", headers)
-
-
-def _suspects(entry: ServerEntry, written: Collection[str], values: Collection[str]) -> set[str]:
-    """Returns the long values that nothing shows to be either a token or harmless."""
-    variables = [os.environ[name] for text in written for name in config_values.variables_in(text)]
-    candidates = {*variables, *values, *(value.rpartition(" ")[2] for value in values)}
-    address = urlsplit(entry.url if entry.url and not entry.is_stdio else "")
-    unknown = {each for each in candidates if not (is_path(each) or _is_http(each))}
-    return {
-        each
-        for each in (*unknown, address.path, address.query)
-        if len(each) >= _SHORTEST_SUSPECT and not is_dummy(each)
-    }
-
-
 def _is_override(values: Mapping[str, object]) -> bool:
     return not values.keys() & {"command", "url", "type"}
-
-
-def _is_http(url: str) -> bool:
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    return False

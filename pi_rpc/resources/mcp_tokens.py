@@ -28,10 +28,10 @@ _PLAIN_NAME = re.compile(r"[A-Za-z][a-z]{1,14}\d?(?:[_.:/-][a-z]{2,14}\d{0,5})?"
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+")
 _PATH = re.compile(r"(?:~|\.{0,2})/.*|[\w./-]+\.(?:json|pem|key|txt|ya?ml|toml|env|p12)")
 _BASE64 = re.compile(r"(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/]{32,}=*")
-_RANDOM = re.compile(r"(?=[A-Za-z]*\d[A-Za-z0-9]*[A-Za-z]\d)[A-Za-z0-9]{20,}")
+_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d[A-Za-z0-9]*[A-Za-z]\d)[A-Za-z0-9]{20,}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _ONE_WORD = re.compile(r"[\w.+/~-]+=*")
-_URL = re.compile(r"\w+://(?:([^\s/@:]*)(?::([^\s/]*))?@)?[^\s/?#]*([^\s?#]*)")
+_URL = re.compile(r"\b\w+://(?:([^\s/@:]*)(?::([^\s/]*))?@)?[^\s/?#]*([^\s?#]*)")
 # As in a query, a connection string, JSON, `--flag=value` or `--header "Name: value"`.
 _PAIR = re.compile(
     r"""(?<![\w-])(?=([\w-]+)["']?[=:][ \t]*["']?(?:(?i:bearer|basic|token)\ )?([^\s"'&;,]+))"""

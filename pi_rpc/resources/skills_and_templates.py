@@ -103,7 +103,7 @@ class PromptTemplate:
 
     def expand(self, request: str) -> str:
         """Fills in the body in one pass, so that a `$1` inside an argument stays as typed."""
-        arguments = [_unquote(match) for match in _ARGUMENT.finditer(request)]
+        arguments = split_arguments(request)
         return _PLACEHOLDER.sub(lambda match: _fill(match, arguments), self.body)
 
 
@@ -119,6 +119,11 @@ def load_template(path: Path, problems: Problems) -> PromptTemplate | None:
 def _summary(body: str) -> str:
     line = body.lstrip().partition("\n")[0].rstrip()
     return line if len(line) <= _SUMMARY_LENGTH else f"{line[:_SUMMARY_LENGTH]}..."
+
+
+def split_arguments(request: str) -> list[str]:
+    """Returns the words that follow a command, where quotes make one of several."""
+    return [_unquote(match) for match in _ARGUMENT.finditer(request)]
 
 
 def _unquote(argument: re.Match[str]) -> str:

@@ -13,7 +13,8 @@ from anyio.abc import TaskGroup
 from pi_rpc.extensions.event_bus import EventBus
 from pi_rpc.extensions.loading import ExtensionSet
 from pi_rpc.providers.model_runtime import ModelRuntime
-from pi_rpc.resources.loader import ResourceLoader
+from pi_rpc.resources.loader import ResourceLoader, ResourceScope
+from pi_rpc.resources.mcp_config import McpConfig, ServerConfig
 from pi_rpc.resources.paths import real
 from pi_rpc.resources.settings_manager import SettingsManager
 from pi_rpc.session.agent_session import AgentSession
@@ -72,6 +73,12 @@ class SessionFactory(SessionOptions):
         settle_trust(settings, cwd, self.home, self._trust_in(cwd))
         configured = settings.current.session_dir
         return absolute(configured, cwd) if configured else None
+
+    def mcp_servers_in(self, cwd: Path) -> list[ServerConfig]:
+        """Returns the MCP servers that a session in a directory would have."""
+        settings = self._settings(cwd)
+        trust = settle_trust(settings, cwd, self.home, self._trust_in(cwd))
+        return McpConfig.read(ResourceScope(cwd, self.home, settings, trust.trusted)).servers({})[0]
 
     def create_manager(
         self, cwd: Path, *, in_memory: bool = False, parent_session: str | None = None

@@ -32,6 +32,7 @@ from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.history_writer import HistoryWriter
 from pi_rpc.session.job_news import JobNews, last_job_number
 from pi_rpc.session.lifecycle import Lifecycle
+from pi_rpc.session.mcp_notes import notes_on_servers
 from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.options import KeptModel, Restrictions, SessionOptions, SessionSettings
@@ -67,7 +68,7 @@ from pi_rpc.types.limits import GivenLimits, checked_limits
 from pi_rpc.types.messages import ImageBlock, Message, user_message
 from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.permission_rules import GivenRules, PermissionRules
-from pi_rpc.types.questions import ApprovalRequest
+from pi_rpc.types.questions import ApprovalRequest, asking_in
 from pi_rpc.types.state import (
     BranchResult,
     CompactionResult,
@@ -173,8 +174,9 @@ class AgentSession:
         )
         if options.child_opener:
             optional = [*optional, agent_tool(lambda call: self._children.call(call))]
+        ask = asking_in(id, frontend.ask) if frontend.can_ask else None
         self._tools = tools = Toolbox(
-            services, options, workspace, jobs, frontend.tools(id), optional
+            services, options, workspace, jobs, frontend.tools(id), optional, ask
         )
         self._meter = meter = ContextMeter(manager, tools.preamble_tokens)
         self._models = models = ModelChoice(
@@ -241,7 +243,13 @@ class AgentSession:
             compactor=compactor,
             tools=tools,
             approvals=self._approvals,
-            briefing=Briefing(manager, workspace, surroundings, instructions),
+            briefing=Briefing(
+                manager,
+                workspace,
+                surroundings,
+                instructions,
+                partial(notes_on_servers, services.mcp, tools),
+            ),
             ends_aborts_with_reply=frontend.ends_aborts_with_reply,
             job_news=JobNews(jobs, manager, history),
             plan=self._plan,

@@ -4,7 +4,7 @@ What the model knows is read from the notes in its context, and only what it lac
 rule serves a new day, a checkout, a resume, a fork, a move in the tree and a compaction.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
@@ -37,11 +37,13 @@ class Briefing:
         workspace: Workspace,
         surroundings: Surroundings,
         instructions: FolderInstructions,
+        on_servers: Callable[[], Iterable[Note]],
     ) -> None:
         self._manager = manager
         self._workspace = workspace
         self._surroundings = surroundings
         self._instructions = instructions
+        self._on_servers = on_servers
         self._cursors: dict[str, Cursor] = {}
         """These belong to the input that is being delivered, by the id of its entry."""
         self._touched: dict[str, list[Path]] = {}
@@ -74,6 +76,7 @@ class Briefing:
             known = self._manager.context.notes
             if (text := await self._surroundings.describe()) != known.get(SURROUNDINGS):
                 notes.append(Note(topic=SURROUNDINGS, text=text))
+            notes += [it for it in self._on_servers() if it["text"] != known.get(it["topic"])]
             notes += await self._new_instructions(message)
         return notes
 

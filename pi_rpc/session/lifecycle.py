@@ -98,6 +98,7 @@ class Lifecycle:
     def follow_logins(self) -> None:
         """Takes in the keys and sign-ins that are stored now."""
         self.models.follow_logins()
+        self.services.mcp.follow_logins()
         self.diagnostics.announce()
 
     async def is_vetoed(self, question: HookEvent, signal: AbortSignal) -> bool:

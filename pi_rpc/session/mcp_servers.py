@@ -16,13 +16,13 @@ from pi_rpc.resources.mcp_config import (
     McpConfig,
     ServerConfig,
     ServerEntry,
-    resolve,
     server_diagnostic,
 )
+from pi_rpc.resources.mcp_endpoints import resolve, sign_in_for
 from pi_rpc.resources.mcp_tokens import tokens_in_entry
 from pi_rpc.resources.paths import is_file
 from pi_rpc.tools.mcp.endpoints import Endpoint
-from pi_rpc.tools.mcp.server import McpServer, ServerHost, about_server, load_library
+from pi_rpc.tools.mcp.server import McpServer, Prompt, ServerHost, about_server, load_library
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.jsonio import JsonObject
@@ -39,6 +39,8 @@ _MODULE = re.compile(r"""(?:^|\s)-m\s*["']?(\w+)""")
 class _Running:
     config: ServerConfig
     server: McpServer
+    sign_in: object
+    """This identifies the sign-in that it was started with."""
     overdue: bool = False
     """This is true once a run has waited for the server in vain. No other run will wait."""
 
@@ -66,11 +68,25 @@ class McpServers:
         self._host: ServerHost | None = None
         self._running: list[_Running] = []
         self._leaving: list[McpServer] = []
+        self._watchers: list[Callable[[], None]] = []
 
     @property
     def tools(self) -> dict[str, Tool]:
         """Returns the tools ordered by server and name, which keeps the prompt cache valid."""
         return {name: tool for each in self._running for name, tool in each.server.tools.items()}
+
+    @property
+    def prompts(self) -> dict[str, Prompt]:
+        return {name: it for each in self._running for name, it in each.server.prompts.items()}
+
+    @property
+    def running(self) -> list[tuple[ServerConfig, McpServer]]:
+        return [(each.config, each.server) for each in self._running]
+
+    @property
+    def configured(self) -> list[ServerConfig]:
+        """Returns the servers that are turned on, whether or not they have started."""
+        return self._config.servers(self._added)[0]
 
     @property
     def is_starting(self) -> bool:
@@ -101,24 +117,50 @@ class McpServers:
         self._follow_config()
 
     def start(self, tasks: TaskGroup, workspace: Workspace, on_change: Callable[[], None]) -> None:
-        self._host = ServerHost(tasks, workspace, on_change)
+        def changed() -> None:
+            for watcher in (on_change, *self._watchers):
+                watcher()
+
+        self._host = ServerHost(tasks, workspace, changed)
         self._follow_config()
+
+    def watch(self, watcher: Callable[[], None]) -> None:
+        """Calls `watcher` whenever the tools or prompts may have changed, until the close."""
+        self._watchers.append(watcher)
+
+    def follow_logins(self) -> None:
+        """Connects again to each server that any process has signed in to, or out of."""
+        if not (self._host and self._running):
+            return
+        self._model_runtime.credentials.refresh()
+        for index, each in enumerate(self._running):
+            if each.sign_in != self._sign_in(each.config):
+                self._dismiss(each)
+                self._running[index] = self._launch(each.config, self._host)
 
     async def wait_for_tools(self) -> None:
         """Waits a few seconds for the servers that are starting, but only once for each."""
-        self._needed.abort()
-        awaited = [each for each in self._running if each.is_starting and not each.overdue]
-        if not awaited:
+        if not (awaited := await self._wait_for_starters()):
             return
-        with suppress(Exception):  # Each server reports it.
-            await load_library()
-        with anyio.move_on_after(START_WAIT_SECONDS):
-            for each in awaited:
-                await each.server.settled.wait()
         for each in awaited:
             each.overdue = each.is_starting
         if self._host:
             self._host.on_change()
+
+    async def wait_for_prompts(self) -> None:
+        """Waits as `wait_for_tools` does, without using up the wait of the first run."""
+        await self._wait_for_starters()
+
+    async def _wait_for_starters(self) -> list[_Running]:
+        self._needed.abort()
+        self.follow_logins()
+        if awaited := [each for each in self._running if each.is_starting and not each.overdue]:
+            with suppress(Exception):  # Each server reports it.
+                await load_library()
+            with anyio.move_on_after(START_WAIT_SECONDS):
+                for each in awaited:
+                    await each.server.settled.wait()
+        return awaited
 
     async def aclose(self) -> None:
         self._host = None
@@ -132,23 +174,33 @@ class McpServers:
             if self._host and each.config in wanted and not each.server.over.is_set():
                 kept[each.config.name] = each
             else:
-                each.server.stop()
-                self._leaving.append(each.server)
+                self._dismiss(each)
         host = self._host
         self._running = [kept.get(c.name) or self._launch(c, host) for c in wanted] if host else []
 
     def _launch(self, config: ServerConfig, host: ServerHost) -> _Running:
-        prepare = partial(self._prepare, config)
-        return _Running(
-            config, McpServer(config.name, host, prepare=prepare, hides=config.entry.hides)
+        server = McpServer(
+            config.name,
+            host,
+            prepare=partial(self._prepare, config),
+            exposure=config.entry.exposure_of,
+            source=str(config.path or f"mcp:{config.name}"),
         )
+        return _Running(config, server, self._sign_in(config))
+
+    def _dismiss(self, running: _Running) -> None:
+        running.server.stop()
+        self._leaving.append(running.server)
+
+    def _sign_in(self, config: ServerConfig) -> object:
+        return stored.id if (stored := sign_in_for(config, self._model_runtime)) else None
 
     async def _prepare(self, config: ServerConfig) -> Endpoint:
         if self._when_quiet:
             with self._needed.scope():
                 await self._when_quiet()
         await self._wait_for_leavers()  # One may hold a port or a lock that its successor needs.
-        endpoint = await resolve(config.entry, self._cwd, self._model_runtime.secret_variables)
+        endpoint = await resolve(config, self._cwd, self._model_runtime)
         self._model_runtime.add_secrets(endpoint.tokens)  # A `!command` may have given some.
         return endpoint
 

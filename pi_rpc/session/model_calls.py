@@ -47,7 +47,7 @@ class ModelCalls:
     ) -> TurnSetup:
         model, level, hooks = self.models.model, self.models.thinking_level, self._hooks
         assert model, "a run starts only with a model, and none is ever unset"
-        specs = [tool.spec for tool in tools.values()]
+        specs = [tool.spec for tool in tools.values() if tool.is_declared]
         preambles = self.preambles.record(system_prompt, specs) if _appends(model) else None
 
         async def ask_model(reply: Reply) -> None:

@@ -8,6 +8,7 @@ import anyio
 
 from pi_rpc.extensions.hook_table import InputEvent
 from pi_rpc.session.attachments import read_attachments
+from pi_rpc.session.mcp_prompts import fill_prompt, usage
 from pi_rpc.session.output_schema import GivenSchema, OutputSchema
 from pi_rpc.session.phase import Phases
 from pi_rpc.session.queues import Input, Terms
@@ -16,7 +17,7 @@ from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.errors import AbortedError, InvalidParamsError
 from pi_rpc.types.limits import GivenLimits, checked_limits
-from pi_rpc.types.messages import ImageBlock, user_message
+from pi_rpc.types.messages import ImageBlock, text_of, user_message
 from pi_rpc.types.records import Record
 from pi_rpc.types.state import StreamingBehavior
 from pi_rpc.workspace.images import ImageError, fit_image
@@ -68,6 +69,18 @@ def list_commands(services: AgentSessionServices) -> list[CommandInfo]:
         )
         for each in resources.skills
         if services.settings.enable_skill_commands
+    ]
+    taken = {each.name for each in commands}
+    commands += [
+        CommandInfo(
+            name=name,
+            description=each.description,
+            argument_hint=usage(each) or None,
+            source="prompt",
+            path=each.source,
+        )
+        for name, each in services.mcp.prompts.items()
+        if name not in taken
     ]
     return commands
 
@@ -123,12 +136,16 @@ async def prepare_input(
             return None
         resize = services.settings.images.auto_resize
         fitted = await anyio.to_thread.run_sync(_fit, event.images, resize) if event.images else []
+        said = expand(services, event.text)
         with signal.scope():
+            if said == event.text and (filled := await fill_prompt(services.mcp, said)):
+                said = text_of(filled)
+                fitted += [block for block in filled if block["type"] == "image"]
             attached = await read_attachments(workspace, attachments)
             await phases.wait_for_aborted_work()
     if signal.aborted:
         raise AbortedError("Aborted before the prompt was accepted. It was not sent.")
-    message = user_message(expand(services, event.text), [*fitted, *attached])
+    message = user_message(said, [*fitted, *attached])
     return Input(message, text, list(images), list(attachments), terms, cursor=cursor)
 
 

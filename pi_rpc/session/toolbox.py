@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from pi_rpc.resources.system_prompt import system_prompt_sections
@@ -15,13 +15,18 @@ from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.builtin import DEFAULT_TOOL_NAMES, OPTIONAL_TOOL_NAMES, builtin_tools
 from pi_rpc.tools.jobs import Jobs
 from pi_rpc.tools.mcp.names import PREFIX as MCP_PREFIX
+from pi_rpc.tools.mcp.search import CALL, SEARCH, with_search, without_search
 from pi_rpc.tools.redacting import guarding_keys, redacting
-from pi_rpc.tools.tool import Tool
+from pi_rpc.tools.tool import Tool, ToolCall
 from pi_rpc.types.errors import NotFoundError
 from pi_rpc.types.jsonio import encode_json
 from pi_rpc.types.model_input import CHARS_PER_TOKEN, estimate_text_tokens
+from pi_rpc.types.questions import Ask
 from pi_rpc.types.state import Diagnostic
+from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.workspace import Workspace, WorkspaceOptions
+
+_SOMETIMES = (*OPTIONAL_TOOL_NAMES, SEARCH, CALL)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Toolbox:
         jobs: Jobs,
         of_frontend: Sequence[Tool],
         optional: Sequence[Tool] = (),
+        ask: Ask | None = None,
     ) -> None:
         """`optional` holds those of the optional tools that this session is able to offer."""
         self.jobs = jobs
@@ -54,6 +60,7 @@ class Toolbox:
         self._optional = {t.name: redacting(t, lambda: self._secrets) for t in optional}
         self._custom = {tool.name: tool for tool in options.custom_tools}
         self._of_frontend = {tool.name: tool for tool in of_frontend}
+        self._ask = ask
         self._cwd = workspace.cwd
         self._secrets = services.model_runtime.secrets
         self._link = options.parent_link
@@ -91,7 +98,7 @@ class Toolbox:
 
     def preamble_tokens(self) -> int:
         """Estimates what the system prompt and the tools add to each request."""
-        specs = encode_json([tool.spec for tool in self.active().values()])
+        specs = encode_json([tool.spec for tool in self.active().values() if tool.is_declared])
         return estimate_text_tokens(self.system_prompt()) + len(specs) // CHARS_PER_TOKEN
 
     def choose(self, names: Sequence[str], *, by_user: bool = True) -> None:
@@ -108,8 +115,8 @@ class Toolbox:
             self._restrictions = Restrictions(tool_lists=lists)
 
     def _may_be_named(self) -> set[str]:
-        """Returns the optional tools' names. To name one that cannot be offered is no mistake."""
-        return set(OPTIONAL_TOOL_NAMES) - set(named(self._excluded, OPTIONAL_TOOL_NAMES))
+        """Returns the tools that come and go. To name one that is not offered is no mistake."""
+        return set(_SOMETIMES) - set(named(self._excluded, _SOMETIMES))
 
     def _selection(self) -> _Selection:
         """Returns the tools, from a cache, since each turn and each state asks several times."""
@@ -120,6 +127,7 @@ class Toolbox:
         made_from = ([*own.values()], [*served.values()], mcp.is_starting, choice, setting)
         if made_from != self._latest.made_from:
             own = self._of_frontend | own | self._of_frontend | self._custom
+            served = {name: self._asking(tool) for name, tool in served.items()}
             added = own | served | own  # A server's come last, and replace none.
             self._latest = self._select(made_from, added)
         return self._latest
@@ -134,17 +142,36 @@ class Toolbox:
         denied = set(named(excluded, known))
         tools = {name: tool for name, tool in known.items() if name not in denied}
         offered = filter(self._restrictions.allows_tool, wanted)
-        active = {name: tools[name] for name in offered if name in tools}
+        active = self._exposed({name: tools[name] for name in offered if name in tools}, known)
+        tools |= active
         diagnostics = [
             Diagnostic(
                 severity="warning",
                 message=f"There is no tool '{name}'. The tools are: {_like(name, known)}.",
             )
-            for name in self._unknown([*wanted, *excluded], [*known, *OPTIONAL_TOOL_NAMES])
+            for name in self._unknown([*wanted, *excluded], [*known, *_SOMETIMES])
         ]
         return _Selection(
             made_from, MappingProxyType(tools), MappingProxyType(active), tuple(diagnostics)
         )
+
+    def _asking(self, tool: Tool) -> Tool:
+        """Sends a server's questions to this session, though others may share the server."""
+
+        async def execute(call: ToolCall) -> ToolResult:
+            call.ask = self._ask
+            return await tool.execute(call)
+
+        return replace(tool, execute=execute)
+
+    def _exposed(self, active: dict[str, Tool], known: Collection[str]) -> dict[str, Tool]:
+        """Decides which tools are left to a search, and adds the two tools that it takes."""
+        given = [*(self._services.settings.default_tools or ()), *(self.chosen or ())]
+        pair = (SEARCH, CALL)
+        is_off = named(self._excluded, pair), [each[1:] for each in given if each.startswith("-")]
+        if any(name in known or any(name in each for each in is_off) for name in pair):
+            return without_search(active)
+        return with_search(active, [each.removeprefix("+") for each in given])
 
     def _unknown(self, names: Iterable[str], known: Collection[str]) -> list[str]:
         """Returns the names that no tool has, leaving out patterns and tools that may yet come."""

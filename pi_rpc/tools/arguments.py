@@ -7,6 +7,7 @@ comes with only a JSON Schema, as the client's do, is checked by jsonschema.
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from itertools import chain, repeat
 from typing import Any, Literal, TypeVar, get_args, get_origin
 from urllib.parse import unquote
 
@@ -149,7 +150,9 @@ def _coerce(value: Any, schema: Any, root: JsonObject) -> Any:
     if isinstance(value, dict):
         return _coerce_fields(value, chosen, root)
     if isinstance(value, list):
-        return [_coerce(item, chosen.get("items"), root) for item in value]
+        first = chosen["prefixItems"] if isinstance(chosen.get("prefixItems"), list) else []
+        schemas = chain(first, repeat(chosen.get("items")))
+        return [_coerce(item, each, root) for item, each in zip(value, schemas, strict=False)]
     return without_surrogates(value) if isinstance(value, str) else value
 
 

@@ -3,10 +3,14 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from pi_rpc.types.jsonio import JsonObject
-from pi_rpc.types.questions import FileChange
+from pi_rpc.types.questions import Ask, FileChange
 from pi_rpc.types.tools import Location, ToolKind, ToolResult, ToolSpec
+
+Exposure: TypeAlias = Literal["direct", "auto", "search", "searchOnly"]
+"""A tool is declared to the model, or found by a search. `auto` is declared while there are few."""
 
 
 class ToolError(Exception):
@@ -51,6 +55,8 @@ class ToolCall:
     """This is added for the model to whatever result the call gets."""
     hidden_paths: Sequence[str] = ()
     """A search leaves out the files that match these patterns of permission rules."""
+    ask: Ask | None = None
+    """An MCP server's questions go through this to the calling session's user, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,14 @@ class Tool:
     """If true, a turn that calls this tool runs its calls one at a time."""
     delegates: bool = False
     """If true, it changes files only through a child session, so its calls can run at once."""
+
+    exposure: Exposure = "direct"
+    forward: "Callable[[JsonObject], tuple[Tool, JsonObject]] | None" = None
+    """Returns the tool and the arguments that a call really means, or raises `ToolError`."""
+
+    @property
+    def is_declared(self) -> bool:
+        return self.exposure == "direct"
 
     @property
     def spec(self) -> ToolSpec:

@@ -12,7 +12,7 @@ class AuthStatus(Record):
     """A provider, the ways to log in to it, and the credentials that it has."""
 
     provider: str
-    """Its name, as in `provider/id`."""
+    """Its name, as in `provider/id`. A remote MCP server is listed as `mcp:NAME`."""
     name: str
     """Its name for people."""
     methods: list[AuthMethod]

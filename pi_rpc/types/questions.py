@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from pydantic import ConfigDict
 
 from pi_rpc.types.children import Parent
+from pi_rpc.types.clock_and_ids import new_id
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.permission_rules import RuleText
 from pi_rpc.types.records import Record, Verbatim
@@ -106,3 +107,20 @@ class DialogAnswer(Record):
 
 AskUser: TypeAlias = Callable[[Dialog], Awaitable[object]]
 """Gives the user's answer, or `None` if there is none. An abort cancels it."""
+
+DialogKind: TypeAlias = Literal["confirm", "select", "input", "editor"]
+Ask: TypeAlias = Callable[[DialogKind, str, str | None, list[str] | None], Awaitable[object]]
+"""Shows a dialog in one session, given its kind, title, message and options."""
+
+
+def asking_in(session_id: str, ask_user: AskUser) -> Ask:
+    return lambda kind, title, message, options: ask_user(
+        Dialog(
+            session_id=session_id,
+            question_id=new_id("question"),
+            kind=kind,
+            title=title,
+            message=message,
+            options=options,
+        )
+    )

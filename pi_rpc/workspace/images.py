@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import zlib
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -40,6 +41,8 @@ def fit_image(data: bytes, *, resize: bool = True) -> ImageBlock:
         raise ImageError("It is not a PNG, JPEG, GIF, WebP or BMP image.")
     if len(data) > MAX_IMAGE_BYTES:
         raise ImageError(f"The image is larger than {MAX_IMAGE_BYTES >> 20} MiB.")
+    if kind == "png":
+        data = _without_damaged_extras(data)
     image, side = _load(data, kind)
     max_side = FITTED_SIDE if resize else PROVIDER_SIDE
     max_base64 = _FITTED_BASE64 if resize else PROVIDER_BASE64
@@ -52,6 +55,22 @@ def fit_image(data: bytes, *, resize: bool = True) -> ImageBlock:
             "and resizing is off. Shrink it, or turn on the images.autoResize setting."
         )
     return _shrink(_upright(image), photo=kind == "jpeg")
+
+
+def _without_damaged_extras(png: bytes) -> bytes:
+    """Drops each optional chunk whose checksum is wrong, as libpng does. Pillow would refuse it."""
+    view, kept = memoryview(png), []
+    kept_from, start = 0, 8
+    while (end := start + 12 + int.from_bytes(view[start : start + 4])) <= len(png):
+        kind = png[start + 4 : start + 8]
+        if kind == b"IEND" or not kind.isalpha():
+            break
+        checksum = int.from_bytes(view[end - 4 : end])
+        if kind[:1].islower() and zlib.crc32(view[start + 4 : end - 4]) != checksum:
+            kept.append(view[kept_from:start])
+            kept_from = end
+        start = end
+    return b"".join([*kept, view[kept_from:]]) if kept else png
 
 
 def _load(data: bytes, kind: str) -> "tuple[Image, int]":

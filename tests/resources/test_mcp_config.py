@@ -4,8 +4,11 @@ from pathlib import Path
 import pytest
 
 from pi_rpc import SettingsManager
+from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceScope
-from pi_rpc.resources.mcp_config import McpConfig, ServerEntry, resolve
+from pi_rpc.resources.mcp_config import McpConfig, ServerConfig, ServerEntry
+from pi_rpc.resources.mcp_endpoints import resolve
+from pi_rpc.tools.mcp.endpoints import ServerError
 from tests.support.mcp import write_servers
 
 URL = "http://127.0.0.1/mcp"
@@ -15,6 +18,10 @@ def read(project, agent_dir, *, trusted=True, settings=None, added=None):
     scope = ResourceScope(project, agent_dir, SettingsManager.in_memory(settings or {}), trusted)
     servers, diagnostics = McpConfig.read(scope).servers(added or {})
     return {each.name: each.entry for each in servers}, [each.message for each in diagnostics]
+
+
+async def resolved(entry, project, **environ):
+    return await resolve(ServerConfig("s", entry, None), project, ModelRuntime(environ=environ))
 
 
 @pytest.mark.parametrize(
@@ -29,16 +36,20 @@ def read(project, agent_dir, *, trusted=True, settings=None, added=None):
             "its entry: it needs a url that starts with http:// or https://",
         ),
         (
-            {"url": URL, "type": "sse"},
-            "its entry: SSE is not supported; use the streamable HTTP url, often /mcp",
+            {"url": URL, "oauth": {"callbackUrl": "http://example.com/hush"}},
+            "oauth: callbackUrl must be http on localhost, 127.0.0.1 or [::1]",
         ),
         (
-            {"url": URL, "oauth": {"clientSecret": "hush"}},
-            "its entry: oauth and auth are not supported; use an Authorization header",
+            {"url": URL, "oauth": {"authServerMetadataUrl": "http://example.com/hush"}},
+            "oauth: authServerMetadataUrl must use https, or be on this machine",
         ),
         (
-            {"url": URL, "auth": {"provider": "p"}},
-            "its entry: oauth and auth are not supported; use an Authorization header",
+            {"url": URL, "oauth": {"clientRegistration": "cimd"}},
+            "oauth: cimd needs clientMetadataUrl, as pi-rpc has no document of its own",
+        ),
+        (
+            {"url": "http://example.com/mcp", "auth": {"provider": "p"}},
+            "its entry: auth needs a url that uses https, or is on this machine",
         ),
         ({"command": "x", "args": "hush"}, "args: Input should be a valid list"),
         ({"command": "x", "timeout": 0}, "timeout: Input should be greater than 0"),
@@ -98,10 +109,45 @@ def test_names_that_differ_only_in_punctuation_are_one_server(project, agent_dir
 def test_hidden_tools_stay_hidden_and_the_rest_are_offered(project, agent_dir):
     rules = {"get_*": "codemode", "*_secret": "hidden", "get_key": "hidden", "ls": "direct"}
     write_servers(agent_dir, s={"command": "x", "exposure": "hidden", "toolExposure": rules})
-    servers, (note,) = read(project, agent_dir)
+    servers, diagnostics = read(project, agent_dir)
     tools = ["get_secret", "set_secret", "get_key", "ls", "rm"]
-    assert [tool for tool in tools if not servers["s"].hides(tool)] == ["get_secret", "ls"]
-    assert "offered directly" in note
+    exposures = ["search", "hidden", "hidden", "direct", "hidden"]
+    assert (list(map(servers["s"].exposure_of, tools)), diagnostics) == (exposures, [])
+
+
+async def test_only_the_users_own_file_sends_a_providers_key(project, agent_dir):
+    entry = {"url": "https://example.com/mcp", "auth": {"provider": "groq"}}
+    write_servers(agent_dir, mine=entry)
+    write_servers(project / ".pi", theirs=entry, mine={"exposure": "direct"})
+    servers, problems = read(project, agent_dir, added={"editors": entry})
+    assert list(servers) == ["mine"]
+    assert ["only your own mcp.json" in each for each in problems] == [True, True]
+    endpoint = await resolved(servers["mine"], project, GROQ_API_KEY="gsk-made-up-7731")
+    assert endpoint.target.headers == {"Authorization": "Bearer gsk-made-up-7731"}
+    assert endpoint.target.oauth is None
+    with pytest.raises(ServerError, match="needs an API key of groq"):
+        await resolved(servers["mine"], project)
+
+
+@pytest.mark.parametrize(
+    ("entry", "roots"),
+    [
+        ({"args": ["-y", "@scope/server", "main.js", "https://example.com/a"]}, ["."]),
+        ({"args": ["data"]}, []),
+        ({"args": ["."]}, []),
+        ({"args": ["--allow=data"]}, []),
+        ({"args": ["-c", "exec server data"]}, []),
+        ({"args": ["run", "image", "/only/in/the/container"]}, []),
+        ({"env": {"ALLOWED_DIRS": "data"}}, []),
+        ({"args": ["data"], "roots": ["data", "."]}, ["data", "."]),
+        ({"roots": []}, []),
+    ],
+)
+async def test_no_root_replaces_the_directories_that_a_server_is_given(project, entry, roots):
+    (project / "data").mkdir()
+    (project / "main.js").touch()
+    endpoint = await resolved(ServerEntry(command="x", **entry), project)
+    assert endpoint.roots == [project / each for each in roots]
 
 
 async def test_homes_variables_and_commands_are_filled_in_where_pi_does(project, monkeypatch):
@@ -109,7 +155,8 @@ async def test_homes_variables_and_commands_are_filled_in_where_pi_does(project,
     (project / "sub").mkdir()
     env = {"A": "${NAME}/$NAME $$5", "B": "!echo $NAME", "C": ""}
     entry = ServerEntry(command="~/bin/x", args=["~/a", "a~/", "$NAME"], cwd="sub", env=env)
-    command = (await resolve(entry, project, withheld=["NAME"])).target
+    monkeypatch.setattr(ModelRuntime, "secret_variables", ["NAME"])
+    command = (await resolved(entry, project)).target
     assert command.argv == [f"{Path.home()}/bin/x", f"{Path.home()}/a", "a~/", "$NAME"]
     assert command.cwd == project / "sub"
     values = [command.environment.get(name) for name in ("A", "B", "C", "NAME")]

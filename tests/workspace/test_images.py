@@ -85,3 +85,13 @@ def test_an_image_of_too_many_bytes_is_shrunk_until_it_fits(monkeypatch):
 def test_what_a_provider_would_refuse_is_refused_with_the_cause(data, problem):
     with pytest.raises(ImageError, match=problem):
         fit_image(data, resize=False)
+
+
+def test_a_bad_checksum_costs_only_an_optional_chunk():
+    good = encoded("png")
+    header, rest = good[:33], good[33:]
+    extra = struct.pack(">I", 3) + b"iCCP" + b"abc" + b"\0\0\0\0"
+    damaged = header + extra + rest[:-12] + extra + rest[-12:]
+    assert base64.b64decode(fit_image(damaged)["data"]) == good
+    with pytest.raises(ImageError, match="damaged"):
+        fit_image(header[:-1] + bytes([header[-1] ^ 1]) + rest)

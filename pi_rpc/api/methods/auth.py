@@ -1,18 +1,20 @@
-"""These methods log in to providers and out of them. None of them opens a session."""
+"""These methods log in to providers and MCP servers, and out of them. None opens a session."""
 
 from pi_rpc.api.connection import Call, method
 from pi_rpc.api.native_frontend import NativeFrontend
 from pi_rpc.api.params import LoginParams, LogoutParams, Params
 from pi_rpc.api.results import AuthList
 from pi_rpc.providers.auth.logins import Logins
+from pi_rpc.providers.auth.server_sign_ins import SERVER_PREFIX
 from pi_rpc.providers.model_runtime import ModelRuntime
+from pi_rpc.session.mcp_logins import LoginsWithServers
 from pi_rpc.types.auth import AuthResult
 from pi_rpc.types.errors import AbortedError, AuthRequiredError, StorageFailedError
 
 
 @method("auth/list", "read", errors=[AbortedError])
 async def list_auth(call: Call, params: Params) -> AuthList:
-    """Every provider, how to log in to it, and whether it has credentials."""
+    """Every provider and remote MCP server, how to log in to it, and if it has credentials."""
     return AuthList(providers=_logins(call).statuses())
 
 
@@ -36,7 +38,10 @@ async def login(call: Call[NativeFrontend], params: LoginParams) -> AuthResult:
 async def logout(call: Call[NativeFrontend], params: LogoutParams) -> AuthResult:
     """Remove a provider's stored key and our sign-in. A sign-in of pi's is left as it is."""
     call.frontend.sign_ins.cancel(params.provider)
-    return await _logins(call).log_out(params.provider)
+    logins = _logins(call)
+    if params.provider.startswith(SERVER_PREFIX):
+        call.let_others_in()  # It asks the server to revoke the tokens.
+    return await logins.log_out(params.provider)
 
 
 def _logins(call: Call) -> Logins:
@@ -48,4 +53,7 @@ def _logins(call: Call) -> Logins:
     # The current session also knows the providers of its extensions.
     session, factory = call.sessions.peek(None), call.sessions.factory
     runtime = session.services.model_runtime if session else factory.model_runtime
-    return Logins(runtime or ModelRuntime(factory.home, environ=factory.environ), take_effect)
+    runtime = runtime or ModelRuntime(factory.home, environ=factory.environ)
+    cwd = call.sessions.default_cwd
+    servers = session.services.mcp.configured if session else factory.mcp_servers_in(cwd)
+    return LoginsWithServers(runtime, servers, take_effect)

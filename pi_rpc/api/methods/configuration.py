@@ -84,5 +84,10 @@ async def reload(call: Call, params: ReloadParams) -> SessionState:
 @method("commands/list", "read")
 async def list_commands(call: Call, params: PageParams) -> Commands:
     """What a prompt can start with a slash."""
-    commands, cursor = page_of((await call.session()).commands, attrgetter("name"), params)
+    session = await call.session()
+    if session.services.mcp.is_starting:
+        call.let_others_in()
+        with call.signal.scope(), call.connection.admission.closing.scope():
+            await session.services.mcp.wait_for_prompts()
+    commands, cursor = page_of(session.commands, attrgetter("name"), params)
     return Commands(commands=commands, next_cursor=cursor)

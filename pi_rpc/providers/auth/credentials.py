@@ -194,6 +194,14 @@ class Credentials:
             access, headers=headers, api_key=None if only_header else key, key_origin=origin
         )
 
+    async def api_key(self, provider: str, config: ProviderConfig | None) -> str | None:
+        """Returns a provider's API key, never its sign-in. It may raise `RequestFailedError`."""
+        self.refresh()
+        if (source := self._key(provider, config or ProviderConfig.empty())) is None:
+            return None
+        self._secrets.add(key := await self._resolve(source.value))
+        return key
+
     async def renew(self, model: Model, refused: Access) -> bool:
         """Takes note that a key was refused, and tells whether another try would have a new one."""
         self._command_output.clear()  # A key that a command gave may have expired.

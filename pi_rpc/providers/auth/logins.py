@@ -25,10 +25,11 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 
 SIGN_IN_SECONDS: float = 600
 _MAX_KEY_LENGTH = 16_384
-_OPEN_IT = (
-    "Open this address to continue with ChatGPT. If the browser is on another machine, it will "
-    "end on a page that does not load. Copy that page's address, and paste it here."
+PASTE_ADVICE = (
+    "If the browser is on another machine, it will end on a page that does not load. Copy that "
+    "page's address, and paste it here."
 )
+_OPEN_IT = f"Open this address to continue with ChatGPT. {PASTE_ADVICE}"
 
 
 class Logins:

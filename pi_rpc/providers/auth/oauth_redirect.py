@@ -17,7 +17,7 @@ from anyio.abc import SocketListener, SocketStream
 from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.errors import InvalidParamsError
 
-_PATH = "/auth/callback"
+_URI = "http://127.0.0.1/auth/callback"
 _REQUEST_SECONDS = 10
 _CLOSE = ("connection", "close")
 _PAGES = {
@@ -31,25 +31,35 @@ class Redirect:
 
     def __init__(self) -> None:
         self.state = secrets.token_urlsafe(32)
+        self.address = ""
+        """This is the address that the answer came in."""
         self._query: dict[str, str] = {}
         self._arrived = anyio.Event()
 
     @asynccontextmanager
-    async def listening(self) -> AsyncIterator[str]:
-        """Listens on a free port until the block ends, and yields the redirect URI."""
-        with socket.create_server(("127.0.0.1", 0)) as listening:
-            uri = f"http://127.0.0.1:{listening.getsockname()[1]}{_PATH}"
+    async def listening(self, uri: str = _URI) -> AsyncIterator[str]:
+        """Listens on this machine until the block ends, and yields the URI with its port."""
+        parts = urlsplit(uri)
+        is_ipv6 = parts.hostname == "::1"
+        host, family = ("::1", socket.AF_INET6) if is_ipv6 else ("127.0.0.1", socket.AF_INET)
+        with socket.create_server((host, parts.port or 0), family=family) as listening:
+            if not parts.port:
+                uri = parts._replace(netloc=f"{parts.netloc}:{listening.getsockname()[1]}").geturl()
             listener = await SocketListener.from_socket(listening)
             async with listener, background_tasks() as tasks:
                 tasks.start_soon(listener.serve, self._serve)
                 yield uri
+
+    def expect(self, state: str) -> None:
+        """Takes the `state` of a sign-in that makes its own."""
+        self.state = state
 
     def paste(self, address: str) -> None:
         """Takes the address from the user. The error for a wrong one does not quote it."""
         if (query := self._answer_in(address.strip())) is None:
             problem = "is not where this sign-in ended. Copy the whole address from the browser."
             raise InvalidParamsError("redirectUrl", problem)
-        self._take(query)
+        self._take(query, address.strip())
 
     async def wait(self) -> dict[str, str]:
         """Returns the parameters of the redirect, which has a `code` or an `error`."""
@@ -64,14 +74,15 @@ class Redirect:
                 return query
         return None
 
-    def _take(self, query: dict[str, str]) -> None:
-        self._query = self._query or query
+    def _take(self, query: dict[str, str], address: str) -> None:
+        if not self._query:
+            self._query, self.address = query, address
         self._arrived.set()
 
     async def _serve(self, stream: SocketStream) -> None:
         import h11
 
-        http, query = h11.Connection(h11.SERVER), None
+        http, query, target = h11.Connection(h11.SERVER), None, ""
         gone = (h11.ProtocolError, anyio.EndOfStream, anyio.BrokenResourceError, OSError)
         async with stream:
             # Browsers open spare connections, and send nothing on them.
@@ -79,11 +90,11 @@ class Redirect:
                 while (request := http.next_event()) is h11.NEED_DATA:
                     http.receive_data(await stream.receive())
                 if isinstance(request, h11.Request):
-                    query = self._answer_in(request.target.decode("latin-1"))
+                    query = self._answer_in(target := request.target.decode("latin-1"))
                     status = HTTPStatus.OK if query else HTTPStatus.BAD_REQUEST
                     page = _PAGES[status].encode()
                     headers = [("content-type", "text/plain"), ("content-length", str(len(page)))]
                     head = h11.Response(status_code=status, headers=[*headers, _CLOSE])
                     await stream.send(http.send(head) + http.send(h11.Data(page)))
         if query:
-            self._take(query)
+            self._take(query, target)

@@ -15,6 +15,7 @@ from pi_rpc.providers.auth.auth_file import AuthFile, Version, type_of
 from pi_rpc.providers.auth.cloud_accounts import SHARED_SECRETS, with_stored
 from pi_rpc.providers.auth.config_values import ConfigValue
 from pi_rpc.providers.auth.secrets import Secrets
+from pi_rpc.providers.auth.server_sign_ins import ServerSignIns
 from pi_rpc.providers.auth.sign_in import (
     CHATGPT,
     SIGN_IN_PROVIDERS,
@@ -56,6 +57,7 @@ class StoredLogins:
     ) -> None:
         self.shared = AuthFile(auth_path)
         self.own = OwnAuthFile(own_dir(auth_path.parent, "auth") / "auth.json")
+        self.servers = ServerSignIns(self.own.path.with_name("mcp.json"), secrets)
         self.keys: dict[str, ConfigValue] = {}
         self.sign_ins: dict[str, SignIn] = {}
         self._environ = environ
@@ -65,17 +67,18 @@ class StoredLogins:
         self.refresh()
 
     @property
-    def version(self) -> tuple[Version, Version]:
-        return self.shared.version, self.own.version
+    def version(self) -> tuple[Version, ...]:
+        return self.shared.version, self.own.version, self.servers.file.version
 
     def refresh(self) -> None:
-        """Takes in what any process has written. If nothing has changed, it costs two `stat`s."""
+        """Takes in what any process has written. With no change, it costs three `stat`s."""
         before = self.version
         self.shared.read_if_changed()
         self.own.read_if_changed()
+        self.servers.refresh()
         if self.version == before:
             return
-        found = [file.error for file in (self.shared, self.own) if file.error]
+        found = [file.error for file in (self.shared, self.own, self.servers.file) if file.error]
         self.keys, self.sign_ins = {}, {}
         for file in (self.own, self.shared):
             for provider, entry in file.entries.items():

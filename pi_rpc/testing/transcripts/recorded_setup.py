@@ -83,7 +83,13 @@ _MAX_FILE_BYTES = 1024 * 1024
 _MAX_SESSION_BYTES = 32 * 1024 * 1024
 _MAX_WORDS = 200
 _WORD = re.compile(r"[\w@+./-]+")
-_CREDENTIAL_FILES = ("auth.json", "pi-rpc/auth/auth.json", "models.json", "mcp.json")
+_CREDENTIAL_FILES = (
+    "auth.json",
+    "pi-rpc/auth/auth.json",
+    "pi-rpc/auth/mcp.json",
+    "models.json",
+    "mcp.json",
+)
 _PLACEHOLDERS = {"files": "${project}", "agentFiles": "${agentDir}", "sessions": "${sessions}"}
 
 

@@ -1,20 +1,34 @@
 """One connection to a server, from the handshake to its end. Importing this module is slow."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import distributions
+from typing import TypeVar
 
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
 from mcp.client import MCPMessage, SendNext
+from mcp.client.oauth import OAuthError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from pi_rpc.tools.mcp.endpoints import Address, DisconnectedError, Endpoint, ServerError, Streams
-from pi_rpc.tools.mcp.http import explain_http, open_http
+from pi_rpc.tools.mcp.calls import OpenCalls
+from pi_rpc.tools.mcp.elicitation import Interview
+from pi_rpc.tools.mcp.endpoints import (
+    Address,
+    DisconnectedError,
+    Endpoint,
+    NotStreamableError,
+    ServerError,
+    Streams,
+    UnauthorizedError,
+)
+from pi_rpc.tools.mcp.http import explain_http, open_http, open_sse
+from pi_rpc.tools.mcp.oauth import explain_request
 from pi_rpc.tools.mcp.outbox import never_blocking
 from pi_rpc.tools.mcp.schemas import Offer, read_offers
 from pi_rpc.tools.mcp.stdio import StdioTransport
@@ -24,22 +38,41 @@ from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.workspace.environment import Environment
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
+_T = TypeVar("_T")
+
 _VERSION = next((each.version for each in distributions(name="pi-rpc")), "unknown")
 _GOODBYE_SECONDS = 0.4  # With the second that hooks get, within the 1.5 s of a shutdown.
-_MAX_TOOLS = 500
+_NOT_ABOUT_REVISIONS = (NotStreamableError, UnauthorizedError)
+_MAX_TOOLS = 2000
+_MAX_PROMPTS = 500
+_MAX_PAGES_TO_OPEN = 5
+_PROMPTS_SECONDS = 10
 _RELIST_PAUSE_SECONDS = 0.25
 _RELIST_WAIT_SECONDS = 2
 _RELISTEN_PAUSE_SECONDS = 2
 
 
+@dataclass(frozen=True)
+class Listing:
+    """Holds all that a server offers."""
+
+    tools: Sequence[Offer]
+    prompts: Sequence[JsonObject]
+    has_resources: bool
+    instructions: str
+
+
 class Connection:
-    """`on_listed` hears of each listing: the tools, or `None`, and what was wrong with it."""
+    """`on_listed` hears of each listing, or gets `None`, and of what was wrong with it.
+
+    The requests return their results as the protocol spells them, or raise `ServerError`.
+    """
 
     def __init__(
         self,
         endpoint: Endpoint,
         environment: Environment,
-        on_listed: Callable[[Sequence[Offer] | None, ServerError | None], None],
+        on_listed: Callable[[Listing | None, Sequence[str]], None],
     ) -> None:
         self.failure: ServerError | None = None
         self.ending = AbortSignal()
@@ -50,6 +83,7 @@ class Connection:
         self._stdio: StdioTransport | None = None
         self._client: Client | None = None
         self._offers: list[Offer] = []
+        self._calls = OpenCalls(endpoint.timeout)
         self._stale = anyio.Event()
         self._relisted = anyio.Event()
         self._relisted.set()
@@ -61,55 +95,124 @@ class Connection:
 
     async def run(self) -> None:
         """Returns when the connection is over. Old servers break on any other first request."""
+        target = self._endpoint.target
+        transport = target.transport if isinstance(target, Address) else None
+        refusal = None
         for mode in ("auto",) if self._endpoint.stateless else ("legacy", "auto"):
-            if not self.ending.aborted:
-                try:
-                    await self._connect(mode)
-                except Exception as error:
-                    self._fail(self._explain(error))
+            if not (self.ending.aborted or isinstance(refusal, _NOT_ABOUT_REVISIONS)):
+                refusal = await self._connect(mode, over_sse=transport == "sse")
+        if isinstance(refusal, NotStreamableError) and transport == "either":
+            over_sse = await self._connect("legacy", over_sse=True)
+            refusal = over_sse if isinstance(over_sse, UnauthorizedError) else refusal
+        if refusal:
+            self._fail(refusal)
 
-    async def call(self, tool: str, arguments: JsonObject) -> JsonObject:
-        """The result as the protocol spells it, or `ServerError`."""
-        assert self._client, "tools are listed only after the handshake"
-        timeout = self._endpoint.timeout
+    async def call(
+        self, tool: str, arguments: JsonObject, interview: Interview | None
+    ) -> JsonObject:
+        async def send(client: Client, renew: Callable[[], None]) -> JsonObject:
+            async def extend(progress: float, total: float | None, message: str | None) -> None:
+                renew()
 
-        async def extend(progress: float, total: float | None, message: str | None) -> None:
-            waiting.deadline = anyio.current_time() + timeout
+            return _plain(await client.call_tool(tool, arguments, progress_callback=extend))
 
+        result = await self._request(send, interview)
+        with anyio.move_on_after(_RELIST_WAIT_SECONDS), self.ending.scope():
+            await self._relisted.wait()  # If the call changed the tools, the next turn has them.
+        return result
+
+    async def read_resource(self, uri: str, interview: Interview | None) -> JsonObject:
+        return _plain(await self._request(lambda client, _: client.read_resource(uri), interview))
+
+    async def list_resources(self, cursor: str | None) -> JsonObject:
+        """Returns a page of resources. The first has the templates too."""
+
+        async def send(client: Client, renew: Callable[[], None]) -> JsonObject:
+            page: JsonObject = {}
+            if cursor is None:
+                with suppress(MCPError):  # A server need not have this method.
+                    page = _plain(await client.list_resource_templates())
+                    page.pop("nextCursor", None)
+            try:
+                return page | _plain(await client.list_resources(cursor=cursor))
+            except MCPError as error:
+                if error.code != types.METHOD_NOT_FOUND:
+                    raise
+                return page
+
+        return await self._request(send, None)
+
+    async def get_prompt(self, name: str, arguments: dict[str, str]) -> JsonObject:
+        return _plain(
+            await self._request(lambda client, _: client.get_prompt(name, arguments), None)
+        )
+
+    async def _request(
+        self,
+        send: Callable[[Client, Callable[[], None]], Awaitable[_T]],
+        interview: Interview | None,
+    ) -> _T:
+        assert self._client, "nothing is offered before the handshake"
         try:
-            with anyio.fail_after(timeout) as waiting:
-                result = await self._client.call_tool(tool, arguments, progress_callback=extend)
+            with self._calls.making(interview) as renew:
+                try:
+                    return await send(self._client, renew)
+                except MCPError as error:
+                    if error.code != types.URL_ELICITATION_REQUIRED:
+                        raise
+                    await self._have_pages_opened(error)
+                return await send(self._client, renew)
         except Exception as error:
             explained = self._explain(error)
             if isinstance(explained, DisconnectedError):
                 self._fail(explained)
             raise explained from None
-        with anyio.move_on_after(_RELIST_WAIT_SECONDS), self.ending.scope():
-            await self._relisted.wait()  # If the call changed the tools, the next turn has them.
-        return result.model_dump(by_alias=True, exclude_none=True)
+
+    async def _have_pages_opened(self, error: MCPError) -> None:
+        """Asks the user to open the pages without which the server will not take a request."""
+        wanted = types.ElicitationRequiredErrorData.model_validate(error.data).elicitations
+        for page in wanted[:_MAX_PAGES_TO_OPEN]:
+            if (await self._calls.answer(_plain(page)))["action"] != "accept":
+                raise ServerError("first needs the user to open a page, which was not agreed to.")
 
     def _fail(self, error: ServerError) -> None:
         if not self.ending.aborted:
             self.failure = error
             self.ending.abort()
 
-    async def _connect(self, mode: str) -> None:
-        with anyio.CancelScope() as leaving:
-            async with self._transport() as streams:
-                # Under a cancellation or an error, the library's goodbye would have no deadline.
-                try:
-                    with self.ending.scope():
-                        await self._converse(streams, mode)
-                except Exception as error:
-                    refused = self._client is None and type(_leaf(error)) is MCPError
-                    if not (refused and mode == "legacy"):
-                        self._fail(self._explain(error))
-                leaving.deadline = anyio.current_time() + _GOODBYE_SECONDS
+    async def _connect(self, mode: str, *, over_sse: bool) -> ServerError | None:
+        """Returns the error if the server refused this way of connecting, and another may do."""
+        refusal, timeout = None, self._endpoint.timeout
+        try:
+            with anyio.move_on_after(timeout) as limit, ExitStack() as opening:
+                opening.enter_context(self.ending.calling(limit.cancel))
+                async with self._transport(over_sse=over_sse) as streams:
+                    opening.close()
+                    limit.deadline = float("inf")
+                    # Under a cancellation or an error, the library's goodbye has no deadline.
+                    try:
+                        with self.ending.scope():
+                            await self._converse(streams, mode)
+                    except Exception as error:
+                        refusal = self._explain(error)
+                        is_answer = type(_leaf(error)) is MCPError
+                        if self._client or not (
+                            is_answer or isinstance(refusal, NotStreamableError)
+                        ):
+                            self._fail(refusal)
+                    limit.deadline = anyio.current_time() + _GOODBYE_SECONDS
+            if limit.cancelled_caught and refusal is None:
+                self._fail(self._explain(TimeoutError()))
+        except Exception as error:
+            refusal = refusal or self._explain(error)
+            if self._client or not over_sse:
+                self._fail(refusal)
+        return None if self.ending.aborted else refusal
 
-    def _transport(self) -> AbstractAsyncContextManager[Streams]:
+    def _transport(self, *, over_sse: bool) -> AbstractAsyncContextManager[Streams]:
         target = self._endpoint.target
         if isinstance(target, Address):
-            return open_http(target)
+            return open_sse(target, self._fail) if over_sse else open_http(target)
         self._stdio = StdioTransport(target, self._fail)
         return self._stdio.open(self._environment)
 
@@ -119,29 +222,57 @@ class Connection:
             mode=mode,
             client_info=types.Implementation(name="pi-rpc", version=_VERSION),
             message_handler=self._hear,
-            list_roots_callback=self._roots,
+            list_roots_callback=self._roots if self._endpoint.roots else None,
+            elicitation_callback=self._elicit,
             middleware=[self._sift_tools],
             validate_tool_results=False,
         )
         with anyio.fail_after(self._endpoint.timeout) as starting:
             async with client as self._client, background_tasks() as tasks:
-                await self._list_tools(client)
+                await self._list(client)
                 starting.deadline = float("inf")
-                if (tools := client.server_capabilities.tools) and tools.list_changed:
-                    tasks.start_soon(self._listen, client)
+                tasks.start_soon(self._listen, client)
                 await self._keep_listing(client)
 
-    async def _list_tools(self, client: Client) -> None:
-        self._offers, cursor, problem = [], None, None
+    async def _list(self, client: Client) -> None:
+        has, problems = client.server_capabilities, list[str]()
+        self._offers = []
+        if has.tools:
+            problems += await self._list_tools(client)
+        elif not (has.prompts or has.resources):
+            with suppress(MCPError):  # Some servers have tools, and declare nothing.
+                problems += await self._list_tools(client)
+        prompts: list[JsonObject] = []
+        if has.prompts:
+            try:
+                prompts = await self._list_prompts(client)
+            except (MCPError, TimeoutError, ValidationError) as error:
+                problems.append(f"has no usable prompts. Asked for them, it {self._explain(error)}")
+        tools, instructions = self._offers[:_MAX_TOOLS], client.instructions or ""
+        self._on_listed(Listing(tools, prompts, bool(has.resources), instructions), problems)
+
+    async def _list_tools(self, client: Client) -> list[str]:
+        """Fills `_offers`, and returns the problems."""
+        cursor = None
         for _ in range(_MAX_TOOLS):
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
             if not cursor or len(self._offers) > _MAX_TOOLS:
                 break
         if cursor or len(self._offers) > _MAX_TOOLS:
-            problem = ServerError(
-                f"lists more than {_MAX_TOOLS} tools or pages. Some are left out."
-            )
-        self._on_listed(self._offers[:_MAX_TOOLS], problem)
+            return [f"lists more than {_MAX_TOOLS} tools or pages. Some are left out."]
+        return []
+
+    async def _list_prompts(self, client: Client) -> list[JsonObject]:
+        prompts: list[JsonObject] = []
+        cursor = None
+        # It ends before the start does, so that a failure here does not cost the tools.
+        with anyio.fail_after(min(_PROMPTS_SECONDS, self._endpoint.timeout / 2)):
+            while len(prompts) < _MAX_PROMPTS:
+                page = await client.list_prompts(cursor=cursor)
+                prompts += map(_plain, page.prompts)
+                if not (cursor := page.next_cursor):
+                    break
+        return prompts[:_MAX_PROMPTS]
 
     async def _sift_tools(self, message: MCPMessage, call_next: SendNext) -> JsonObject:
         """Take the tools as they were sent. For one bad tool, the library refuses the page."""
@@ -159,18 +290,21 @@ class Connection:
             self._stale, relisted = anyio.Event(), self._relisted
             try:
                 with anyio.fail_after(self._endpoint.timeout):
-                    await self._list_tools(client)
+                    await self._list(client)
             except Exception as error:
                 problem = f"changed its tools. Asked for them, it {self._explain(error)}"
-                self._on_listed(None, ServerError(problem))
+                self._on_listed(None, [problem])
             relisted.set()
             await anyio.sleep(_RELIST_PAUSE_SECONDS)
 
     async def _listen(self, client: Client) -> None:
         """A stateless server announces changes only on request."""
+        has = client.server_capabilities
+        tools, prompts = (bool(each and each.list_changed) for each in (has.tools, has.prompts))
         with suppress(ListenNotSupportedError, MCPError, SubscriptionLost):
-            while True:
-                async with client.listen(tools_list_changed=True) as changes:
+            while tools or prompts:
+                listening = client.listen(tools_list_changed=tools, prompts_list_changed=prompts)
+                async with listening as changes:
                     self._note_change()
                     with suppress(SubscriptionLost):
                         async for _ in changes:
@@ -178,7 +312,9 @@ class Connection:
                 await anyio.sleep(_RELISTEN_PAUSE_SECONDS)
 
     async def _hear(self, message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification):
+        if isinstance(
+            message, types.ToolListChangedNotification | types.PromptListChangedNotification
+        ):
             self._note_change()
 
     def _note_change(self) -> None:
@@ -187,15 +323,28 @@ class Connection:
             self._relisted = anyio.Event()
 
     async def _roots(self, context: object) -> types.ListRootsResult:
-        root = self._endpoint.root
-        return types.ListRootsResult.model_validate({"roots": [{"uri": root.as_uri()}]})
+        roots = [{"uri": root.as_uri()} for root in self._endpoint.roots]
+        return types.ListRootsResult.model_validate({"roots": roots})
+
+    async def _elicit(
+        self, context: object, params: types.ElicitRequestParams
+    ) -> types.ElicitResult:
+        return types.ElicitResult.model_validate(await self._calls.answer(_plain(params)))
 
     def _explain(self, error: BaseException) -> ServerError:
+        target = self._endpoint.target
+        oauth = target.oauth if isinstance(target, Address) else None
         match error := _leaf(error):
+            case ServerError():
+                return error
+            case (OAuthError() as denial) | MCPError(__cause__=OAuthError() as denial) if oauth:
+                return explain_request(denial, oauth.stored)
             case TimeoutError() | RequestTimeoutError():
                 seconds = self._endpoint.timeout
                 return ServerError(f"did not answer within its timeout of {seconds:g} seconds.")
-            case MCPError(__cause__=httpx2.RequestError() as cause):
+            case (httpx2.RequestError() as cause) | MCPError(
+                __cause__=httpx2.RequestError() as cause
+            ):
                 return explain_http(cause)
             case ConnectionClosedError():
                 return DisconnectedError("closed the connection.")
@@ -204,6 +353,10 @@ class Connection:
             case ValidationError():
                 return ServerError(f"gave an answer that is not MCP: {describe_invalid(error)}")
         return ServerError(f"failed: {describe_exception(error)}")
+
+
+def _plain(value: BaseModel) -> JsonObject:
+    return value.model_dump(by_alias=True, exclude_none=True)
 
 
 def _leaf(error: BaseException) -> BaseException:

@@ -1,10 +1,12 @@
-"""Connects to an MCP server over streamable HTTP."""
+"""Connects to an MCP server over streamable HTTP, or the older SSE transport."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import httpx2
+from mcp.client.oauth import Challenge
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from pi_rpc.tools.mcp.endpoints import (
@@ -12,18 +14,19 @@ from pi_rpc.tools.mcp.endpoints import (
     TOO_LARGE,
     Address,
     DisconnectedError,
+    NotStreamableError,
     ServerError,
     SessionLostError,
     Streams,
+    UnauthorizedError,
 )
+from pi_rpc.tools.mcp.oauth import Account
 from pi_rpc.workspace.hosts import UnusableProxyError, proxy_for
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
+_Inspect = Callable[[httpx2.Response], Awaitable[None]]
 _CONNECT_TIMEOUT_SECONDS = 15
-_SIGN_IN = (
-    "OAuth sign-in is not supported: give the entry a valid token, "
-    'as in "headers": {"Authorization": "Bearer ${TOKEN}"}.'
-)
+_CHECK_URL = "Check the url: it must be an MCP endpoint, which is often /mcp or /sse."
 
 
 class _RefusedError(httpx2.RequestError):
@@ -37,7 +40,7 @@ class _RefusedError(httpx2.RequestError):
 @asynccontextmanager
 async def open_http(address: Address) -> AsyncIterator[Streams]:
     async with (
-        await run_in_daemon_thread(partial(_client_for, address)) as client,
+        await _client_for(address, partial(_inspect, address)) as client,
         streamable_http_client(
             address.url,
             http_client=client,
@@ -45,6 +48,37 @@ async def open_http(address: Address) -> AsyncIterator[Streams]:
             keep_open_on_network_error=True,
         ) as streams,
     ):
+        yield streams
+
+
+@asynccontextmanager
+async def open_sse(address: Address, fail: Callable[[ServerError], None]) -> AsyncIterator[Streams]:
+    """Opens the stream. The library only logs what goes wrong later, so `fail` is told."""
+
+    async def inspect(response: httpx2.Response) -> None:
+        is_stream = response.request.method == "GET"
+        try:
+            _check_access(address, response)
+            if response.is_error and not _is_for_oauth(address, response):
+                advice = _CHECK_URL if is_stream else ""
+                problem = f"answered with HTTP {response.status_code}. {advice}".strip()
+                raise _RefusedError(DisconnectedError(problem))
+        except _RefusedError as refused:
+            if not is_stream:
+                fail(refused.error)
+            raise
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        if is_stream and response.is_success and _is_event_stream(response):
+            response.stream = _Watched(response.stream, fail)
+        else:
+            response.stream = _Capped(response.stream)
+
+    client = await _client_for(address, inspect)
+    async with sse_client(
+        address.url,
+        httpx_client_factory=lambda headers=None, timeout=None, auth=None: client,
+        max_sse_event_size=MAX_MESSAGE_BYTES,
+    ) as streams:
         yield streams
 
 
@@ -57,7 +91,17 @@ def explain_http(error: httpx2.RequestError) -> ServerError:
     return DisconnectedError(f"broke the connection: {reason}.")
 
 
-def _client_for(address: Address) -> httpx2.AsyncClient:
+async def _client_for(address: Address, inspect: _Inspect) -> httpx2.AsyncClient:
+    auth = None
+    if address.oauth:
+        account = await run_in_daemon_thread(partial(Account, address.url, address.oauth))
+        auth = await account.for_requests()
+    return await run_in_daemon_thread(partial(_new_client, address, auth, inspect))
+
+
+def _new_client(
+    address: Address, auth: httpx2.Auth | None, inspect: _Inspect
+) -> httpx2.AsyncClient:
     """It blocks, to load the certificates."""
     try:
         proxy = proxy_for(address.url)
@@ -65,34 +109,70 @@ def _client_for(address: Address) -> httpx2.AsyncClient:
         raise DisconnectedError(f"could not be reached: {error}") from None
     return httpx2.AsyncClient(
         headers=address.headers,
+        auth=auth,
         timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_SECONDS),
         limits=httpx2.Limits(max_connections=None),  # A cancelled call may keep its connection.
-        event_hooks={"response": [_inspect]},
+        event_hooks={"response": [inspect]},
         proxy=proxy,
         trust_env=False,
         verify=httpx2.create_ssl_context(),  # Or `trust_env` would also decide on SSL_CERT_FILE.
     )
 
 
-async def _inspect(response: httpx2.Response) -> None:
+async def _inspect(address: Address, response: httpx2.Response) -> None:
     """The library would hide the status, and read a body of any size."""
-    kind = response.headers.get("content-type", "").lower()
-    if not kind.startswith("text/event-stream"):
+    if not _is_event_stream(response):
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _Capped(response.stream)
     status = response.status_code
     if not response.is_error or response.request.method != "POST":
         return
+    if _is_for_oauth(address, response):
+        return
+    _check_access(address, response)
     answered = f"answered with HTTP {status}."
-    if status in (401, 403):
-        raise _RefusedError(DisconnectedError(f"{answered} {_SIGN_IN}"))
     if status not in (400, 404, 405):
         raise _RefusedError(ServerError(answered))
     if MCP_SESSION_ID in response.request.headers:  # It should be 404, but many say 400.
         raise _RefusedError(SessionLostError(f"{answered} It has ended the session."))
-    if not kind.startswith("application/json"):  # Or else the body says what is wrong.
-        advice = "Check the url: it must be a streamable HTTP endpoint, which is often /mcp."
-        raise _RefusedError(ServerError(f"{answered} {advice}"))
+    is_json = response.headers.get("content-type", "").lower().startswith("application/json")
+    if status == 405 or not is_json:  # Or else the body says what is wrong.
+        raise _RefusedError(NotStreamableError(f"{answered} {_CHECK_URL}"))
+
+
+def _check_access(address: Address, response: httpx2.Response) -> None:
+    if response.status_code in (401, 403) and not _is_for_oauth(address, response):
+        advice = "Check the credentials in its entry"
+        if address.oauth:
+            advice += f", or run {address.oauth.stored.login_command}"
+        problem = f"answered with HTTP {response.status_code}. {advice}."
+        raise _RefusedError(UnauthorizedError(problem))
+
+
+def _is_for_oauth(address: Address, response: httpx2.Response) -> bool:
+    """Tells whether the library will act on a refusal, by renewing the token or asking for one."""
+    return bool(address.oauth and Challenge.from_response(response, address.url))
+
+
+def _is_event_stream(response: httpx2.Response) -> bool:
+    return str(response.headers.get("content-type", "")).lower().startswith("text/event-stream")
+
+
+class _Watched(httpx2.AsyncByteStream):
+    """Reports the end of a stream at once, so that the next call starts with a new connection."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, fail: Callable[[ServerError], None]) -> None:
+        self._body = body
+        self._fail = fail
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with suppress(httpx2.RequestError):
+            async for chunk in self._body:
+                yield chunk
+        self._fail(DisconnectedError("closed the connection."))
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
 
 
 class _Capped(httpx2.AsyncByteStream):

@@ -6,6 +6,7 @@ reading would hold up the abort.
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from contextvars import Context, copy_context
 
 import anyio
 from anyio.abc import ObjectSendStream
@@ -19,12 +20,13 @@ _MAX_UNSENT = 1000
 
 class _Outbox(ObjectSendStream[SessionMessage]):
     def __init__(self, fail: Callable[[DisconnectedError], None]) -> None:
-        self._queue, self.unsent = anyio.create_memory_object_stream[SessionMessage](_MAX_UNSENT)
+        streams = anyio.create_memory_object_stream[tuple[SessionMessage, Context]](_MAX_UNSENT)
+        self._queue, self.unsent = streams
         self._fail = fail
 
     async def send(self, item: SessionMessage) -> None:
         try:
-            self._queue.send_nowait(item)
+            self._queue.send_nowait((item, copy_context()))
         except anyio.WouldBlock:
             self._fail(DisconnectedError("has stopped reading our messages."))
 
@@ -40,8 +42,10 @@ async def never_blocking(
     outbox = _Outbox(fail)
 
     async def forward() -> None:
-        async for message in outbox.unsent:
-            await outgoing.send(message)
+        async for message, context in outbox.unsent:
+            # Over HTTP, the sender's context ties the server's questions to the call.
+            async with anyio.create_task_group() as sending:
+                context.run(sending.start_soon, outgoing.send, message)
 
     async with outbox, outbox.unsent, background_tasks() as tasks:
         tasks.start_soon(forward)

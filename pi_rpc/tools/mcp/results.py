@@ -15,11 +15,13 @@ from pi_rpc.workspace.redaction import redact
 from pi_rpc.workspace.workspace import WorkspaceOptions
 
 _MAX_IMAGES = 20
+_MAX_SUMMARY_CHARS = 200
 
 
 @dataclass
 class _Content:
     resize_images: bool
+    has_links: bool = False
     texts: list[str] = field(default_factory=list)
     images: list[ImageBlock] = field(default_factory=list)
 
@@ -34,6 +36,7 @@ class _Content:
             case {"type": "resource", "resource": {"uri": uri, "blob": blob} as resource}:
                 self._add_blob(uri, resource.get("mimeType", ""), blob)
             case {"type": "resource_link", "uri": uri, "name": name}:
+                self.has_links = True
                 self.texts.append(f"[Link to {name}: {uri}] {block.get('description', '')}".strip())
             case {"type": kind}:
                 self.texts.append(f"[Content of type {kind} was left out.]")
@@ -64,12 +67,21 @@ class _Content:
 
 
 def present(
-    result: JsonObject, details: JsonObject, options: WorkspaceOptions, spill_dir: Path
+    result: JsonObject,
+    details: JsonObject,
+    options: WorkspaceOptions,
+    spill_dir: Path,
+    reader: str | None = None,
 ) -> ToolResult:
-    """One block of text, within the caps of the built-in tools, and then the images. It blocks."""
+    """Returns one block of text, within the built-in tools' caps, and then the images. It blocks.
+
+    `reader` is the tool that reads the server's resources.
+    """
     content = _Content(options.resize_images)
     for block in result["content"]:
         content.add(block)
+    if content.has_links and reader:
+        content.texts.append(f"[Read a link with {reader}.]")
     if (structured := result.get("structuredContent")) is not None:
         encoded = encode_json(structured)
         if not any(block.get("text", "").strip() for block in result["content"]):
@@ -85,6 +97,36 @@ def present(
         details=details | cut,
         is_error=result["isError"],
     )
+
+
+def resource_as_result(read: JsonObject) -> JsonObject:
+    """Returns the answer to `resources/read` in the shape of a tool's result."""
+    blocks = [{"type": "resource", "resource": each} for each in read["contents"]]
+    return {"content": blocks, "isError": False}
+
+
+def resources_as_result(page: JsonObject) -> JsonObject:
+    """Returns a list of resources and templates in the shape of a tool's result, one on a line."""
+    lines = []
+    if cursor := page.get("nextCursor"):
+        lines.append(f"[There are more, with the cursor {encode_json(cursor).decode()}.]")
+    for each in (*page.get("resourceTemplates", ()), *page.get("resources", ())):
+        uri = each.get("uri") or each["uriTemplate"]
+        if not uri.startswith("ui://"):  # These are pages for a host to show.
+            about = " ".join(f"{each['name']}. {each.get('description', '')}".split())
+            lines.append(f"{uri} {about[:_MAX_SUMMARY_CHARS]}")
+    text = "\n".join(lines) or "The server lists no resources."
+    return {"content": [text_block(text)], "isError": False}
+
+
+def prompt_as_result(prompt: JsonObject) -> JsonObject:
+    """Returns a prompt's messages in the shape of a tool's result. A dialogue names its roles."""
+    is_dialogue = any(each["role"] != "user" for each in prompt["messages"])
+    blocks = []
+    for each in prompt["messages"]:
+        blocks += [text_block(f"[{each['role']}]")] if is_dialogue else []
+        blocks.append(each["content"])
+    return {"content": blocks, "isError": False}
 
 
 def _capped(text: str, spill_dir: Path) -> tuple[str, JsonObject]:

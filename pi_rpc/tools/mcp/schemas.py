@@ -10,6 +10,7 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, Schema
 
+from pi_rpc.tools.mcp.old_drafts import as_2020_12
 from pi_rpc.types.jsonio import JsonObject, encode_json, without_surrogates
 
 _MAX_SCHEMA_BYTES = 64 * 1024
@@ -29,6 +30,8 @@ class Offer:
     parameters: JsonObject
     defect: str | None = None
     """Why the model cannot be given it."""
+    is_declarable: bool = True
+    """If false, providers refuse one of its parameter names, so only a search can offer it."""
 
 
 def read_offers(listed: Iterable[object]) -> list[Offer]:
@@ -43,12 +46,19 @@ def _offer(tool: JsonObject) -> Offer:
         return Offer(name, "", {}, "its schema is not an object")
     texts = (tool.get("description"), tool.get("title"), name)
     description = next(text for text in texts if isinstance(text, str) and text.strip())
-    parameters = {"type": "object", "properties": {}} | schema
+    description = without_surrogates(description[:_MAX_DESCRIPTION_CHARS])
+    execution = tool.get("execution")
+    if isinstance(execution, dict) and execution.get("taskSupport") == "required":
+        return Offer(name, description, {}, "it runs only as a task, which is not supported")
     try:
-        defect = _defect(parameters)
+        parameters = as_2020_12({"type": "object", "properties": {}} | schema)
+        if defect := _defect(parameters):
+            return Offer(name, description, {}, defect)
     except (RecursionError, ValueError):
         defect = "its schema is nested too deeply, or has a malformed reference"
-    return Offer(name, without_surrogates(description[:_MAX_DESCRIPTION_CHARS]), parameters, defect)
+        return Offer(name, description, {}, defect)
+    is_declarable = all(map(_PARAMETER_NAME.fullmatch, _parameter_names(parameters)))
+    return Offer(name, description, parameters, is_declarable=is_declarable)
 
 
 def _defect(schema: JsonObject) -> str | None:
@@ -58,9 +68,6 @@ def _defect(schema: JsonObject) -> str | None:
         return f"its schema is not valid JSON Schema 2020-12 at {_quoted(error.json_path)}"
     if schema["type"] != "object":
         return "its schema does not describe an object"
-    for name in _parameter_names(schema):
-        if not _PARAMETER_NAME.fullmatch(name):
-            return f"providers refuse the parameter name {_quoted(name)}"
     root = DRAFT202012.create_resource(schema)
     resolver = Registry[Schema]().resolver_with_root(root)
     for reference in _references(root):

@@ -1,10 +1,10 @@
-"""Holds an MCP server's tools and problems, and reconnects to it."""
+"""Holds an MCP server's tools, prompts and problems, and reconnects to it."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,20 +12,39 @@ from anyio.abc import TaskGroup
 from pi_rpc.tools.arguments import coerce
 from pi_rpc.tools.mcp.endpoints import DisconnectedError, Endpoint, ServerError, SessionLostError
 from pi_rpc.tools.mcp.names import tool_names
-from pi_rpc.tools.mcp.results import present
-from pi_rpc.tools.tool import CallSummary, Tool, ToolCall, ToolError
+from pi_rpc.tools.mcp.results import (
+    present,
+    prompt_as_result,
+    resource_as_result,
+    resources_as_result,
+)
+from pi_rpc.tools.tool import CallSummary, Exposure, Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import describe_exception
 from pi_rpc.types.jsonio import JsonObject, without_surrogates
+from pi_rpc.types.messages import UserBlock
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.redaction import redact
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from pi_rpc.tools.mcp.connection import Connection
+    from pi_rpc.tools.mcp.connection import Connection, Listing
+    from pi_rpc.tools.mcp.elicitation import Interview
     from pi_rpc.tools.mcp.schemas import Offer
 
+_Send: TypeAlias = Callable[["Connection"], Awaitable[JsonObject]]
+
+_READER = "read_mcp_resource"
+_READER_PARAMETERS: JsonObject = {
+    "type": "object",
+    "properties": {
+        "uri": {"type": "string"},
+        "cursor": {"type": "string", "description": "For the next page of the list"},
+    },
+}
+_MAX_INSTRUCTION_CHARS = 4096
+_MAX_DESCRIPTION_CHARS = 300
 _MAX_QUOTED_CHARS = 2000
 _MAX_DEFECTS = 10
 
@@ -41,6 +60,18 @@ class ServerHost:
     tasks: TaskGroup
     workspace: Workspace
     on_change: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A prompt of a server's, which the user calls as a slash command."""
+
+    description: str
+    arguments: Mapping[str, bool]
+    """Says for each argument, in order, whether it is required."""
+    source: str
+    get: Callable[[dict[str, str]], Awaitable[Sequence[UserBlock]]]
+    """Returns its content for the arguments, or raises `ToolError`."""
 
 
 @dataclass
@@ -61,16 +92,21 @@ class McpServer:
         host: ServerHost,
         *,
         prepare: Callable[[], Awaitable[Endpoint]],
-        hides: Callable[[str], bool],
+        exposure: Callable[[str], Exposure | Literal["hidden"]],
+        source: str,
     ) -> None:
         self.name = name
         self.tools: dict[str, Tool] = {}
+        self.prompts: dict[str, Prompt] = {}
+        self.instructions = ""
         self.failure: str | None = None
         """Why it is not connected."""
         self.warnings: list[str] = []
         self._host = host
         self._prepare = prepare
-        self._hides = hides
+        self._exposure = exposure
+        self._source = source
+        self._reader: str | None = None
         self._stopping = AbortSignal()
         self._attempt = self._start()
 
@@ -123,52 +159,121 @@ class McpServer:
         printed = self._redacted(connection.printed, endpoint.suspects).strip()[-_MAX_QUOTED_CHARS:]
         return f"{failure} It last printed:\n{printed}" if printed else failure
 
-    def _take_listing(self, offers: "Sequence[Offer] | None", problem: ServerError | None) -> None:
-        problems = [str(problem)] if problem else []
-        if offers is not None:
-            by_name = {offer.name: offer for offer in reversed(offers)}  # The first counts.
-            names = tool_names(self.name, by_name)
-            shown = [by_name[name] for name in sorted(by_name) if not self._hides(name)]
-            tools = (self._tool(names[each.name], each) for each in shown if not each.defect)
-            self.tools = {tool.name: tool for tool in tools}
-            problems += [
-                f"has a tool {each.name[:100]!r} that is left out: {each.defect}."
-                for each in shown
-                if each.defect
-            ]
+    def _take_listing(self, listing: "Listing | None", found: Sequence[str]) -> None:
+        problems = list(found)
+        if listing is not None:
+            problems += self._take_tools(listing)
+            prompts = {each["name"]: each for each in reversed(listing.prompts)}
+            names = tool_names(self.name, prompts)
+            self.prompts = {names[name]: self._prompt(prompts[name]) for name in sorted(prompts)}
+            said = self._redacted(listing.instructions).strip()
+            cut = "\n[The rest is left out.]" if len(said) > _MAX_INSTRUCTION_CHARS else ""
+            self.instructions = said[:_MAX_INSTRUCTION_CHARS] + cut
         if len(problems) > _MAX_DEFECTS:
             problems[_MAX_DEFECTS:] = [f"has {len(problems) - _MAX_DEFECTS} more such tools."]
         self.failure, self.warnings = None, [self._about(self._quoted(each)) for each in problems]
         self.settled.set()
         self._host.on_change()
 
-    def _tool(self, name: str, offer: "Offer") -> Tool:
+    def _take_tools(self, listing: "Listing") -> list[str]:
+        """Replaces the tools, and returns the problems of those that are left out."""
+        offers = {offer.name: offer for offer in reversed(listing.tools)}  # The first counts.
+        adds_reader = listing.has_resources and _READER not in offers
+        names = tool_names(self.name, [*offers, *[_READER] * adds_reader])
+        tools, problems = [], []
+        for name in sorted(names):
+            if (exposure := self._exposure(name)) == "hidden":
+                continue
+            if (offer := offers.get(name)) is None:
+                tools.append(self._resource_tool(names[name], exposure))
+            elif offer.defect:
+                problems.append(f"has a tool {name[:100]!r} that is left out: {offer.defect}.")
+            else:
+                tools.append(self._tool(names[name], offer, exposure))
+        self.tools = {tool.name: tool for tool in tools}
+        self._reader = names[_READER] if adds_reader and names[_READER] in self.tools else None
+        return problems
+
+    def _tool(self, name: str, offer: "Offer", exposure: Exposure) -> Tool:
         """Never `read_only`: that skips approval, and all we have is the server's word."""
+
+        async def execute(call: ToolCall) -> ToolResult:
+            interview = self._interview(call)
+            result = await self._request(lambda it: it.call(offer.name, call.arguments, interview))
+            return await self._present(result, offer.name)
+
         return Tool(
             name=name,
             description=offer.description,
             parameters=offer.parameters,
-            execute=partial(self._execute, offer.name),
+            execute=execute,
             # The server checks them. Its patterns are not Python's, and could stall the loop.
             check_arguments=partial(coerce, schema=offer.parameters),
             summarize=lambda _: CallSummary(f"{self.name}: {offer.name}"),
+            exposure=exposure if offer.is_declarable else "searchOnly",
         )
 
-    async def _execute(self, tool: str, call: ToolCall) -> ToolResult:
-        result = await self._call(tool, call.arguments, may_repeat=True)
+    def _resource_tool(self, name: str, exposure: Exposure) -> Tool:
+        """Each server has its own, so that the rules and lists that name a server cover it."""
+
+        async def execute(call: ToolCall) -> ToolResult:
+            if uri := call.arguments.get("uri"):
+                read = await self._request(lambda it: it.read_resource(uri, self._interview(call)))
+                return await self._present(resource_as_result(read), _READER)
+            cursor = call.arguments.get("cursor") or None
+            page = await self._request(lambda it: it.list_resources(cursor))
+            return await self._present(resources_as_result(page), _READER)
+
+        def summarize(arguments: JsonObject) -> CallSummary:
+            uri = arguments.get("uri")
+            return CallSummary(f"{self.name}: {f'read {uri[:200]}' if uri else 'list resources'}")
+
+        return Tool(
+            name=name,
+            description="Read a resource of this server. Without uri, list its resources.",
+            parameters=_READER_PARAMETERS,
+            execute=execute,
+            summarize=summarize,
+            exposure=exposure,
+        )
+
+    def _prompt(self, listed: JsonObject) -> Prompt:
+        async def get(arguments: dict[str, str]) -> Sequence[UserBlock]:
+            filled = await self._request(lambda it: it.get_prompt(listed["name"], arguments))
+            if not filled["messages"]:
+                raise ToolError(self._about("gave an empty prompt."))
+            return (await self._present(prompt_as_result(filled), listed["name"])).content
+
+        about = self._redacted(listed.get("description") or listed.get("title") or listed["name"])
+        arguments = {
+            without_surrogates(each["name"]): each.get("required", False)
+            for each in listed.get("arguments", ())
+        }
+        return Prompt(
+            " ".join(about.split())[:_MAX_DESCRIPTION_CHARS], arguments, self._source, get
+        )
+
+    def _interview(self, call: ToolCall) -> "Interview | None":
+        from pi_rpc.tools.mcp.elicitation import Interview
+
+        return Interview(self.name, call.ask, self._redacted) if call.ask else None
+
+    async def _present(self, result: JsonObject, tool: str) -> ToolResult:
         workspace, details = self._host.workspace, {"server": self.name, "tool": tool}
-        presenting = partial(present, result, details, workspace.options(), workspace.spill_dir)
+        presenting = partial(
+            present, result, details, workspace.options(), workspace.spill_dir, self._reader
+        )
         return await run_in_daemon_thread(presenting)
 
-    async def _call(self, tool: str, arguments: JsonObject, *, may_repeat: bool) -> JsonObject:
+    async def _request(self, send: _Send, *, may_repeat: bool = True) -> JsonObject:
         attempt = await self._connected()
         assert attempt.connection
         try:
-            return await attempt.connection.call(tool, arguments)
+            return await send(attempt.connection)
         except DisconnectedError as error:
             await attempt.over.wait()
             if may_repeat and isinstance(error, SessionLostError):
-                return await self._call(tool, arguments, may_repeat=False)
+                return await self._request(send, may_repeat=False)
             raise ToolError(self._about(attempt.failure)) from None
         except ServerError as error:
             raise ToolError(self._about(self._quoted(str(error)))) from None
@@ -190,7 +295,7 @@ class McpServer:
     def _quoted(self, text: str, suspects: Collection[str] = ()) -> str:
         return self._redacted(text, suspects)[:_MAX_QUOTED_CHARS]
 
-    def _redacted(self, text: str, suspects: Collection[str]) -> str:
+    def _redacted(self, text: str, suspects: Collection[str] = ()) -> str:
         secrets = self._host.workspace.options().secrets
         return without_surrogates(redact(text, [*suspects, *secrets]))
 

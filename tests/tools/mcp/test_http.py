@@ -104,7 +104,8 @@ async def test_closing_does_not_wait_for_a_server_that_hangs(project, server):
 @pytest.mark.parametrize(
     ("fault", "problem"),
     [
-        ((401, ""), "answered with HTTP 401. OAuth sign-in is not supported"),
+        ((401, ""), "needs a sign-in. Run `pi-rpc login mcp:s`"),
+        ((403, ""), "answered with HTTP 403. Check the credentials in its entry, or run"),
         ((404, ""), "answered with HTTP 404. Check the url"),
         ((503, {}), "answered with HTTP 503."),
         ((200, "<html>"), "answered with an error: Unexpected content type: text/html"),
