@@ -64,7 +64,7 @@ _TITLE_CHARS = 100
 _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
-    "mcpCapabilities": {"http": True, "sse": False},
+    "mcpCapabilities": {"http": True, "sse": True},
     "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
     "_meta": {"pi": {"methods": [f"_pi/{name}" for name in EXTENSIONS]}},
 }

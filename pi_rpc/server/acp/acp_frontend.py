@@ -60,7 +60,8 @@ class AcpFrontend(StreamingFrontend):
         return AcpEditor(environment, self.client.fs, self.request, session_id)
 
     def follow(self, session: AgentSession) -> None:
-        self.updates[session.session_id] = self._updates_of(session)
+        self.updates[session.session_id] = updates = self._updates_of(session)
+        session.services.mcp.watch(updates.refresh_commands)
         self._stream(session, self._take_event, StreamOptions())
 
     def follow_beside(self, session: AgentSession) -> None:

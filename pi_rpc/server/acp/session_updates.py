@@ -148,13 +148,18 @@ class SessionUpdates:
         session, state = self.session, self.session.state()
         self._tell("current_mode_update", currentModeId=state.permissions)
         self._tell("config_option_update", configOptions=config_options(session, state))
-        self._tell("available_commands_update", availableCommands=commands(session))
+        self.refresh_commands()
         self._tell("session_info_update", title=state.name)
         usage = state.context_usage
         if usage and (used := usage.tokens or self._tokens_after_compaction):
             spent = self._spent()
             cost = {} if spent is None else {"cost": {"amount": spent, "currency": "USD"}}
             self._tell("usage_update", used=used, size=usage.context_window, **cost)
+
+    def refresh_commands(self) -> None:
+        """Sends the commands if they have changed, as they do when an MCP server connects."""
+        if self.introduced.is_set() and not self.session.phases.closed:
+            self._tell("available_commands_update", availableCommands=commands(self.session))
 
     def _tell(self, kind: str, **fields: object) -> None:
         if self._known.get(kind) != fields:

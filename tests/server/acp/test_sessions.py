@@ -17,7 +17,7 @@ async def test_initialize_answers_with_version_1_and_opens_no_session(project):
     async with acp_served(project, session=False) as peer:
         result = await peer.call("initialize", protocolVersion=7, clientCapabilities=[])
         assert result["protocolVersion"] == 1
-        assert result["agentCapabilities"]["mcpCapabilities"] == {"http": True, "sse": False}
+        assert result["agentCapabilities"]["mcpCapabilities"] == {"http": True, "sse": True}
         assert await peer.call("session/list") == {"sessions": []}
         assert (await peer.refusal("_pi/state"))["field"] == "sessionId"
         assert peer.server.dialect.connection.sessions.sessions == []
@@ -221,12 +221,12 @@ async def test_a_branch_is_redrawn_by_loading_the_open_session(project):
 async def test_the_clients_mcp_servers_get_their_values_literally(project):
     value = "!touch ran; echo $HOME"
     server = {"name": "s", **unruly(), "env": [{"name": "VALUE", "value": value}]}
-    old = {"type": "sse", "name": "old", "url": "http://127.0.0.1/sse", "headers": []}
+    old = {"type": "sse", "name": "old", "url": "nowhere", "headers": []}
     ask = calls(call(RUN, code="os.environ['VALUE']"))
     done = {"text": "Done.", "expect": {"lastMessageContains": value}}
     async with acp_served(project, ask, done, permissions="auto", session=False) as peer:
         await peer.new_session(servers=[server, old])
         assert await peer.prompt("Go") == "end_turn"
-        assert "SSE is not supported" in peer.said()
+        assert "needs a url" in peer.said()
         await peer.new_session()
         assert RUN not in (await peer.on_session("_pi/state"))["activeTools"]
