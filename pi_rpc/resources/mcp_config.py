@@ -112,8 +112,6 @@ class ServerEntry(Record):
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:
-        if self.type == "sse":
-            raise ValueError("SSE is not supported; use the streamable HTTP url, often /mcp")
         if self.is_stdio:
             if not self.command:
                 raise ValueError("it needs a command" + ("" if self.type else " or a url"))
