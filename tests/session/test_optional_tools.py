@@ -30,7 +30,7 @@ async def test_configure_adjusts_what_the_session_has(project):
         for change, offered in [
             ("+todo -bash", "read todo"),
             ("+fetch", "read todo fetch"),
-            ("-todo +bash", "read fetch bash"),
+            ("-todo +bash", "read bash fetch"),
             ("", ""),
             ("+todo", "todo"),
         ]:

@@ -4,6 +4,8 @@ import pytest
 
 from pi_rpc import SessionManager
 from pi_rpc.tools.ask import OWN_WORDS
+from tests.support.memory_server import served
+from tests.support.questions import asked
 from tests.support.sessions import Door, call, calls, said, scripted_session
 
 WHICH = calls(call("ask", question="Which?\nIt is for the logo.", choices=["red", " red", "blue"]))
@@ -78,3 +80,16 @@ async def test_after_a_restart_a_retry_asks_again(project):
     async with scripted_session(project, "Done.", ask_user=user, **options) as (session, _, _):
         await session.retry().wait()
         assert said(session, "toolResult") == ["The user chose: red"]
+
+
+async def test_a_client_that_goes_away_has_not_dismissed_the_question(project):
+    async with served(project, WHICH, tools=["+ask"]) as peer:
+        await peer.call("initialize", initializationOptions={"dialogs": True})
+        await peer.call("session/prompt", text="Go")
+        file = (await peer.call("session/state"))["sessionFile"]
+        await asked(peer, "client/dialog")
+    async with scripted_session(project, session_manager=SessionManager.open(file)) as (
+        session,
+        *_,
+    ):
+        assert [each.status for each in session.interrupted.tool_calls] == ["pending"]

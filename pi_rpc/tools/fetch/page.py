@@ -21,6 +21,7 @@ from pi_rpc.workspace.charsets import BOM, Charset, decode_text, detect_charset
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
+MAX_MEMORY_BYTES = 1024**3
 _WORKER = python_command("pi_rpc.tools.fetch.markdown_worker")
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 _HTML_START = re.compile(r"\s*<(!doctype html|html\b)", re.IGNORECASE)
@@ -85,7 +86,7 @@ async def _as_markdown(workspace: Workspace, html: str, url: Url) -> tuple[str, 
     ):
 
         def write() -> None:
-            request.write(encode_json({"html": html, "url": str(url)}))
+            request.write(encode_json({"html": html, "url": str(url), "memory": MAX_MEMORY_BYTES}))
             request.seek(0)
 
         def read() -> tuple[str, bool]:

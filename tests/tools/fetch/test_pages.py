@@ -17,9 +17,9 @@ from tests.support.web import StubWeb, fetch, fetched, without_proxies
 SITE = "https://a.example"
 MANUAL = """<!doctype html><title>Manual</title><script>t()</script><nav><a href=/>Home</a></nav>
 <h1>API<a class=headerlink href=#api>¶</a></h1><p>Use snake_case, as <a href=../b.html#c>here</a>.
-<pre><code class=language-py><span>def</span> f():\n    return "```"</code></pre>
-<table><tr><th>Name<th>Type<tr><td>a<td><code>int | None</code></table>
-<table><tr><td class=linenos><pre>1\n2</pre><td><pre>if a:\n  b()</pre></table>
+<pre><code class=language-py><span>def</span> <a href=f>f</a>():\n    return "```"</code></pre>
+<table><td><table><tr><th>Name<th>Type<tr><td>a<td><code>int | None</code></table></table>
+<table><tr><td class=linenos><pre>1\n2</pre><td><pre>if a:<br>  b()</pre></table>
 <div hidden role=tabpanel><pre>yarn add x</pre></div><img src="data:image/png;base64,A" alt=Logo>"""
 
 
@@ -44,14 +44,17 @@ def test_code_tables_and_links_survive():
 
 
 @pytest.mark.slow
-async def test_html_is_converted_by_a_process_whose_memory_is_bounded(project, web):
+async def test_html_is_converted_by_a_process_whose_memory_is_bounded(project, web, monkeypatch):
+    monkeypatch.setattr("pi_rpc.tools.fetch.page.MAX_MEMORY_BYTES", 150 * 1024**2)
     web.redirect("a.example/", "/v1/")
     web.serve(
         "a.example/v1/", "<meta charset=koi8-r><a href=x>Да</a>".encode("koi8-r"), "text/html"
     )
     web.serve("a.example/app", b"<html><script>draw()</script>", None)
     web.serve("a.example/gone", b"<h1>Not found</h1>", "text/html", 404)
-    web.serve("a.example/huge", b"<blockquote>" * 900 + b"<p>x</p>" * 20_000, "text/html")
+    web.serve(
+        "a.example/huge", b"<table>" + b"<tr><td colspan=1000 rowspan=1000>x" * 30_000, "text/html"
+    )
     page, app, gone, huge = await fetched(
         project, SITE, *(f"{SITE}/{x}" for x in ("app", "gone", "huge"))
     )
