@@ -255,6 +255,17 @@ class UndoRestoreParams(SessionParams):
     """Put back even the files that have changed since. They are backed up first."""
 
 
+class ApplyParams(SessionParams):
+    """Which of a private copy's work to apply."""
+
+    paths: list[str] | None = None
+    """Only these files and folders, as `session/diff` names them. The rest stays unapplied."""
+    dry_run: bool = False
+    """Change nothing, and list what would happen to each file."""
+    allow_protected: bool = False
+    """Also apply files that can grant rights or run by themselves, unnamed by `paths`."""
+
+
 class DiffParams(SessionParams):
     """Two entries. With neither, the last run."""
 
@@ -278,17 +289,21 @@ class ForkParams(SwitchParams):
     """Default: the leaf."""
     position: Position = "at"
     """`before` ends the copy at the entry's parent."""
+    worktree: bool = False
+    """Work in a private copy of the project, as it was at that entry."""
 
 
 class NewParams(SwitchParams):
     """What kind of session to start."""
 
     cwd: PathText | None = None
-    """Default: that of the session addressed."""
+    """Default: that of the session addressed, or the original if that is in a private copy."""
     in_memory: bool = False
     """Store nothing. The successor of a memory-only session is always memory-only."""
     parent_session: PathText | None = None
     """The path of a session to name as its parent."""
+    worktree: bool = False
+    """Work in a private copy of the project."""
 
 
 class ResumeParams(SwitchParams):

@@ -21,6 +21,7 @@ from pi_rpc.types.questions import ApprovalRequest
 from pi_rpc.types.records import Record, Verbatim
 from pi_rpc.types.state import FileDiff, QueueItem, SessionState
 from pi_rpc.types.tools import Location, ToolKind
+from pi_rpc.types.worktree import StoredWorktree
 
 PROTOCOL_VERSION = 1
 
@@ -135,6 +136,20 @@ class Switched(Record):
     """Whether a hook refused, so that `state` is the old session's."""
     editor_text: str | None = None
     """The user message that a fork stepped before."""
+
+
+class Discarded(Record):
+    """What discarding a private copy's work did."""
+
+    discarded: list[str]
+    """The files of the copy that were put back."""
+
+
+class Worktrees(Record):
+    """The private copies on the disk."""
+
+    worktrees: list[StoredWorktree]
+    """Each is in use or has unapplied work."""
 
 
 class Diff(Record):

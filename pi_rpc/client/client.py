@@ -54,6 +54,7 @@ from pi_rpc.types.state import (
     StreamingBehavior,
     UndoRestoreResult,
 )
+from pi_rpc.types.worktree import ApplyResult, StoredWorktree
 
 logger = logging.getLogger(__name__)
 
@@ -293,6 +294,21 @@ class Client:
             await self._call("session/diff", results.Diff, _params(**{"from": start, "to": end}))
         ).files
 
+    async def apply(
+        self,
+        paths: Sequence[str] | None = None,
+        *,
+        dry_run: bool = False,
+        allow_protected: bool = False,
+    ) -> ApplyResult:
+        """Merges the work in the session's private copy into the original."""
+        given = _params(paths=paths, dry_run=dry_run, allow_protected=allow_protected)
+        return await self._call("session/apply", ApplyResult, given)
+
+    async def discard(self) -> list[str]:
+        """Throws away the private copy's unapplied work, and returns the files that held it."""
+        return (await self._call("session/discard", results.Discarded, {})).discarded
+
     async def state(self) -> SessionState:
         return await self._call("session/state", SessionState, {})
 
@@ -335,10 +351,15 @@ class Client:
         cwd: StrPath | None = None,
         in_memory: bool = False,
         parent_session: StrPath | None = None,
+        worktree: bool = False,
         keep_open: bool = False,
     ) -> results.Switched:
         given = _params(
-            cwd=cwd, in_memory=in_memory, parent_session=parent_session, keep_open=keep_open
+            cwd=cwd,
+            in_memory=in_memory,
+            parent_session=parent_session,
+            worktree=worktree,
+            keep_open=keep_open,
         )
         return await self._call("session/new", results.Switched, given)
 
@@ -349,9 +370,16 @@ class Client:
         return await self._call("session/resume", results.Switched, given)
 
     async def fork(
-        self, entry_id: str | None = None, *, position: Position = "at", keep_open: bool = False
+        self,
+        entry_id: str | None = None,
+        *,
+        position: Position = "at",
+        worktree: bool = False,
+        keep_open: bool = False,
     ) -> results.Switched:
-        given = _params(entry_id=entry_id, position=position, keep_open=keep_open)
+        given = _params(
+            entry_id=entry_id, position=position, worktree=worktree, keep_open=keep_open
+        )
         return await self._call("session/fork", results.Switched, given)
 
     async def import_session(
@@ -359,6 +387,10 @@ class Client:
     ) -> results.Switched:
         given = _params(path=path, cwd=cwd, keep_open=keep_open)
         return await self._call("session/import", results.Switched, given)
+
+    async def worktrees(self) -> list[StoredWorktree]:
+        """Returns the private copies that are in use or have unapplied work."""
+        return (await self._call("session/worktrees", results.Worktrees, {})).worktrees
 
     async def close_session(self) -> None:
         await self._call("session/close", results.Done, {})

@@ -11,6 +11,7 @@ from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.permission_rules import PermissionRules
 from pi_rpc.types.records import Record
 from pi_rpc.types.state import QueueMode, SandboxMode
+from pi_rpc.types.worktree import Provision
 from pi_rpc.workspace.config_files import ALL_OR_NOTHING
 
 TrustDefault: TypeAlias = Literal["ask", "always", "never"]
@@ -99,6 +100,12 @@ class ChildAgentSettings(Record):
     """This holds for each child, together with its descendants."""
 
 
+class WorktreeSettings(Record):
+    ignored: dict[str, Provision] = Field(default={})
+    """It maps a pattern to the way in which a private copy gets the ignored things that fit it."""
+    max_ignored_bytes: _Count = 2 * 2**30
+
+
 class ResourceLists(Record):
     extensions: list[_Path] | None = None
     skills: list[_Path] | None = None
@@ -155,6 +162,7 @@ class Settings(Record):
     sandbox_network: StrictBool = True
     session_dir: _Path | None = None
     checkpoints: CheckpointSettings = CheckpointSettings.model_construct()
+    worktree: WorktreeSettings = WorktreeSettings.model_construct()
 
     default_project_trust: TrustDefault = "ask"
     enable_skill_commands: StrictBool = True

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -16,17 +17,21 @@ from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.loader import ResourceLoader, ResourceScope
 from pi_rpc.resources.mcp_config import McpConfig, ServerConfig
 from pi_rpc.resources.paths import real
+from pi_rpc.resources.settings import Settings
 from pi_rpc.resources.settings_manager import SettingsManager
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.mcp_servers import McpServers
 from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices, settle_trust
+from pi_rpc.store.layout import worktree_of
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.entries import HeaderWorktree
 from pi_rpc.types.errors import NotFoundError, StrPath
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.types.timing import mark
+from pi_rpc.workspace.copies.place import project_of
 from pi_rpc.workspace.environment import LocalEnvironment
 from pi_rpc.workspace.locations import absolute, default_agent_dir
 from pi_rpc.workspace.sandbox.probe import start_probe, wait_for_probe
@@ -69,10 +74,15 @@ class SessionFactory(SessionOptions):
         """Returns the folder for sessions, or `None` for pi's folder for each project."""
         if chosen := self.session_dir or os.environ.get("PI_CODING_AGENT_SESSION_DIR"):
             return absolute(chosen)
-        settings = self._settings(cwd)
-        settle_trust(settings, cwd, self.home, self._trust_in(cwd))
-        configured = settings.current.session_dir
-        return absolute(configured, cwd) if configured else None
+        configured = self.settings_of(cwd).session_dir
+        return absolute(configured, project_of(cwd, self.home)) if configured else None
+
+    def settings_of(self, cwd: Path) -> Settings:
+        """Returns the settings of a directory. Those of a private copy are its project's."""
+        project = project_of(cwd, self.home)
+        settings = self._settings(project)
+        settle_trust(settings, project, self.home, self._trust_in(project))
+        return settings.current
 
     def mcp_servers_in(self, cwd: Path) -> list[ServerConfig]:
         """Returns the MCP servers that a session in a directory would have."""
@@ -81,15 +91,27 @@ class SessionFactory(SessionOptions):
         return McpConfig.read(ResourceScope(cwd, self.home, settings, trust.trusted)).servers({})[0]
 
     def create_manager(
-        self, cwd: Path, *, in_memory: bool = False, parent_session: str | None = None
+        self,
+        cwd: Path,
+        *,
+        in_memory: bool = False,
+        parent_session: str | None = None,
+        worktree: HeaderWorktree | None = None,
     ) -> SessionManager:
         if in_memory:
-            return SessionManager.in_memory(cwd)
+            return SessionManager.in_memory(cwd, worktree=worktree)
         return SessionManager.create(
-            cwd, self.session_dir_for(cwd), agent_dir=self.home, parent_session=parent_session
+            cwd,
+            self.session_dir_for(cwd),
+            agent_dir=self.home,
+            parent_session=parent_session,
+            worktree=worktree,
         )
 
-    async def create_services(self, cwd: Path) -> AgentSessionServices:
+    async def create_services(
+        self, cwd: Path, works_in: Path | None = None
+    ) -> AgentSessionServices:
+        """Returns a project's services. Its extensions and MCP servers work in `works_in`."""
         model_runtime = self.model_runtime or ModelRuntime(
             self.home, environ=self.environ, api_keys=self.api_keys
         )
@@ -100,8 +122,8 @@ class SessionFactory(SessionOptions):
             owns_model_runtime=self.model_runtime is None,
             settings_manager=self._settings(cwd),
             resource_loader=self.resource_loader or ResourceLoader(),
-            extensions=ExtensionSet(cwd, model_runtime, self.event_bus or EventBus()),
-            mcp=McpServers(cwd, model_runtime, self.when_quiet),
+            extensions=ExtensionSet(works_in or cwd, model_runtime, self.event_bus or EventBus()),
+            mcp=McpServers(works_in or cwd, model_runtime, self.when_quiet),
             trust_project=self._trust_in(cwd),
             notes=self.notes,
         )
@@ -119,11 +141,24 @@ class SessionFactory(SessionOptions):
             existing_directory(cwd)
         if self.sandbox != "off":
             start_probe()  # The session's first state names the mechanism.
-        services = self.services or await self.create_services(cwd)
-        async with nullcontext() if self.services else closing_on_failure(services):
+        async with AsyncExitStack() as on_failure:
+            copy = None
+            if worktree_of(manager.header):
+                from pi_rpc.session.copies.making import open_copy  # Start-up has no need of it.
+
+                cwd = project_of(cwd, self.home)
+                copy = await open_copy(manager, cwd, self.home, partial(self.settings_of, cwd))
+                on_failure.push_async_callback(copy.aclose)
+            root = copy.place.cwd if copy else cwd
+            services = self.services or await self.create_services(cwd, root)
+            if not self.services:
+                await on_failure.enter_async_context(closing_on_failure(services))
             if (self.sandbox or services.settings.sandbox) != "off":
                 await wait_for_probe()
-            session = AgentSession(services, manager, self, frontend, LocalEnvironment(cwd), tasks)
+            session = AgentSession(
+                services, manager, self, frontend, LocalEnvironment(root), tasks, copy
+            )
+            on_failure.pop_all()
         mark("create the session")
         return session
 

@@ -1,16 +1,17 @@
 """Describes what a runtime can switch to: a new session, a stored one, a fork or an import."""
 
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 
 from pi_rpc.extensions.hook_runner import HookEvent
 from pi_rpc.extensions.hook_table import SessionBeforeForkEvent, SessionBeforeSwitchEvent
-from pi_rpc.resources.paths import is_folder
+from pi_rpc.resources.paths import is_folder, real
 from pi_rpc.runtime.factory import SessionFactory, existing_directory
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.branching import locate
@@ -18,9 +19,16 @@ from pi_rpc.store.import_and_trash import import_session
 from pi_rpc.store.listing import find_session
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.reader import read_header
-from pi_rpc.types.errors import MissingSessionCwdError, StrPath
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.entries import HeaderWorktree
+from pi_rpc.types.errors import MissingSessionCwdError, PiRpcError, StrPath
 from pi_rpc.types.state import Position
+from pi_rpc.workspace.copies.place import CopyPlace, copy_around, new_copy_id, project_of
+from pi_rpc.workspace.editor import Editor
 from pi_rpc.workspace.locations import absolute
+
+if TYPE_CHECKING:
+    from pi_rpc.workspace.copies.snapshot import ProjectFiles
 
 
 @dataclass(frozen=True)
@@ -44,13 +52,41 @@ class Targets:
     factory: SessionFactory
     cwd: Path
 
-    def new(self, cwd: StrPath | None, *, in_memory: bool, parent_session: str | None) -> Target:
-        directory = self._directory(cwd) or self.cwd
+    def new(
+        self,
+        cwd: StrPath | None,
+        *,
+        in_memory: bool,
+        parent_session: str | None,
+        worktree: "bool | ProjectFiles" = False,
+        editor: Editor | None = None,
+    ) -> Target:
+        """Returns an empty session. A `cwd` that is in a private copy shares that copy.
+
+        `worktree` gives it a copy of its own, which has the unsaved text of `editor`.
+        """
+        factory, home = self.factory, self.factory.home
+        began_here = real(self.cwd) == factory.starting_dir
+        directory = self._directory(cwd) or (self.cwd if began_here else project_of(self.cwd, home))
+        create = partial(
+            factory.create_manager,
+            project_of(directory, home),
+            in_memory=in_memory,
+            parent_session=parent_session,
+        )
 
         async def open_new() -> SessionManager:
-            return self.factory.create_manager(
-                directory, in_memory=in_memory, parent_session=parent_session
-            )
+            if worktree is False:
+                shared = copy_around(directory, home)
+                return create(worktree=shared and _named(shared, shared.cwd))
+            from pi_rpc.session.copies.making import files_of
+
+            settings = await anyio.to_thread.run_sync(factory.settings_of, directory)
+            reading = files_of(directory, home, settings, editor)
+            async with reading if worktree is True else nullcontext(worktree) as files:
+                return await _in_new_copy(
+                    files, home, lambda at: create(worktree=_named(at, at.cwd))
+                )
 
         return Target("new", SessionBeforeSwitchEvent(reason="new"), open_new)
 
@@ -134,14 +170,62 @@ def given_target(manager: SessionManager, cwd: Path) -> Target:
     return Target("new", SessionBeforeSwitchEvent(reason="new"), give, cwd=cwd)
 
 
-def fork_target(source: AgentSession, entry_id: str | None, position: Position) -> Target:
-    source.phases.require_idle()
+def fork_target(
+    source: AgentSession,
+    entry_id: str | None,
+    position: Position,
+    *,
+    worktree: "bool | ProjectFiles" = False,
+    signal: AbortSignal | None = None,
+) -> Target:
+    """Returns a fork, with `worktree` in a private copy of the files as they were at the entry.
+
+    Whoever gives the files has also seen to it that the source stands still.
+    """
+    if isinstance(worktree, bool):
+        source.phases.require_idle()
     manager = source.session_manager
     entry_id = manager.leaf_id if entry_id is None else entry_id
     leaf_id, editor_text = locate(manager, entry_id, position)
     question = SessionBeforeForkEvent(entry_id=entry_id, position=position)
-    copy = _in_thread(partial(manager.fork, leaf_id))
-    return Target("fork", question, copy, makes_file=True, editor_text=editor_text, cwd=source.cwd)
+
+    async def open_fork() -> SessionManager:
+        if worktree is False:
+            return await anyio.to_thread.run_sync(manager.fork, leaf_id)
+        reading = source.files_at(entry_id, position, signal=signal)
+        async with reading if worktree is True else nullcontext(worktree) as files:
+            home, began_in = source.services.agent_dir, source.workspace.named_cwd
+            return await _in_new_copy(
+                files, home, lambda at: manager.fork(leaf_id, _named(at, began_in))
+            )
+
+    cwd = source.services.cwd
+    return Target("fork", question, open_fork, makes_file=True, editor_text=editor_text, cwd=cwd)
+
+
+async def _in_new_copy(
+    files: "ProjectFiles", agent_dir: Path, create: Callable[[CopyPlace], SessionManager]
+) -> SessionManager:
+    """Returns a history whose header names a new copy. A failure leaves neither behind."""
+    from pi_rpc.session.copies.making import reporting_failure
+
+    copy_id = new_copy_id()
+    manager = await anyio.to_thread.run_sync(create, files.place_of(copy_id))
+    try:
+        await anyio.to_thread.run_sync(manager.flush)  # Even with no message, it can be resumed.
+        with reporting_failure(agent_dir):
+            await files.make_copy(copy_id, manager.session_id)
+    except BaseException:
+        with suppress(PiRpcError):
+            manager.close()
+        if manager.session_file:
+            manager.session_file.unlink(missing_ok=True)
+        raise
+    return manager
+
+
+def _named(place: CopyPlace, began_in: Path) -> HeaderWorktree:
+    return HeaderWorktree(path=str(place.cwd), source=str(place.source), beganIn=str(began_in))
 
 
 def resume_question(path: Path | None) -> HookEvent:

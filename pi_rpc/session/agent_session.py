@@ -1,10 +1,11 @@
 """Defines `AgentSession`, the public interface of a session. Its parts do the work."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, cast
+from typing import TYPE_CHECKING, Literal, cast
 
 import anyio
 from anyio.abc import TaskGroup
@@ -15,8 +16,6 @@ from pi_rpc.session import prompt_input
 from pi_rpc.session.approvals import Approvals
 from pi_rpc.session.branching import Brancher
 from pi_rpc.session.briefing import Briefing
-from pi_rpc.session.checkpoints import run_diff
-from pi_rpc.session.checkpoints.restore import undo_restore
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.children.agent_tool import agent_tool
 from pi_rpc.session.children.children import Children
@@ -24,6 +23,7 @@ from pi_rpc.session.children.lineage import settle_ceiling, stored_parent
 from pi_rpc.session.children.rights import ChildHooks, ChildPolicy
 from pi_rpc.session.compaction import Compactor
 from pi_rpc.session.context_meter import ContextMeter
+from pi_rpc.session.copies.session_copies import SessionCopies, diagnostics_of, with_variables_of
 from pi_rpc.session.event_hub import Diagnostics, Drain, EventHub, Listener
 from pi_rpc.session.export.save import ExportFormat, export_session
 from pi_rpc.session.extension_host import ExtensionHost
@@ -88,10 +88,15 @@ from pi_rpc.types.state import (
     StreamingBehavior,
     UndoRestoreResult,
 )
+from pi_rpc.types.worktree import ApplyResult, ChangeSize
 from pi_rpc.workspace.environment import LocalEnvironment
 from pi_rpc.workspace.locations import absolute, own_dir
 from pi_rpc.workspace.redaction import redact
 from pi_rpc.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pi_rpc.session.copies.making import OpenCopy
+    from pi_rpc.workspace.copies.snapshot import ProjectFiles
 
 
 class AgentSession:
@@ -108,12 +113,14 @@ class AgentSession:
         frontend: Frontend,
         environment: LocalEnvironment,
         tasks: TaskGroup,
+        copy: "OpenCopy | None" = None,
     ) -> None:
         """Builds each part from those that it uses. Nothing starts until `lifecycle.start`."""
         self.services = services
         self.session_manager = manager
         self.session_id = id = manager.session_id
-        self.cwd = services.cwd
+        self.cwd = environment.root
+        self.worktree = copy.place.describe() if copy else None
         self._stored = stored = StoredRestrictions(services.agent_dir, manager)
         options = stored.applied_to(options)
         self._inherited = options.restrictions
@@ -140,6 +147,7 @@ class AgentSession:
                 *stored.diagnostics,
                 *self._policy.rules.diagnostics,
                 *self._sandbox.diagnostics,
+                *diagnostics_of(copy),
             ],
         )
         editor = frontend.editor(
@@ -153,8 +161,10 @@ class AgentSession:
             editor,
             spill_dir=own_dir(services.agent_dir, "output"),
             sandbox=self._sandbox.sandbox,
-            options=lambda: workspace_options(services, manager, models),
+            options=lambda: with_variables_of(copy, workspace_options(services, manager, models)),
             conversation=manager.messages_newest_first,
+            copy=copy and copy.place,
+            named_cwd=copy and copy.began_in,
         )
         self._jobs = jobs = Jobs(
             tasks,
@@ -191,6 +201,7 @@ class AgentSession:
         self._checkpoints = checkpoints = SessionCheckpoints(
             services, manager, workspace, tools, diagnostics, link.delegation if link else None
         )
+        self.copies = SessionCopies(copy, services, checkpoints, phases)
         preambles = PreambleLog(
             manager.context, history, tools.system_prompt_sections, services.model_runtime.secrets
         )
@@ -225,7 +236,7 @@ class AgentSession:
         self._brancher = Brancher(
             manager, settings, hooks, events, phases, history, models, calls, checkpoints
         )
-        surroundings = Surroundings(workspace, tools, self._policy)
+        surroundings = Surroundings(workspace, tools, self._policy, self.copies.facts)
         instructions = FolderInstructions(services, workspace, self._policy, diagnostics)
         self._runs = runs = RunDriver(
             tasks=tasks,
@@ -284,6 +295,7 @@ class AgentSession:
             models=models,
             policy=self._policy,
             checkpoints=checkpoints,
+            copies=self.copies,
             runs=runs,
             jobs=jobs,
             extension_host=host,
@@ -392,6 +404,7 @@ class AgentSession:
             session_file=str(manager.session_file) if manager.session_file else None,
             name=self._history.name,
             cwd=str(self.cwd),
+            worktree=self.worktree,
             parent=self.parent,
             children=[each.session_id for each in self.children] or None,
             phase=self.phase,
@@ -593,16 +606,48 @@ class AgentSession:
     async def undo_restore(
         self, *, force: bool = False, signal: AbortSignal | None = None
     ) -> UndoRestoreResult:
-        """Puts back the files that the last restore replaced. The leaf stays where it is."""
-        with self.phases.hold("branching", signal) as own_signal:
-            return await undo_restore(self._checkpoints, force=force, signal=own_signal)
+        """Puts back the files that the last restore or apply replaced. The leaf stays."""
+        return await self.copies.undo(force=force, caller=signal)
 
     async def diff(
         self, start: str | None = None, end: str | None = None, *, signal: AbortSignal | None = None
     ) -> list[FileDiff]:
-        """Returns what the agent did to files between two entries, by default in the last run."""
-        with self.phases.share(signal) as own_signal:
-            return await run_diff.diff(self._checkpoints, start, end, own_signal)
+        """Returns what the agent did to files between two entries, by default in the last run.
+
+        In a private copy, the default is all the work that has not been applied.
+        """
+        return await self.copies.diff(start, end, signal)
+
+    async def apply(
+        self,
+        paths: Sequence[str] | None = None,
+        *,
+        dry_run: bool = False,
+        allow_protected: bool = False,
+        signal: AbortSignal | None = None,
+    ) -> ApplyResult:
+        """Merges the private copy's work into the original, or raises `ConflictError`."""
+        return await self.copies.apply(
+            paths, dry_run=dry_run, allow_protected=allow_protected, caller=signal
+        )
+
+    async def change_size(self, *, signal: AbortSignal | None = None) -> ChangeSize:
+        """Returns how much unapplied work the private copy has."""
+        return await self.copies.change_size(signal)
+
+    async def discard(self, *, signal: AbortSignal | None = None) -> list[str]:
+        """Throws away the private copy's unapplied work, and returns the files that held it."""
+        return await self.copies.discard(signal)
+
+    def files_at(
+        self,
+        entry_id: str | None = None,
+        position: Position = "at",
+        *,
+        signal: AbortSignal | None = None,
+    ) -> "AbstractAsyncContextManager[ProjectFiles]":
+        """Reads the project's files once, for any number of private copies."""
+        return self.copies.files_at(entry_id, position, signal)
 
     async def bash(
         self, command: str, *, exclude_from_context: bool = False, signal: AbortSignal | None = None

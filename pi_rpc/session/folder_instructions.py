@@ -109,7 +109,7 @@ class FolderInstructions:
         services, root = self._services, Path(real(self._workspace.cwd))
         links = ProjectLinks(root, services.agent_dir, problems, trusted=services.is_trusted)
         loaded = {real(each.path) for each in services.resources.context_files}
-        patterns = [PathPattern(each, str(services.cwd), restricts=True) for each in hidden]
+        patterns = [PathPattern(each, str(self._workspace.cwd), restricts=True) for each in hidden]
         found = []
         for folder in filter(lambda each: each.is_relative_to(root), folders):
             name = without_surrogates(str(folder.relative_to(root)))

@@ -13,6 +13,7 @@ from pi_rpc.extensions.hook_runner import UNATTENDED_TIMEOUT, HookEvent
 from pi_rpc.extensions.hook_table import CancelResult
 from pi_rpc.extensions.hooks import Hooks
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
+from pi_rpc.session.copies.session_copies import SessionCopies
 from pi_rpc.session.event_hub import Diagnostics, EventHub
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.permissions import PermissionPolicy
@@ -49,6 +50,7 @@ class Lifecycle:
     models: ModelChoice
     policy: PermissionPolicy
     checkpoints: SessionCheckpoints
+    copies: SessionCopies
     runs: RunDriver
     jobs: Jobs
     extension_host: SessionHost
@@ -168,3 +170,4 @@ class Lifecycle:
             finally:
                 self.workspace.environment.close()
                 await self.checkpoints.aclose()
+                await self.copies.aclose()

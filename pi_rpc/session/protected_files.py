@@ -7,12 +7,13 @@ import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from pi_rpc.resources.paths import is_folder, real
 from pi_rpc.workspace.config_files import Problems
+from pi_rpc.workspace.copies.place import copy_around
 from pi_rpc.workspace.environment import Environment
 from pi_rpc.workspace.locations import absolute
 from pi_rpc.workspace.sandbox.git_places import named_by_settings
@@ -57,13 +58,31 @@ def is_protected(path: Path, cwd: Path, configured: Iterable[Path]) -> bool:
     `configured` holds the files and folders that git and the session's configuration name.
     It blocks.
     """
-    target = Path(real(path))
-    if _has_protected_name(path) or _has_protected_name(target):
-        return True
-    spelt = _folded(target)
-    places = [*configured, *_named_in(_folders_around([path], cwd)), *_of_environment()]
-    places += _sourced_by_shells()
-    return any(spelt.is_relative_to(_folded(each)) for each in _real_paths(places))
+    return bool(protected_among([path], cwd, configured))
+
+
+def protected_among(paths: Collection[Path], cwd: Path, configured: Iterable[Path]) -> list[Path]:
+    """Returns the paths that are protected. One in a private copy is judged as its original is."""
+    configured, copy = list(configured), copy_around(cwd)
+    if copy and not any(copy.folder.is_relative_to(real(each)) for each in configured):
+        copy = None  # It only looks like one, since it is not in the agent directory.
+
+    def as_original(path: Path) -> Path:
+        is_copied = copy and path.is_relative_to(copy.top)
+        return copy.project_top / path.relative_to(copy.top) if copy and is_copied else path
+
+    folders = _folders_around(paths, cwd)
+    places = [*configured, *_named_in(folders), *_of_environment(), *_sourced_by_shells()]
+    prefixes = tuple(
+        f"{_folded(as_original(each))}/".replace("//", "/") for each in _real_paths(places)
+    )
+
+    def is_one(path: Path) -> bool:
+        target = as_original(Path(real(path)))
+        is_named = _has_protected_name(as_original(path)) or _has_protected_name(target)
+        return is_named or f"{_folded(target)}/".startswith(prefixes)
+
+    return list(filter(is_one, paths))
 
 
 async def places_of_git(environment: Environment, paths: Iterable[Path]) -> list[Path]:

@@ -54,7 +54,8 @@ class Surroundings:
             facts.append(f"Git branch: {quoted(branch[:_LONGEST_BRANCH])}")
         if (has_rg := await self._commands_find_rg(rg, "BASH_ENV" in variables)) is not None:
             facts.append("rg is installed." if has_rg else "rg is not installed; use grep.")
-        return "\n".join(["<environment>", *facts, *self._more_facts(), "</environment>"])
+        facts += map(without_surrogates, await run_in_daemon_thread(self._more_facts))
+        return "\n".join(["<environment>", *facts, "</environment>"])
 
     async def _commands_find_rg(self, on_path: str | None, has_start_up_file: bool) -> bool | None:
         """Returns `None` if the model runs no commands, or if the answer cannot be had."""

@@ -62,6 +62,7 @@ class Toolbox:
         self._of_frontend = {tool.name: tool for tool in of_frontend}
         self._ask = ask
         self._cwd = workspace.cwd
+        self._named_cwd = workspace.named_cwd
         self._secrets = services.model_runtime.secrets
         self._link = options.parent_link
         none = () if options.no_tools else None
@@ -93,7 +94,7 @@ class Toolbox:
         return "\n\n".join(self.system_prompt_sections().values())
 
     def system_prompt_sections(self) -> dict[str, str]:
-        sections = system_prompt_sections(self._services.resources, self.active(), self._cwd)
+        sections = system_prompt_sections(self._services.resources, self.active(), self._named_cwd)
         return sections | {"task": ROLE} if self._link else sections
 
     def preamble_tokens(self) -> int:

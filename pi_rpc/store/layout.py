@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pi_rpc.types.clock_and_ids import now_ms, to_iso
-from pi_rpc.types.entries import SessionHeader
+from pi_rpc.types.entries import HeaderWorktree, SessionHeader
 from pi_rpc.types.errors import StrPath
 
 VERSION = 3
@@ -18,7 +18,9 @@ CHILDREN = ".children"
 _LONGEST_NAME = 255
 
 
-def new_header(cwd: Path, parent_session: StrPath | None = None) -> SessionHeader:
+def new_header(
+    cwd: Path, parent_session: StrPath | None = None, worktree: HeaderWorktree | None = None
+) -> SessionHeader:
     header = SessionHeader(
         type="session",
         version=VERSION,
@@ -28,7 +30,18 @@ def new_header(cwd: Path, parent_session: StrPath | None = None) -> SessionHeade
     )
     if parent_session:
         header["parentSession"] = str(parent_session)
+    if worktree:
+        header["worktree"] = worktree
     return header
+
+
+def worktree_of(header: SessionHeader) -> HeaderWorktree | None:
+    """Returns the private copy that a header names, unless another program has spoilt that."""
+    named: object = header.get("worktree")
+    is_whole = isinstance(named, dict) and all(
+        isinstance(named.get(each), str) for each in ("path", "source")
+    )
+    return header["worktree"] if is_whole else None
 
 
 def new_session_id() -> str:

@@ -13,7 +13,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
-from pi_rpc.store.layout import CHILDREN, digest, is_safe_id, project_folder, sessions_root
+from pi_rpc.store.layout import (
+    CHILDREN,
+    digest,
+    is_safe_id,
+    project_folder,
+    sessions_root,
+    worktree_of,
+)
 from pi_rpc.store.normalize import message_of, role_of, time_of
 from pi_rpc.store.pending import PendingFile, PendingInput
 from pi_rpc.store.reader import read_header, read_session, stamp_of
@@ -25,12 +32,14 @@ from pi_rpc.types.errors import NotFoundError, PiRpcError
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
 from pi_rpc.types.messages import LlmMessage
 from pi_rpc.types.records import Record
+from pi_rpc.types.worktree import Worktree
 from pi_rpc.workspace.atomic import replace_file
+from pi_rpc.workspace.copies.place import project_of
 from pi_rpc.workspace.locations import absolute, make_private_dirs, own_dir
 
 _FileStats: TypeAlias = dict[Path, os.stat_result]
 
-_CACHE_FORMAT = 1  # Raise it whenever what is cached changes.
+_CACHE_FORMAT = 2  # Raise it whenever what is cached changes.
 _FIRST_MESSAGE_CHARS = 500
 _SPEAKERS = ("user", "assistant")
 _END_OF_TIME_MS = 253_402_300_800_000  # The year 10000, which ISO 8601 cannot spell.
@@ -57,6 +66,8 @@ class SessionSummary(Record):
     """The start of the first prompt that has any text."""
     parent_session: str | None = None
     """The file that it was forked from."""
+    worktree: Worktree | None = None
+    """The private copy that it works in. One that is gone is made anew on resuming."""
     open: bool = False
     """Whether this server has it open."""
 
@@ -108,8 +119,12 @@ def find_session(reference: str, *, agent_dir: Path, session_dir: Path | None, c
 
 
 def latest_session(*, agent_dir: Path, session_dir: Path | None, cwd: Path) -> Path | None:
-    """Returns the project's session that was last written to."""
-    return next((path for path, _ in _SessionScope(agent_dir, session_dir, cwd).headers()), None)
+    """Returns the project's session that was last written to, of those that work in `cwd`."""
+    copy = str(cwd) if project_of(cwd, agent_dir) != cwd else None
+    for path, header in _SessionScope(agent_dir, session_dir, cwd).headers():
+        if ((named := worktree_of(header)) and named["path"]) == copy:
+            return path
+    return None
 
 
 def stored_ids(*, agent_dir: Path, session_dir: Path | None) -> set[str]:
@@ -131,7 +146,7 @@ class _SessionScope:
     def __init__(self, agent_dir: Path, session_dir: Path | None, cwd: Path | None) -> None:
         self._agent_dir = agent_dir
         self._session_dir = session_dir
-        self._cwd = cwd
+        self._cwd = cwd and project_of(cwd, agent_dir)
         self.includes = cache(self._includes)
 
     def folders(self) -> list[Path]:
@@ -210,6 +225,7 @@ def _summarise(header: SessionHeader, tree: EntryTree) -> JsonObject:
         "modified": to_iso(max(filter(_is_time, map(time_of, spoken)), default=created)),
         "message_count": sum(role not in (None, "system") for role in roles),
         "first_message": next(filter(None, prompts), "")[:_FIRST_MESSAGE_CHARS],
+        "worktree": worktree_of(header),
         "parent_session": parent if isinstance(parent, str) else None,
     }
 

@@ -8,7 +8,14 @@ from pathlib import Path
 from types import EllipsisType, MappingProxyType
 from typing import Self, cast
 
-from pi_rpc.store.layout import file_name, listed_folder, new_entry_id, new_header, project_folder
+from pi_rpc.store.layout import (
+    file_name,
+    listed_folder,
+    new_entry_id,
+    new_header,
+    project_folder,
+    worktree_of,
+)
 from pi_rpc.store.model_context import ContextProjection, SessionContext
 from pi_rpc.store.normalize import message_of, role_of
 from pi_rpc.store.pending import Pending, PendingEntry, PendingFile, PendingInput, message_fields
@@ -22,7 +29,7 @@ from pi_rpc.store.tree import (
     outline,
 )
 from pi_rpc.store.writer import SessionWriter, to_lines
-from pi_rpc.types.entries import Entry, Note, SessionHeader
+from pi_rpc.types.entries import Entry, HeaderWorktree, Note, SessionHeader
 from pi_rpc.types.errors import (
     InvalidParamsError,
     InvalidRequestError,
@@ -92,18 +99,21 @@ class SessionManager:
         *,
         agent_dir: StrPath | None = None,
         parent_session: StrPath | None = None,
+        worktree: HeaderWorktree | None = None,
     ) -> Self:
         """Starts a stored session, by default in pi's folder for `cwd`. It has no file as yet."""
         cwd, home = absolute(cwd), absolute(agent_dir or default_agent_dir())
-        header = new_header(cwd, parent_session)
+        header = new_header(cwd, parent_session, worktree)
         folder = absolute(session_dir) if session_dir else project_folder(home, cwd)
         return cls(header, cwd, writer=SessionWriter(folder / file_name(header), header, home))
 
     @classmethod
-    def in_memory(cls, cwd: StrPath | None = None) -> Self:
+    def in_memory(
+        cls, cwd: StrPath | None = None, *, worktree: HeaderWorktree | None = None
+    ) -> Self:
         """Starts a session that never touches the disk."""
         cwd = absolute(cwd or ".")
-        return cls(new_header(cwd), cwd)
+        return cls(new_header(cwd, None, worktree), cwd)
 
     @classmethod
     def open(
@@ -341,11 +351,12 @@ class SessionManager:
         """Returns every entry but the markers, in brief and in file order."""
         return outline(self._tree)
 
-    def fork(self, leaf_id: str | None) -> Self:
+    def fork(self, leaf_id: str | None, worktree: HeaderWorktree | None = None) -> Self:
         """Copies the path to an entry into a new session, stored beside this one or in memory."""
         with self._mutex:
             entries = self._tree.extract(leaf_id)
-        header, writer = new_header(self._cwd, self.session_file), None
+        worktree = worktree or worktree_of(self._header)
+        header, writer = new_header(self._cwd, self.session_file, worktree), None
         if source := self._writer:
             writer = SessionWriter(
                 listed_folder(source.path) / file_name(header), header, source.agent_dir

@@ -86,6 +86,13 @@ async def allowed_path(workspace: Workspace, arguments: JsonObject, *, write: bo
     """Returns the call's path, or raises `ToolError` if the sandbox keeps the call from it."""
     name = arguments.get("path") or "."
     path = resolve_path(workspace, name)
+    if write and (copy := workspace.copy):
+        target = Path(await run_in_daemon_thread(lambda: os.path.realpath(path)))
+        if own := copy.counterpart(target):
+            advice = f"Use {own}." if own != path else "It is shared through a link. Leave it."
+            raise ToolError(
+                f"{target} is in the original, but you work in a private copy. {advice}"
+            )
     is_outside = write and bool(arguments.get("outsideSandbox"))
     # A failed edit quotes the file before anybody is asked, so credentials stay hidden even then.
     if is_outside and not await run_in_daemon_thread(lambda: os.path.lexists(path)):

@@ -9,6 +9,17 @@ from pi_rpc.types.messages import AssistantBlock, Message, UserBlock
 from pi_rpc.types.usage import Usage
 
 
+class HeaderWorktree(TypedDict):
+    """The private copy that a session works in."""
+
+    path: str
+    """The working directory in the copy."""
+    source: str
+    """The working directory that it was copied from."""
+    beganIn: NotRequired[str]
+    """The working directory that the conversation began in, which the system prompt names."""
+
+
 class SessionHeader(TypedDict):
     """The first line of a session file."""
 
@@ -23,6 +34,8 @@ class SessionHeader(TypedDict):
     """The working directory."""
     parentSession: NotRequired[str]
     """The file that it was forked from."""
+    worktree: NotRequired[HeaderWorktree]
+    """Present if the session works in a private copy of `cwd`."""
 
 
 class _Node(TypedDict):

@@ -15,6 +15,8 @@ from pi_rpc.types.permission_rules import PermissionRules, RefusedCall
 from pi_rpc.types.plan import PlanStep
 from pi_rpc.types.records import Record, RecordWithOutput, Verbatim
 from pi_rpc.types.usage import Usage
+from pi_rpc.types.worktree import FileStatus as FileStatus
+from pi_rpc.types.worktree import Worktree
 
 OutputT = TypeVar("OutputT", default=Any)
 
@@ -44,7 +46,6 @@ SandboxMechanism: TypeAlias = Literal["bubblewrap", "landlock", "none"]
 Disposition: TypeAlias = Literal["started", "queued", "handled"]
 Outcome: TypeAlias = Literal["completed", "aborted", "error"]
 Position: TypeAlias = Literal["at", "before"]
-FileStatus: TypeAlias = Literal["added", "modified", "deleted"]
 ChangedBy: TypeAlias = Literal["agent", "user", "job", "unknown"]
 CompactionReason: TypeAlias = Literal["manual", "threshold", "overflow"]
 StartReason: TypeAlias = Literal["startup", "new", "resume", "fork", "reload"]
@@ -174,6 +175,8 @@ class SessionState(Modes):
     """Present for a session that a call of `agent` started."""
     children: list[str] | None = None
     """The ids of its child sessions that are running. Absent if there are none."""
+    worktree: Worktree | None = None
+    """Present if the session works in a private copy of the project. `cwd` is then in the copy."""
     phase: Phase
     """What the session is doing."""
     run_id: str | None = None

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+from pi_rpc.workspace.copies.place import CopyPlace, copy_around
 from pi_rpc.workspace.locations import absolute
 
 
@@ -34,6 +36,8 @@ class PathPattern:
             places = {(way(base), "/".join(rest)) for base in bases for way in _WAYS}
             if is_name:
                 places.add((os.path.realpath(f"{root}/{pattern}"), ""))
+        if copy := copy_around(root):
+            places |= {each for place in places for each in _mirrored(place, copy, restricts)}
         self._places = [
             (
                 self._fold(base).rstrip("/") + "/",
@@ -56,6 +60,26 @@ class PathPattern:
 
     def _fold(self, text: str) -> str:
         return text.casefold() if self._restricts else text
+
+
+def _mirrored(place: tuple[str, str], copy: CopyPlace, restricts: bool) -> list[tuple[str, str]]:
+    """Returns a pattern of the original's for a private copy, and the reverse if it restricts."""
+    base, glob = Path(place[0]), place[1]
+    if base.is_relative_to(copy.top):
+        return [
+            (str(top / base.relative_to(copy.top)), glob) for top in copy.originals if restricts
+        ]
+    if own := copy.counterpart(base):
+        return [(str(own), glob)]
+    if not copy.project_top.is_relative_to(base):
+        return []
+    # It starts above the project. What is left of it after the folders on the way holds inside.
+    rests = [glob.split("/") if glob else []]
+    for folder in copy.project_top.relative_to(base).parts:
+        rests += [rest[1:] for rest in rests if rest[:1] == ["**"]]
+        fitting = (r for r in rests if not r or fnmatchcase(folder.casefold(), r[0].casefold()))
+        rests = [rest if rest[:1] == ["**"] else rest[1:] for rest in fitting]
+    return [(str(copy.top), "/".join(rest)) for rest in rests]
 
 
 def _anchored(prefix: str, root: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pi_rpc.workspace.copies.place import CopyPlace
 from pi_rpc.workspace.editor import Editor
 from pi_rpc.workspace.environment import Environment, LocalEnvironment
 from pi_rpc.workspace.locations import absolute
@@ -44,8 +45,14 @@ class Workspace:
         sandbox: Sandbox | None = None,
         options: Callable[[], WorkspaceOptions] = WorkspaceOptions,
         conversation: Conversation = tuple,
+        copy: CopyPlace | None = None,
+        named_cwd: Path | None = None,
     ) -> None:
         self.cwd = environment.root
+        self.named_cwd = named_cwd or self.cwd
+        """The system prompt names this. A fork into a copy keeps its source's, and so its cache."""
+        self.copy = copy
+        """This is the private copy that `cwd` is in, if it is in one."""
         self.environment = environment
         self.sandbox = sandbox or Sandbox(environment)
         self.editor = editor or Editor(environment.files)

@@ -9,6 +9,7 @@ import anyio
 from pi_rpc.api.connection import Call, method
 from pi_rpc.api.native_frontend import NativeFrontend
 from pi_rpc.api.params import (
+    ApplyParams,
     BranchParams,
     CompactParams,
     DiffParams,
@@ -23,6 +24,7 @@ from pi_rpc.api.params import (
 )
 from pi_rpc.api.results import (
     Diff,
+    Discarded,
     Done,
     Entries,
     Exported,
@@ -30,6 +32,7 @@ from pi_rpc.api.results import (
     Snapshot,
     StoredToolCall,
     Tree,
+    Worktrees,
     first_page,
     page_of,
 )
@@ -42,6 +45,7 @@ from pi_rpc.types.errors import (
     BusyError,
     ConflictError,
     InvalidParamsError,
+    InvalidRequestError,
     NoModelError,
     NothingToCompactError,
     ProviderFailedError,
@@ -49,6 +53,7 @@ from pi_rpc.types.errors import (
 )
 from pi_rpc.types.messages import Message, tool_calls_of
 from pi_rpc.types.state import BranchResult, CompactionResult, SessionState, UndoRestoreResult
+from pi_rpc.types.worktree import ApplyResult
 
 _SUMMARY_ERRORS = (
     BusyError,
@@ -154,15 +159,48 @@ async def branch(call: Call, params: BranchParams) -> BranchResult:
 
 @method("session/undoRestore", errors=[BusyError, ConflictError, StorageFailedError])
 async def undo_restore(call: Call, params: UndoRestoreParams) -> UndoRestoreResult:
-    """Put back the files that the last restore replaced. The leaf stays where it is."""
+    """Put back the files that the last restore or apply replaced. The leaf stays where it is."""
     session = await call.session()
     call.let_others_in()
     return await session.undo_restore(force=params.force, signal=call.signal)
 
 
+@method("session/apply", errors=[BusyError, ConflictError, InvalidRequestError, StorageFailedError])
+async def apply(call: Call, params: ApplyParams) -> ApplyResult:
+    """Merge the work in the session's private copy into the original, all of it or none."""
+    session = await call.session()
+    call.let_others_in()
+    return await session.apply(
+        params.paths,
+        dry_run=params.dry_run,
+        allow_protected=params.allow_protected,
+        signal=call.signal,
+    )
+
+
+@method("session/discard", errors=[BusyError, InvalidRequestError, StorageFailedError])
+async def discard(call: Call, params: SessionParams) -> Discarded:
+    """Throw away the unapplied work in the session's private copy, for good."""
+    session = await call.session()
+    call.let_others_in()
+    return Discarded(discarded=await session.discard(signal=call.signal))
+
+
+@method("session/worktrees", "read")
+async def worktrees(call: Call, params: SessionParams) -> Worktrees:
+    """The private copies of every project that are in use or have unapplied work."""
+    from pi_rpc.workspace.copies.upkeep import list_copies  # Start-up has no need of it.
+
+    call.let_others_in()
+    return Worktrees(worktrees=await list_copies(call.sessions.factory.home))
+
+
 @method("session/diff", "read", errors=[StorageFailedError])
 async def diff(call: Call, params: DiffParams) -> Diff:
-    """What the agent did to files, by its tools and its commands alike."""
+    """What the agent did to files, by its tools and its commands alike.
+
+    In a private copy, with no entry named, it is all the work that has not been applied.
+    """
     session = await call.session()
     call.let_others_in()
     return Diff(files=await session.diff(params.from_, params.to, signal=call.signal))

@@ -27,6 +27,7 @@ from pi_rpc.types.errors import (
     StorageFailedError,
     TooLargeError,
 )
+from pi_rpc.workspace.environment import LocalEnvironment
 from pi_rpc.workspace.locations import absolute
 
 _SWITCH_ERRORS = (BusyError, StorageFailedError, TooLargeError)
@@ -36,7 +37,13 @@ _FILE_ERRORS = (InvalidSessionError, MissingSessionCwdError, *_SWITCH_ERRORS)
 @method("session/new", errors=_SWITCH_ERRORS)
 async def new(call: Call, params: NewParams) -> Switched:
     """Start an empty session."""
-    target = new_target(call, params.cwd, params.parent_session, in_memory=params.in_memory)
+    target = new_target(
+        call,
+        params.cwd,
+        params.parent_session,
+        in_memory=params.in_memory,
+        worktree=params.worktree,
+    )
     return await _switch(call, params, target)
 
 
@@ -56,7 +63,13 @@ async def resume(call: Call, params: ResumeParams) -> Switched:
 @method("session/fork", errors=_SWITCH_ERRORS)
 async def fork(call: Call, params: ForkParams) -> Switched:
     """Go on in a copy of the path to an entry. The source is not changed."""
-    target = fork_target(await call.session(), params.entry_id, params.position)
+    target = fork_target(
+        await call.session(),
+        params.entry_id,
+        params.position,
+        worktree=params.worktree,
+        signal=call.signal,
+    )
     return await _switch(call, params, target)
 
 
@@ -94,13 +107,25 @@ async def list_(call: Call, params: ListParams) -> Sessions:
 
 
 def new_target(
-    call: Call, cwd: str | None, parent_session: str | None = None, *, in_memory: bool = False
+    call: Call,
+    cwd: str | None,
+    parent_session: str | None = None,
+    *,
+    in_memory: bool = False,
+    worktree: bool = False,
 ) -> Target:
     """Returns an empty session to switch to from the call's session."""
     session_id = call.ticket.session_id
     in_memory = in_memory or call.sessions.stays_in_memory(session_id)
     targets = call.sessions.targets(session_id)
-    return targets.new(cwd, in_memory=in_memory, parent_session=parent_session)
+    editor = (
+        call.frontend.editor(session_id or "", LocalEnvironment(targets.cwd), str)
+        if worktree
+        else None
+    )
+    return targets.new(
+        cwd, in_memory=in_memory, parent_session=parent_session, worktree=worktree, editor=editor
+    )
 
 
 async def list_stored(

@@ -2,15 +2,15 @@
 
 import os
 import shlex
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
 
+from pi_rpc.session.checkpoints.file_change import FileChange, shielded
 from pi_rpc.session.checkpoints.restore_plan import Plan, Planner, some
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.checkpoints.timeline import (
@@ -19,17 +19,15 @@ from pi_rpc.session.checkpoints.timeline import (
     last_restore_key,
     restore_key,
 )
-from pi_rpc.session.checkpoints.unsaved_text import as_saved, as_shown
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import ConflictError, InvalidParamsError, NotFoundError
 from pi_rpc.types.messages import ToolCallBlock
 from pi_rpc.types.state import Diagnostic, Position, UndoRestoreResult
-from pi_rpc.workspace.checkpoints import restoring
-from pi_rpc.workspace.checkpoints.changes import combine, invert
+from pi_rpc.workspace.checkpoints.changes import blob_sizes, combine
 from pi_rpc.workspace.checkpoints.git import read_blobs
 from pi_rpc.workspace.checkpoints.listing import parents_of
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
-from pi_rpc.workspace.command_files import NamedFiles
+from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 
@@ -61,6 +59,18 @@ class Restore:
             with self._checkpoints.as_request(signal):
                 return await self._plan(stack)
 
+    async def files(self, signal: AbortSignal) -> dict[Path, tuple[int, bytes] | None]:
+        """Returns the mode and bytes that each file had then, if the agent has changed it since."""
+        async with AsyncExitStack() as stack:
+            with self._checkpoints.as_request(signal):
+                changes = (await self._plan(stack)).record.as_user_sees
+                blobs = blob_sizes(change.after for change in changes.values())
+                contents = await read_blobs(self._store.git, blobs) if blobs else {}
+        return {
+            self._store.root / path: then and (then.mode, contents[then.blob or ""])
+            for path, (_, then) in changes.items()
+        }
+
     async def check(self, signal: AbortSignal) -> None:
         """Raises whatever the restore would be refused with now."""
         self._refuse_unless_forced(await self.preview(signal))
@@ -72,7 +82,7 @@ class Restore:
             with self._checkpoints.as_request(signal):
                 plan = await self._plan(stack)
             self._refuse_unless_forced(plan)
-            async with _Change(self._checkpoints, plan).made(signal):
+            async with _made(self._checkpoints, plan, signal):
                 yield plan
 
     def _refuse_unless_forced(self, plan: Plan) -> None:
@@ -167,120 +177,74 @@ async def undo_restore(
             plan = await run_in_daemon_thread(partial(planner.finish, plan))
         if not force:
             plan.refuse_conflicts()
-        async with _Change(checkpoints, plan, undoing=last).made(signal):
+        async with _made(checkpoints, plan, signal, undoing=last):
             return UndoRestoreResult(
                 restored=plan.restored, not_restored=plan.skipped or None, entry_id=last.leaf
             )
 
 
-class _Change:
-    """Carries out a plan on the disk and in the editor, all of it or none, and records it."""
+def last_restore_time(checkpoints: SessionCheckpoints) -> int:
+    """Returns when the restore that an undo would take back was made, or 0. It blocks."""
+    records = checkpoints.store.records
+    pointer = records.get(last_restore_key(checkpoints.manager.session_id))
+    key = pointer.previous if pointer else None
+    return records.time_of(key) if key and records.has(key) else 0
 
-    def __init__(
-        self, checkpoints: SessionCheckpoints, plan: Plan, undoing: ChangeRecord | None = None
-    ) -> None:
-        self._checkpoints = checkpoints
-        self._store = checkpoints.store
-        self._plan = plan
-        self._record = plan.record
-        self._undoing = undoing
-        self._contents: Mapping[str, bytes] = {}
 
-    @asynccontextmanager
-    async def made(self, signal: AbortSignal) -> AsyncIterator[None]:
-        """Makes the change, and takes it back if the block raises."""
-        plan, checkpoints = self._plan, self._checkpoints
-        if not (plan.restored or plan.already_done.changes or self._undoing):
-            yield
-            return
-        written = NamedFiles({str(self._store.root / path) for path in plan.restored})
-        async with AsyncExitStack() as stack, AsyncExitStack() as rollback:
-            with checkpoints.as_request(signal):
-                await stack.enter_async_context(checkpoints.announced(written))
-                last, backup = await self._back_up()
-            with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
-                await self._change_disk(rollback)
-                await self._change_buffers(rollback)
-                await self._write_records(last, rollback)
-            yield
-            rollback.pop_all()
-        if plan.overruled:
-            self._say_how_to_recover(plan.overruled, backup)
+@asynccontextmanager
+async def _made(
+    checkpoints: SessionCheckpoints,
+    plan: Plan,
+    signal: AbortSignal,
+    undoing: ChangeRecord | None = None,
+) -> AsyncIterator[None]:
+    """Carries out a plan and records it, and takes both back if the block raises."""
+    if not (plan.restored or plan.already_done.changes or undoing):
+        yield
+        return
+    store, pointer_key = checkpoints.store, last_restore_key(checkpoints.manager.session_id)
+    with checkpoints.as_request(signal):
+        pointer = await to_thread.run_sync(store.records.get, pointer_key)
+    previous = pointer.previous if pointer else None
+    change = FileChange(checkpoints, store, plan)
+    async with change.made(signal, previous) as backup, AsyncExitStack() as rollback:
+        last = undoing.previous if undoing else backup.key if backup else previous
+        with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
+            await _write_records(checkpoints, plan, last, rollback)
+        yield
+        rollback.pop_all()
+    if backup and plan.overruled:
+        undo = "" if undoing else " Undoing the restore brings them back."
+        say_how_to_recover(checkpoints, store, plan.overruled, backup.ref, undo)
 
-    async def _back_up(self) -> tuple[str | None, str]:
-        """Returns the key of the restore that will be the last, and the git ref of the backup."""
-        store, record, manager = self._store, self._record, self._checkpoints.manager
-        pointer = await to_thread.run_sync(store.records.get, last_restore_key(manager.session_id))
-        key, ref = pointer.previous if pointer else None, ""
-        if self._plan.restored:
-            await store.keep(
-                {
-                    before: await as_saved(store.root / path, self._plan.unsaved[path])
-                    for path, (before, _) in record.buffers.items()
-                    if before
-                }
-            )
-            key, ref = await store.back_up(replace(record, previous=key, leaf=manager.leaf_id))
-            self._contents = await read_blobs(store.git, record.blobs)
-        present = await store.versions_of(record.changes)  # What was saved since is in no backup.
-        if changed := [
-            path for path, each in record.changes.items() if each.before != present[path]
-        ]:
-            raise ConflictError(f"{some(changed)} changed just now. Try again.", *changed)
-        return self._undoing.previous if self._undoing else key, ref
 
-    async def _change_disk(self, rollback: AsyncExitStack) -> None:
-        apply = partial(restoring.apply, self._store.root, contents=self._contents)
-        await to_thread.run_sync(apply, self._record.changes)
-        rollback.push_async_callback(_shielded, partial(apply, invert(self._record.changes)))
-
-    async def _change_buffers(self, rollback: AsyncExitStack) -> None:
-        editor = self._checkpoints.workspace.editor
-
-        async def take_back(place: Path, old: str, new: str) -> None:
-            with anyio.CancelScope(shield=True), suppress(OSError):
-                await editor.replace_unsaved_text(place, new, old)
-
-        for path, (_, wanted) in self._record.buffers.items():
-            place, old = self._store.root / path, self._plan.unsaved[path]
-            new = (
-                await as_shown(place, self._contents[wanted.blob], old)
-                if wanted and wanted.blob
-                else ""
-            )
-            try:
-                await editor.replace_unsaved_text(place, old, new)
-            except OSError as error:
-                problem = f"{path} could not be restored in the editor: {error}."
-                raise ConflictError(f"{problem} No other file was changed.", path) from None
-            rollback.push_async_callback(take_back, place, old, new)
-
-    async def _write_records(self, last: str | None, rollback: AsyncExitStack) -> None:
-        manager, records = self._checkpoints.manager, self._store.records
-        key = restore_key(manager.session_id, manager.get_entries()[-1]["id"])
-        pointer = last_restore_key(manager.session_id)
-        earlier = await to_thread.run_sync(records.read, [key, pointer])
-        steps = [earlier.get(key, ChangeRecord()), self._plan.already_done, self._record]
-        together = ChangeRecord(
-            combine(each.changes for each in steps),
-            combine(each.buffers for each in steps),
-            heads=self._record.heads,
+async def _write_records(
+    checkpoints: SessionCheckpoints, plan: Plan, last: str | None, rollback: AsyncExitStack
+) -> None:
+    manager, records = checkpoints.manager, checkpoints.store.records
+    key = restore_key(manager.session_id, manager.get_entries()[-1]["id"])
+    pointer = last_restore_key(manager.session_id)
+    earlier = await to_thread.run_sync(records.read, [key, pointer])
+    steps = [earlier.get(key, ChangeRecord()), plan.already_done, plan.record]
+    together = ChangeRecord(
+        combine(each.changes for each in steps),
+        combine(each.buffers for each in steps),
+        heads=plan.heads,
+    )
+    for name, record in ((key, together), (pointer, ChangeRecord(previous=last))):
+        await to_thread.run_sync(records.write, name, record)
+        rollback.push_async_callback(
+            shielded, partial(records.write, name, earlier.get(name, ChangeRecord()))
         )
-        for name, record in ((key, together), (pointer, ChangeRecord(previous=last))):
-            await to_thread.run_sync(records.write, name, record)
-            rollback.push_async_callback(
-                _shielded, partial(records.write, name, earlier.get(name, ChangeRecord()))
-            )
-
-    def _say_how_to_recover(self, paths: list[str], backup: str) -> None:
-        command = f"git --git-dir={shlex.quote(str(self._store.git.directory))} show {backup}:PATH"
-        undo = "" if self._undoing else " Undoing the restore brings them back."
-        message = (
-            f"A restore overwrote your changes to {some(paths)}.{undo} To see a file: {command}"
-        )
-        self._checkpoints.diagnostics.add(Diagnostic(severity="info", message=message))
 
 
-async def _shielded(work: "partial[None]") -> None:
-    with anyio.CancelScope(shield=True), suppress(OSError):
-        await to_thread.run_sync(work)
+def say_how_to_recover(
+    checkpoints: SessionCheckpoints,
+    store: CheckpointStore,
+    paths: list[str],
+    backup: str,
+    undo: str = "",
+) -> None:
+    command = f"git --git-dir={shlex.quote(str(store.git.directory))} show {backup}:PATH"
+    message = f"A restore overwrote your changes to {some(paths)}.{undo} To see a file: {command}"
+    checkpoints.diagnostics.add(Diagnostic(severity="info", message=message))

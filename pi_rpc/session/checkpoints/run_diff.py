@@ -30,7 +30,7 @@ async def diff(
             return []
         async with store.in_use():
             hunks = await hunks_of(store.git, record.changes)
-        return await run_in_daemon_thread(partial(_describe, checkpoints, record, hunks))
+        return await run_in_daemon_thread(partial(describe, checkpoints, record, hunks))
 
 
 async def _of_last_run(checkpoints: SessionCheckpoints) -> ChangeRecord:
@@ -59,7 +59,7 @@ async def _between(
     return await run_in_daemon_thread(partial(timeline.between, start, end))
 
 
-def _describe(
+def describe(
     checkpoints: SessionCheckpoints, record: ChangeRecord, hunks: dict[str, bytes]
 ) -> list[FileDiff]:
     files, room = [], MAX_PATCH_BYTES

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakSet
 
@@ -25,6 +26,8 @@ from pi_rpc.workspace.checkpoints.git import UnavailableError
 from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.command_files import NamedFiles
+from pi_rpc.workspace.copies.place import copy_around
+from pi_rpc.workspace.environment import LocalEnvironment
 from pi_rpc.workspace.locations import own_dir
 from pi_rpc.workspace.processes import Process
 from pi_rpc.workspace.threads import run_in_daemon_thread
@@ -68,12 +71,21 @@ class SessionCheckpoints:
         return self._unavailable
 
     def announced(
-        self, named: NamedFiles
+        self, named: NamedFiles, root: Path | None = None
     ) -> AbstractAsyncContextManager[running_calls.RunningCall]:
         """Tells every other session that these files are being changed during the block."""
         folder = own_dir(self._services.agent_dir, "calls")
         kin = self.delegation.folder.calls if self.delegation else None
-        return running_calls.announced(folder, self.store.root, named, kin)
+        return running_calls.announced(folder, root or self.store.root, named, kin)
+
+    def store_of(self, directory: Path, *, max_file_bytes: int) -> CheckpointStore:
+        """Returns the lasting store of any directory, for files up to at least this size."""
+        limits = self._limits()
+        limits = replace(limits, max_file_bytes=max(limits.max_file_bytes, max_file_bytes))
+        stores = own_dir(self._services.agent_dir, "checkpoints")
+        return CheckpointStore(
+            LocalEnvironment(directory), stores, lambda: limits, left_out=self._own_files(directory)
+        )
 
     def jobs(self) -> list[Process]:
         """Returns the model's jobs, and the commands that left something running with `&`."""
@@ -148,7 +160,7 @@ class SessionCheckpoints:
         if self.manager.session_file or not (first := self.manager.get_entries(limit=1)):
             return None
         for other in _memory_only:
-            same_place = other._services.cwd == self._services.cwd
+            same_place = other.workspace.cwd == self.workspace.cwd
             if same_place and other.manager.get_entries(limit=1) == first:
                 return other.store
         return None
@@ -158,7 +170,7 @@ class SessionCheckpoints:
             self.workspace.environment,
             own_dir(self._services.agent_dir, "checkpoints"),
             self._limits,
-            left_out=self._own_files(),
+            left_out=self._own_files(self.workspace.cwd),
             temporary=self.manager.session_file is None,
         )
 
@@ -170,15 +182,19 @@ class SessionCheckpoints:
             max_total_bytes=settings.max_total_bytes,
         )
 
-    def _own_files(self) -> Callable[[str], bool]:
+    def _own_files(self, directory: Path) -> Callable[[str], bool]:
         """Returns a test for our own files, which may lie in the project and are never restored."""
         agent_dir, session_file = self._services.agent_dir, self.manager.session_file
         own = (own_dir(agent_dir, ""), agent_dir / "sessions")
         folders = tuple(os.path.realpath(folder) + "/" for folder in own)
         keys = os.path.realpath(agent_dir / "auth.json")
         sessions = os.path.realpath(listed_folder(session_file)) if session_file else None
+        copy = copy_around(directory, agent_dir)
+        copied = f"{copy.top}/" if copy else ()
 
         def is_own(path: str) -> bool:
+            if path.startswith(copied):
+                return False
             is_session = path.endswith(".jsonl") and str(listed_folder(Path(path))) == sessions
             return is_session or path == keys or path.startswith(folders)
 

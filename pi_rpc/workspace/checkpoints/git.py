@@ -10,7 +10,7 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -46,18 +46,22 @@ class UnavailableError(OSError):
 class Output(NamedTuple):
     data: bytes
     warnings: bytes
+    status: int
 
 
 class Git:
-    def __init__(self, directory: Path, environment: Environment) -> None:
+    def __init__(
+        self, directory: Path, environment: Environment, scratch: Path | None = None
+    ) -> None:
         self.directory = directory
-        self.scratch = directory / "scratch"
-        self._spawn = environment.spawn
+        self.scratch = scratch or directory / "scratch"
+        self.environment = environment
 
     def create(self) -> None:
         """Makes the repository. `git init` would cost a process and copy the machine's hooks."""
-        for name in ("", "objects", "objects/pack", "refs", self.scratch.name):
+        for name in ("", "objects", "objects/pack", "refs"):
             (self.directory / name).mkdir(mode=0o700, exist_ok=True)
+        self.scratch.mkdir(mode=0o700, exist_ok=True)
         head = self.directory / "HEAD"
         head.touch(0o600)
         if not head.stat().st_size:
@@ -70,18 +74,19 @@ class Git:
         given: bytes = b"",
         work_tree: Path | None = None,
         settings: Sequence[str] = (),
+        answers: Container[int] = (0,),
     ) -> Output:
-        """Raises `OSError` if git fails. Cancellation kills it."""
-        status, output = await self._run(
+        """Raises `OSError` unless git's exit status is among `answers`. Cancellation kills it."""
+        output = await self._run(
             arguments,
             (*_SETTINGS, *settings),
             work_tree or self.directory,
             self._variables(work_tree),
             given,
         )
-        if status:
+        if output.status not in answers:
             said = output.warnings.decode(errors="replace").strip().partition("\n")[0]
-            raise OSError(f"git {arguments[0]} failed: {said or f'exit status {status}'}")
+            raise OSError(f"git {arguments[0]} failed: {said or f'exit status {output.status}'}")
         return output
 
     async def ask_users_git(self, top: Path, *arguments: str) -> bytes:
@@ -89,8 +94,8 @@ class Git:
         variables = {name: os.environ[name] for name in _USERS_VARIABLES if name in os.environ}
         # A repository can name programs to run for a file monitor or a fetch of missing objects.
         variables |= {"GIT_ALLOW_PROTOCOL": "", "GIT_CEILING_DIRECTORIES": str(top.parent)}
-        status, output = await self._run(arguments, ["core.fsmonitor="], top, variables, b"")
-        return b"" if status else output.data
+        output = await self._run(arguments, ["core.fsmonitor="], top, variables, b"")
+        return b"" if output.status else output.data
 
     async def _run(
         self,
@@ -99,7 +104,7 @@ class Git:
         cwd: Path,
         variables: dict[str, str],
         given: bytes,
-    ) -> tuple[int, Output]:
+    ) -> Output:
         options = [word for setting in settings for word in ("-c", setting)]
         command = [find_git(), "--no-optional-locks", "--literal-pathspecs", *options, *arguments]
         with (
@@ -108,14 +113,14 @@ class Git:
         ):
             if given:
                 await run_in_daemon_thread(lambda: Path(source.name).write_bytes(given))
-            async with self._spawn(
+            async with self.environment.spawn(
                 ["/bin/sh", "-c", _REDIRECTING, "sh", source.name, output.name, *command],
                 cwd=cwd,
                 variables=variables,
                 timeout=_TIMEOUT_SECONDS,
             ) as process:
                 warnings = b"".join([piece async for piece in process])
-            return await process.wait(), Output(await run_in_daemon_thread(output.read), warnings)
+            return Output(await run_in_daemon_thread(output.read), warnings, await process.wait())
 
     def _variables(self, work_tree: Path | None) -> dict[str, str]:
         return {

@@ -26,6 +26,8 @@ class Listing:
     """They may be missing."""
     heads: dict[str, Head] = field(default_factory=dict)
     """By the top folder of each repository."""
+    folders: list[str] = field(default_factory=list)
+    """The directory itself, as an empty string, and each repository that is nested in it."""
 
     def hides(self, path: str) -> bool:
         return not self.hidden.isdisjoint([path, *parents_of(path)])
@@ -45,6 +47,7 @@ async def list_files(git: Git, repositories: Repositories, root: Path, max_files
         folder = root / prefix
         if not folder.is_dir():
             continue
+        listing.folders.append(prefix)
         top = top_of(folder) or folder
         nested = await _list(git, repositories, top, folder, prefix, listing)
         if nested is None:  # Who works in an ignored folder wants it recorded all the same.

@@ -15,9 +15,17 @@ _POLL_SECONDS = 0.02
 
 async def share(path: Path) -> BinaryIO:
     """Takes a shared lock, waiting for whoever has it alone. Its folder is made if need be."""
+    return await _wait_for(path, fcntl.LOCK_SH)
+
+
+async def take_alone(path: Path) -> BinaryIO:
+    return await _wait_for(path, fcntl.LOCK_EX)
+
+
+async def _wait_for(path: Path, kind: int) -> BinaryIO:
     while True:
         make_private_dirs(path.parent)
-        if lock := _try(path, fcntl.LOCK_SH):
+        if lock := _try(path, kind):
             return lock
         await anyio.sleep(_POLL_SECONDS)
 

@@ -88,6 +88,10 @@ class ChangeRecords:
     def remove(self, key: str) -> None:
         (self.folder / record_name(key)).unlink(missing_ok=True)
 
+    def time_of(self, key: str) -> int:
+        """Returns when a record was written, in nanoseconds."""
+        return (self.folder / record_name(key)).stat().st_mtime_ns
+
     def has(self, key: str) -> bool:
         return (self.folder / record_name(key)).exists()
 

@@ -39,7 +39,7 @@ class Repositories:
         """Returns `None` if there is no repository, or no commit in it."""
         if not is_top(top):
             return None
-        depends_on = [_git_dir(top) / name for name in ("HEAD", "index", "logs/HEAD")]
+        depends_on = [git_dir(top) / name for name in ("HEAD", "index", "logs/HEAD")]
         answer = await self._ask(top, ("rev-parse", "HEAD", "--abbrev-ref", "HEAD"), depends_on)
         return Head(*words) if len(words := os.fsdecode(answer).split()) == 2 else None
 
@@ -47,11 +47,11 @@ class Repositories:
         """Returns the tracked paths, each ended by a NUL."""
         if not is_top(top):
             return b""
-        return await self._ask(top, ("ls-files", "-z"), [_git_dir(top) / "index"])
+        return await self._ask(top, ("ls-files", "-z"), [git_dir(top) / "index"])
 
     async def ignore_rules(self, top: Path) -> bytes:
         """Returns the rules that are in no .gitignore: the user's global ones, then the local."""
-        shared, (own, chosen) = _common_dir(top), _global_places()
+        shared, (own, chosen) = common_dir(top), _global_places()
         question = ("config", "--path", "--get", "core.excludesFile")
         named = await self._ask(top, question, [chosen, own / "config", shared / "config"])
         global_file = top / os.fsdecode(named.rstrip(b"\n")) if named else own / "ignore"
@@ -85,7 +85,7 @@ def _global_places() -> tuple[Path, Path]:
     return own, Path(os.environ.get("GIT_CONFIG_GLOBAL") or home / ".gitconfig")
 
 
-def _git_dir(top: Path) -> Path:
+def git_dir(top: Path) -> Path:
     """Returns a repository's own folder.
 
     In a submodule or linked work tree, `.git` only names it.
@@ -95,8 +95,8 @@ def _git_dir(top: Path) -> Path:
     return top / ".git"
 
 
-def _common_dir(top: Path) -> Path:
-    folder = _git_dir(top)
+def common_dir(top: Path) -> Path:
+    folder = git_dir(top)
     with suppress(OSError, ValueError):
         return folder / _line_of(folder / "commondir")
     return folder

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
+from pi_rpc.workspace.checkpoints.users_git import common_dir
+from pi_rpc.workspace.copies.place import copy_around
 from pi_rpc.workspace.locations import default_agent_dir, own_dir
 from pi_rpc.workspace.sandbox import home_places
 from pi_rpc.workspace.sandbox.git_places import entries_of, git_places, real
@@ -36,6 +38,7 @@ _WRITABLE = Rule("write", "is writable")
 _OUTSIDE = Rule("read", "is outside the project")
 _READ_ONLY = Rule("read", "cannot be changed, since the sandbox's mode is readOnly")
 _CONTROL = Rule("read", "is read-only, since it can grant rights or run by itself")
+_ORIGINAL = Rule("read", "is in the original, and this session works in a private copy")
 _CREDENTIAL = Rule("hidden", "may hold credentials")
 
 
@@ -90,16 +93,23 @@ def policy_for(project: Path, options: SandboxOptions) -> Policy:
     git = git_places(
         project, home, lambda path: _is_within(path, project) or _deepest(rules, path) is _WRITABLE
     )
-    controls = []
+    controls, roots = [], options.writable_roots
+    if copy := copy_around(project, options.agent_dir):
+        roots = tuple(copy.counterpart(real(each)) or each for each in roots)
+        originals = [*copy.originals, real(common_dir(copy.project_top))]
+        rules |= dict.fromkeys(filter(os.path.exists, originals), _ORIGINAL)
+        rules |= dict.fromkeys(filter(os.path.exists, [copy.top, copy.objects]), _OUTSIDE)
     if may_write:
-        _add_roots(rules, project, [*git.directories, *options.writable_roots])
+        _add_roots(rules, project, [*git.directories, *roots])
         controls = _controls(project, home, rules, git.controls)
         rules |= {each: _CONTROL for each in controls if not os.path.islink(each)}  # noqa: PTH114
     else:
         rules |= dict.fromkeys([project, *git.directories], _READ_ONLY)
+    of_copy = {path: rule for path, rule in rules.items() if copy and _is_within(path, copy.folder)}
     for folder in agent_dirs:
         rules = {path: rule for path, rule in rules.items() if not _is_within(path, folder)}
         rules |= dict(_rules_of_agent_dir(folder, rules))
+    rules |= of_copy
     secrets = [real(each) for each in home_places.credentials()]
     rules |= {each: _CREDENTIAL for each in secrets if not _is_within(each, Path("/dev"))}
     return Policy(project, rules, controls, _OUTSIDE if may_write else _READ_ONLY)

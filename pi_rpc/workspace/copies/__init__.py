@@ -1,0 +1,1 @@
+"""Makes private copies of a project, and finds and merges the work that is done in them."""

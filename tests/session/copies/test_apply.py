@@ -1,0 +1,185 @@
+"""Applying a private copy's work to the original, and undoing that."""
+
+import shutil
+
+import pytest
+
+from pi_rpc.types.errors import (
+    ConflictError,
+    InvalidParamsError,
+    InvalidRequestError,
+    NotFoundError,
+    StorageFailedError,
+)
+from tests.support.copies import (
+    LINES,
+    actions,
+    change,
+    committed,
+    copy_of,
+    everything_in,
+    git,
+    put,
+    scripted_runtime,
+    stored_copies,
+)
+from tests.support.disks import files_limited_to
+from tests.support.restores import restore, run, statuses, texts, warnings, write
+from tests.support.sessions import sent
+
+pytestmark = pytest.mark.anyio
+
+
+def lines_of(name):
+    return LINES.replace("line", name)
+
+
+async def test_work_is_merged_around_the_users_and_can_be_undone(project):
+    names = ("both", "renamed", "moved", "deleted", "mode", "same")
+    committed(project, {name: lines_of(name) for name in names} | {"binary": b"\0a"})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        for name in ("both", "renamed", "moved", "mode"):
+            change(project / name, " 1\n", " user\n")
+        (project / "moved").rename(project / "by-user")
+        for name in ("both", "renamed", "moved"):
+            change(copy.cwd / name, " 20\n", " agent\n")
+        (copy.cwd / "renamed").rename(copy.cwd / "by-agent")
+        (copy.cwd / "deleted").unlink()
+        (copy.cwd / "mode").chmod(0o755)
+        put(copy.cwd, {"binary": b"\0b", "same": "x", "new/file": "x", "big": bytes(11 * 2**20)})
+        put(project, {"same": "x"})
+        before, work = everything_in(project), await copy.diff()
+        assert await actions(copy) == {
+            "big": "added apply",
+            "binary": "modified apply",
+            "both": "modified merge",
+            "by-agent": "added merge",
+            "by-user": "modified merge",
+            "deleted": "deleted apply",
+            "mode": "modified merge",
+            "new/file": "added apply",
+            "renamed": "deleted apply",
+        }
+        assert everything_in(project) == before
+
+        await copy.apply()
+        for name, old in {"both": "both", "by-agent": "renamed", "by-user": "moved"}.items():
+            wanted = lines_of(old).replace(" 1\n", " user\n").replace(" 20\n", " agent\n")
+            assert (project / name).read_text() == wanted
+        assert (project / "mode").stat().st_mode & 0o777 == 0o755
+        assert "user" in (project / "mode").read_text()
+        assert await copy.diff() == []
+
+        await copy.undo_restore()
+        assert (everything_in(project), await copy.diff()) == (before, work)
+        with pytest.raises(NotFoundError):
+            await copy.undo_restore()
+
+
+async def test_a_conflict_changes_nothing_and_paths_go_around_it(project):
+    committed(project, {"text": "0", "binary": b"\0", "gone": "0", "dir/fine": "0", "old": LINES})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(project, {"text": "1", "binary": b"\0a", "added": "1", "blocked": "1"})
+        put(copy.cwd, {"text": "2", "binary": b"\0b", "added": "2", "blocked/in": "2"})
+        put(copy.cwd, {"gone": "2", "dir/fine": "2"})
+        (project / "gone").unlink()
+        (project / "old").rename(project / "ours")
+        (copy.cwd / "old").rename(copy.cwd / "theirs")
+        before = everything_in(project)
+        with pytest.raises(ConflictError) as caught:
+            await copy.apply()
+        conflicts = ["added", "binary", "blocked/in", "gone", "text", "theirs"]
+        assert (caught.value.data["paths"], everything_in(project)) == (conflicts, before)
+        with pytest.raises(InvalidParamsError, match="no unapplied change to 'other'"):
+            await copy.apply(["other"])
+        assert (await copy.apply(["dir"])).applied == ["dir/fine"]
+        assert set(await statuses(copy)) == {*conflicts, "old"}
+
+
+async def test_a_second_apply_takes_only_the_new_work(project):
+    committed(project, {"a": LINES})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        change(copy.cwd / "a", "line 2\n", "first\n")
+        await copy.apply()
+        change(project / "a", "first\n", "the user's\n")
+        change(copy.cwd / "a", "line 19\n", "second\n")
+        assert "first" not in (await copy.diff())[0].patch
+        await copy.apply()
+        wanted = LINES.replace("line 2\n", "the user's\n").replace("line 19\n", "second\n")
+        assert (project / "a").read_text() == wanted
+
+
+async def test_the_originals_model_is_told_and_its_undo_brings_back_a_removed_copy(
+    project, agent_dir
+):
+    committed(project, {"a": "0"})
+    async with scripted_runtime(project) as (runtime, model):
+        source = runtime.session
+        await run(source, model, write("own"))
+        await restore(source)
+        copy = await copy_of(runtime)
+        put(copy.cwd, {"a": "1"})
+        await copy.apply()
+        await runtime.open_sessions.close_beside(copy)
+        assert stored_copies(agent_dir) == []
+        await run(source, model)
+        assert "It changed: a." in sent(model.requests[-1])
+
+        assert (await source.undo_restore()).restored == ["a"]
+        assert (await source.undo_restore()).restored == ["own"]
+        await runtime.resume(copy.session_id)
+        assert (await statuses(runtime.session), texts(project)["a"]) == ({"a": "modified"}, "0")
+
+
+async def test_protected_files_are_applied_only_when_asked_for(project):
+    committed(project, {"a": "0"})
+    git(project, "config", "core.hooksPath", "checks")
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(copy.cwd, {"a": "1", ".pi/settings.json": "{}", "checks/pre-commit": "true"})
+        with pytest.raises(ConflictError, match="grant rights") as caught:
+            await copy.apply(["."])
+        assert caught.value.data["paths"] == [".pi/settings.json", "checks/pre-commit"]
+        assert (await copy.apply([".pi/settings.json"])).protected == [".pi/settings.json"]
+        assert (await copy.apply(allow_protected=True)).applied == ["a", "checks/pre-commit"]
+
+
+async def test_a_full_disk_applies_nothing(project):
+    committed(project, {"a": "0"})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(copy.cwd, {"a": "1", "z": bytes(200_000)})
+        with files_limited_to(100_000), pytest.raises(StorageFailedError):
+            await copy.apply()
+        assert texts(project) == {"a": "0"}
+        assert (await copy.apply()).applied == ["a", "z"]
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+async def test_a_deleted_copy_deletes_nothing_and_is_made_anew(project, depth):
+    committed(project, {"a": "0"})
+    async with scripted_runtime(project) as (runtime, _):
+        with pytest.raises(InvalidRequestError, match="not work in a private copy"):
+            await runtime.session.apply()
+        copy = await copy_of(runtime)
+        shutil.rmtree([copy.cwd, *copy.cwd.parents][depth])
+        with pytest.raises(NotFoundError, match="has been deleted"):
+            await copy.apply()
+        await runtime.open_sessions.close_beside(copy)
+        await runtime.resume(copy.session_id)
+        assert texts(project) == texts(runtime.session.cwd) == {"a": "0"}
+        assert runtime.session.cwd == copy.cwd
+        assert "made anew" in warnings(runtime.session)[0]
+
+
+async def test_what_a_check_leaves_is_not_work(project):
+    committed(project, {"a": "0", "b": "0"})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(copy.cwd, {"a": "1"})
+        async with copy.copies.unchanged():
+            put(copy.cwd, {"a": "2", "b": "2", "output/x": "2"})
+        assert texts(copy.cwd) == {"a": "1", "b": "0"}
