@@ -9,8 +9,9 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ class _Folder(NamedTuple):
     """These are the stamps of every ignore file that applies, from the outermost on."""
     rules: Sequence[Rule]
     files: list[str]
+    folded: list[str]
+    names: list[str]
     folders: list[str]
 
 
@@ -48,7 +51,8 @@ class _Index:
 
     def refresh(self) -> None:
         above = (str(each / name) for each in self._root.parents for name in IGNORE_FILES)
-        waiting = deque([(self._prefix, tuple(map(_stamp, above)), inherited_rules(self._root))])
+        rules: Sequence[Rule] = inherited_rules(self._root)
+        waiting = deque([(self._prefix, tuple(map(_stamp, above)), rules)])
         folders: dict[str, _Folder] = {}
         count, changed = 0, False
         while waiting and count < MAX_ENTRIES:
@@ -59,11 +63,12 @@ class _Index:
                 changed |= old is None or old.files != folder.files
             folders[path] = folder
             count += len(folder.files) + 1
-            waiting += ((each, folder.rule_stamps, folder.rules) for each in folder.folders)
+            for each in folder.folders:
+                waiting.append((each, folder.rule_stamps, folder.rules))
         if changed or len(folders) != len(self._folders):
-            self.paths = [path for folder in folders.values() for path in folder.files]
-            self.folded = [path.casefold() for path in self.paths]
-            self.names = [path.rpartition("/")[2] for path in self.folded]
+            self.paths = list(chain.from_iterable(each.files for each in folders.values()))
+            self.folded = list(chain.from_iterable(each.folded for each in folders.values()))
+            self.names = list(chain.from_iterable(each.names for each in folders.values()))
         self._folders = folders
 
     def _list(self, path: str, above: tuple[object, ...], rules: Sequence[Rule]) -> _Folder:
@@ -81,7 +86,9 @@ class _Index:
                     files.append(entry.path.removeprefix(self._prefix))
         except OSError:
             stamp = object()  # It is gone or closed to us, so the next search tries again.
-        return _Folder(stamp, ignore_files, stamps, rules, files, folders)
+        folded = [each.casefold() for each in files]
+        names = [each.rpartition("/")[2] for each in folded]
+        return _Folder(stamp, ignore_files, stamps, rules, files, folded, names, folders)
 
 
 def search_files(root: Path, query: str, limit: int) -> list[str]:
@@ -93,36 +100,38 @@ def search_files(root: Path, query: str, limit: int) -> list[str]:
     words = query.casefold().removeprefix("./").split()
     if not words:
         return paths[:limit]
-    found: Iterable[int] = _having(words[0], folded)
+    # Each later pass looks only at what the ones before it have left.
+    words.sort(key=len, reverse=True)
+    found = [at for at, name in enumerate(names) if name.startswith(words[0])]
+    if len(words) > 1 or len(found) < limit:  # Otherwise no other match could make the list.
+        found = _having(words[0], folded)
     for word in words[1:]:
-        found = set(found).intersection(_having(word, folded))
+        found = [found[at] for at in _having(word, [folded[each] for each in found])]
     if not found and len(words) == 1 and len(words[0]) >= _SHORTEST_WITH_A_TYPO:
         found = _having(words[0], names, missing=1)
-    ranks = dict.fromkeys(found, 0)
-    for word in words:
-        in_name = set(_having(word, names))
-        for at in ranks:
-            ranks[at] += _rank(word, folded[at], names[at], at in in_name)
-    best = heapq.nsmallest(limit, ((rank, len(paths[at]), at) for at, rank in ranks.items()))
+    folded, names = [folded[at] for at in found], [names[at] for at in found]
+    ranks = map(sum, zip(*(_ranks(word, folded, names) for word in words), strict=True))
+    best = heapq.nsmallest(limit, zip(ranks, map(len, folded), found, strict=True))
     return [paths[at] for _, _, at in best]
 
 
 def _having(word: str, texts: list[str], missing: int = 0) -> list[int]:
     """Returns the places of the texts that have the word's letters in their order."""
     cutoff = len(word) - missing
-    found = process.extract(word, texts, scorer=LCSseq.similarity, score_cutoff=cutoff, limit=None)
+    found = process.extract_iter(word, texts, scorer=LCSseq.similarity, score_cutoff=cutoff)
     return [at for _, _, at in found]
 
 
-def _rank(word: str, path: str, name: str, is_scattered_in_name: bool) -> int:
-    """Returns how good a match is, with 0 for the best."""
-    if word in name:
-        if not name.startswith(word):
-            return 2
-        return 0 if name[len(word) : len(word) + 1] in ("", ".") else 1
-    if word in path:
-        return 3
-    return 4 if is_scattered_in_name else 5
+def _ranks(word: str, paths: list[str], names: list[str]) -> list[int]:
+    """Returns how good each match is, with 0 for the best."""
+    ranks = [3 if word in path else 5 for path in paths]
+    for at in _having(word, names):
+        name = names[at]
+        if name.startswith(word):
+            ranks[at] = 0 if name[len(word) : len(word) + 1] in ("", ".") else 1
+        else:
+            ranks[at] = 2 if word in name else min(ranks[at], 4)
+    return ranks
 
 
 @lru_cache(maxsize=4)

@@ -40,21 +40,24 @@ async def measure(project):
             pauses.append((time.perf_counter() - started - 0.005) * 1000)
 
     async def timed(query):
-        started = time.perf_counter()
+        started, used = time.perf_counter(), time.process_time()
         await session.search_files(query)
-        return (time.perf_counter() - started) * 1000
+        return (time.perf_counter() - started) * 1000, (time.process_time() - used) * 1000
+
+    def report(what, times):
+        clock, processor = map(statistics.median, zip(*times, strict=True))
+        print(f"{what}: median {clock:.1f}, of which on a processor {processor:.1f}")
 
     async with create_agent_session(cwd=project) as session, anyio.create_task_group() as tasks:
         tasks.start_soon(watch_the_loop)
-        print(f"first search: {await timed('session'):.0f}")
+        report("first search", [await timed("session")])
         for query in QUERIES:
-            times = [await timed(query) for _ in range(ROUNDS)]
-            print(f"{query!r}: median {statistics.median(times):.1f}, least {min(times):.1f}")
+            report(repr(query), [await timed(query) for _ in range(ROUNDS)])
         times = []
         for number in range(ROUNDS):
             (project / "pkg1" / f"added{number}.py").touch()
             times.append(await timed("added"))
-        print(f"after a file is added: median {statistics.median(times):.1f}")
+        report("after a file is added", times)
         print(f"the loop's longest pause: {max(pauses):.0f}")
         tasks.cancel_scope.cancel()
 
