@@ -9,6 +9,7 @@ from pi_rpc.session.history_writer import HistoryWriter
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.todo import TODO, plan_details, plan_in
 from pi_rpc.types.clock_and_ids import now_ms
+from pi_rpc.types.entries import Entry
 from pi_rpc.types.events import PlanUpdate, SessionEvent
 from pi_rpc.types.messages import CustomMessage, Message
 from pi_rpc.types.plan import PlanStep
@@ -26,6 +27,8 @@ class SessionPlan:
         self._stored: list[PlanStep] = []
         self._stored_in: str | None = None
         """This is the id of the last entry on the branch that spells the plan out."""
+        if not any(map(_is_todo_result, manager.get_entries())):  # This is far quicker to tell.
+            self._read_until = next((id for id, _ in manager.messages_newest_first()), None)
         self.steps = self._read_branch()
 
     def follow(self, event: SessionEvent) -> None:
@@ -68,6 +71,11 @@ class SessionPlan:
             self._stored, self._stored_in = [], None
         self._read_until = newest
         return self._stored
+
+
+def _is_todo_result(entry: Entry) -> bool:
+    message = entry.get("message")
+    return isinstance(message, dict) and message.get("toolName") == TODO.name
 
 
 def _plan_of(message: Message) -> list[PlanStep] | None:

@@ -94,7 +94,8 @@ class Questions:
             for number, option in options.items():
                 self._screen.say(f"{number:>3}. {option}")
             line = await self._read("Number" if options else "Answer")
-            return options.get(line.strip()) if options else line
+            # Other text answers the model's `ask`. To an extension, it is no choice.
+            return options.get(line.strip()) if options and line.strip().isdecimal() else line
 
     async def ask_hidden(self, text: str) -> str:
         async with self._turn:

@@ -15,6 +15,7 @@ from pi_rpc.types.attachments import typed_text
 from pi_rpc.types.events import AgentSettled, CompactionEnd, ToolExecutionEnd, ToolExecutionStart
 from pi_rpc.types.jobs import describe_job
 from pi_rpc.types.messages import AssistantMessageEvent, Message, text_of
+from pi_rpc.types.plan import describe_plan
 from pi_rpc.types.state import Phase, QueueItem
 
 _PREVIEW_LINES = 6
@@ -142,6 +143,8 @@ class Screen:
             )
         elif event.type == "compaction_end":
             self._end_compaction(event)
+        elif event.type == "plan_update":
+            self.tell(describe_plan(event.plan), "dim")
         elif event.type == "job_start" or event.type == "job_end":
             self.tell(describe_job(event.job), "dim")
         elif event.type == "diagnostic" or event.type == "notice":
