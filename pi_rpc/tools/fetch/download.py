@@ -17,7 +17,6 @@ from urllib.parse import urljoin
 
 import httpx2
 
-from pi_rpc import __version__
 from pi_rpc.tools.fetch.permit import Admit, Permit
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.urls import Address, Url
@@ -28,7 +27,7 @@ MAX_BODY_BYTES = 5 * 1024 * 1024
 MAX_REDIRECTS = 10
 _NEXT_ADDRESS_SECONDS = 4
 _HEADERS = {
-    "User-Agent": f"pi-rpc/{__version__}",
+    "User-Agent": "pi-rpc",
     "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
     "Accept-Encoding": "gzip",
 }
