@@ -258,7 +258,7 @@ class UndoRestoreParams(SessionParams):
 class ApplyParams(SessionParams):
     """Which of a private copy's work to apply."""
 
-    paths: list[str] | None = None
+    paths: list[PathText] | None = None
     """Only these files and folders, as `session/diff` names them. The rest stays unapplied."""
     dry_run: bool = False
     """Change nothing, and list what would happen to each file."""

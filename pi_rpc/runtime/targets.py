@@ -60,6 +60,7 @@ class Targets:
         parent_session: str | None,
         worktree: "bool | ProjectFiles" = False,
         editor: Editor | None = None,
+        signal: AbortSignal | None = None,
     ) -> Target:
         """Returns an empty session. A `cwd` that is in a private copy shares that copy.
 
@@ -82,10 +83,10 @@ class Targets:
             from pi_rpc.session.copies.making import files_of
 
             settings = await anyio.to_thread.run_sync(factory.settings_of, directory)
-            reading = files_of(directory, home, settings, editor)
+            reading = files_of(directory, home, settings, editor, signal=signal)
             async with reading if worktree is True else nullcontext(worktree) as files:
                 return await _in_new_copy(
-                    files, home, lambda at: create(worktree=_named(at, at.cwd))
+                    files, home, signal, lambda at: create(worktree=_named(at, at.cwd))
                 )
 
         return Target("new", SessionBeforeSwitchEvent(reason="new"), open_new)
@@ -196,7 +197,7 @@ def fork_target(
         async with reading if worktree is True else nullcontext(worktree) as files:
             home, began_in = source.services.agent_dir, source.workspace.named_cwd
             return await _in_new_copy(
-                files, home, lambda at: manager.fork(leaf_id, _named(at, began_in))
+                files, home, signal, lambda at: manager.fork(leaf_id, _named(at, began_in))
             )
 
     cwd = source.services.cwd
@@ -204,7 +205,10 @@ def fork_target(
 
 
 async def _in_new_copy(
-    files: "ProjectFiles", agent_dir: Path, create: Callable[[CopyPlace], SessionManager]
+    files: "ProjectFiles",
+    agent_dir: Path,
+    signal: AbortSignal | None,
+    create: Callable[[CopyPlace], SessionManager],
 ) -> SessionManager:
     """Returns a history whose header names a new copy. A failure leaves neither behind."""
     from pi_rpc.session.copies.making import reporting_failure
@@ -213,7 +217,7 @@ async def _in_new_copy(
     manager = await anyio.to_thread.run_sync(create, files.place_of(copy_id))
     try:
         await anyio.to_thread.run_sync(manager.flush)  # Even with no message, it can be resumed.
-        with reporting_failure(agent_dir):
+        with reporting_failure(agent_dir, signal):
             await files.make_copy(copy_id, manager.session_id)
     except BaseException:
         with suppress(PiRpcError):

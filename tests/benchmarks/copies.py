@@ -57,7 +57,9 @@ async def main(scratch, rounds):
         print(
             f"{name:24}{median(times):8.0f}{max(times):9.0f}{median(cpu):7.0f}{max(pauses):15.0f}"
         )
-    ours, gits = (median(row[0] for row in samples[x]) for x in ("a private copy", "git worktree add"))
+    ours, gits = (
+        median(row[0] for row in samples[x]) for x in ("a private copy", "git worktree add")
+    )
     print(f"A private copy takes {ours / gits:.2f} times as long as git worktree add.")
 
 

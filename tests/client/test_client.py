@@ -107,6 +107,15 @@ async def switch(client, project):
     assert (await client.import_session(exported.path)).state.name == "Name? Ada"
 
 
+async def work_in_a_copy(client, project):
+    copy = (await client.new_session(worktree=True)).state.worktree
+    assert [each.path for each in await client.worktrees()] == [copy.path]
+    await client.bash("touch kept dropped")
+    assert (await client.apply(["kept"])).applied == ["kept"]
+    assert await client.discard() == ["dropped"]
+    assert (await client.new_session()).state.cwd == copy.source == str(project)
+
+
 async def test_every_method_of_the_protocol_has_a_typed_one_that_works(
     project, agent_dir, monkeypatch
 ):
@@ -134,6 +143,7 @@ async def test_every_method_of_the_protocol_has_a_typed_one_that_works(
             await log_in_and_out(client)
             await find_no_jobs(client)
             await switch(client, project)
+            await work_in_a_copy(client, project)
     # Leaving the block shuts down, and a schema is of no use to a client that has the types.
     # Its handlers can wait for the user, so it puts off no question.
     assert used == set(METHODS) - {"shutdown", "rpc.discover", "question/answer"}

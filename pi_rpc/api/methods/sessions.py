@@ -124,7 +124,12 @@ def new_target(
         else None
     )
     return targets.new(
-        cwd, in_memory=in_memory, parent_session=parent_session, worktree=worktree, editor=editor
+        cwd,
+        in_memory=in_memory,
+        parent_session=parent_session,
+        worktree=worktree,
+        editor=editor,
+        signal=call.signal,
     )
 
 

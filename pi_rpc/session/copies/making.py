@@ -14,7 +14,8 @@ from anyio import to_thread
 from pi_rpc.resources.settings import Settings
 from pi_rpc.session.checkpoints.unsaved_text import as_saved
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.types.errors import ConflictError, NotFoundError, StorageFailedError
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.errors import AbortedError, ConflictError, NotFoundError, StorageFailedError
 from pi_rpc.workspace.checkpoints import locks
 from pi_rpc.workspace.checkpoints.git import Git, UnavailableError
 from pi_rpc.workspace.copies.base import Work, is_whole, left_out_for_size, unapplied_work
@@ -45,14 +46,18 @@ class OpenCopy:
 
 
 @contextmanager
-def reporting_failure(agent_dir: Path) -> Iterator[None]:
+def reporting_failure(agent_dir: Path, signal: AbortSignal | None = None) -> Iterator[None]:
+    """Turns an abort or trouble with the disk, while a copy is made, into the caller's error."""
     try:
-        yield
+        with (signal or AbortSignal()).scope() as scope:
+            yield
     except OSError as error:
         advice = "No private copy was made."
         if not isinstance(error, UnavailableError):
             advice += " Check the disk's free space, then try again."
         raise StorageFailedError(copies_dir(agent_dir), error, advice) from error
+    if scope.cancelled_caught:
+        raise AbortedError("The request was aborted. No private copy was made.")
 
 
 @asynccontextmanager
@@ -63,10 +68,12 @@ async def files_of(
     editor: Editor | None,
     origin_id: str | None = None,
     earlier: Mapping[Path, Content | None] | None = None,
+    *,
+    signal: AbortSignal | None = None,
 ) -> AsyncIterator[ProjectFiles]:
     """Gives the files with the editor's unsaved text, and with `earlier` versions over both."""
     async with AsyncExitStack() as stack:
-        with reporting_failure(agent_dir):
+        with reporting_failure(agent_dir, signal):
             reading = project_files(
                 cwd,
                 agent_dir,
@@ -110,7 +117,10 @@ async def open_copy(
 async def read_work(git: Git, place: CopyPlace) -> Work:
     """Returns the unapplied work, or raises `NotFoundError` if the copy has been deleted."""
     if not is_whole(place):
-        advice = "The private copy, or its .git, has been deleted. The original is as it was."
+        advice = (
+            "The private copy has been deleted, and the original is as it was. "
+            "If only the copy's .git is gone, run git init there."
+        )
         raise NotFoundError("file", place.top, advice)
     return await unapplied_work(git, place)
 

@@ -5,7 +5,7 @@ The modules that do the work are imported at the first use, so start-up does not
 
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -64,17 +64,15 @@ class SessionCopies:
         workspace, earlier = checkpoints.workspace, {}
         if entry_id and (entry_id, position) != (self._manager.leaf_id, "at"):
             earlier = await Restore(checkpoints, entry_id, position, None, force=True).files(signal)
-        async with AsyncExitStack() as stack:
-            with checkpoints.as_request(signal):
-                reading = files_of(
-                    workspace.cwd,
-                    services.agent_dir,
-                    services.settings,
-                    workspace.editor,
-                    self._manager.session_id,
-                    {path: each and Content(*each) for path, each in earlier.items()},
-                )
-                files = await stack.enter_async_context(reading)
+        async with files_of(
+            workspace.cwd,
+            services.agent_dir,
+            services.settings,
+            workspace.editor,
+            self._manager.session_id,
+            {path: each and Content(*each) for path, each in earlier.items()},
+            signal=signal,
+        ) as files:
             yield files
 
     async def diff(

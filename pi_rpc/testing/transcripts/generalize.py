@@ -47,6 +47,7 @@ _GROWING = (
 _TOOLS_THAT_ANSWER_IN_PROSE = ("edit", "write")
 
 _SESSION_FILE = re.compile(r"/.*/\d{4}-\d\d-\d\dT[\d-]+Z_[^/]+\.jsonl")
+_PRIVATE_COPY = re.compile(r"/.*/pi-rpc/copies/[0-9a-f]+/files/[^/]+")
 _STORED_ID = re.compile(r'"id\\?": ?\\?"([^"\\]+)')
 _WORD = re.compile(r"[\w-]{8,}")
 
@@ -148,6 +149,7 @@ class Generalizer:
             return value
         kind = _KIND_OF_ID.get(names[1]) or _KIND_OF_ID.get(key)
         kind = kind or ("sessionFile" if _SESSION_FILE.fullmatch(value) else None)
+        kind = kind or ("copy" if _PRIVATE_COPY.fullmatch(value) else None)
         is_stored = value.rpartition("/")[2] in self._literals and kind != "cursor"
         return (
             self._variable(kind, value) if kind and value and not is_stored else self._text(value)

@@ -49,7 +49,7 @@ class IgnoredThings:
             if os.path.realpath(place.parent) != str(place.parent):
                 continue
             if choice == "link" and not os.path.lexists(place):
-                place.symlink_to(self.top / name)
+                place.symlink_to(os.path.realpath(self.top / name))
                 _exclude(place, target)
             elif (found := self._contents(name)) is None:
                 too_large.append(name)

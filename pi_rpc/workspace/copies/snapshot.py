@@ -70,7 +70,7 @@ class ProjectFiles:
         """Returns a new copy. A failure leaves nothing behind."""
         place = replace(self.place_of(copy_id), session_id=session_id)
         with await locks.share(place.folder / LOCK):
-            if await to_thread.run_sync(os.path.lexists, place.top):
+            if os.path.lexists(place.top):  # noqa: ASYNC240 (an abort here would leave the folder)
                 raise FileExistsError(f"{place.top} is there, but its record is damaged")
             try:
                 await to_thread.run_sync(self._fill, place)

@@ -24,6 +24,7 @@ from tests.support.copies import (
     stored_copies,
 )
 from tests.support.disks import files_limited_to
+from tests.support.editor import FakeEditor
 from tests.support.restores import restore, run, statuses, texts, warnings, write
 from tests.support.sessions import sent
 
@@ -96,6 +97,29 @@ async def test_a_conflict_changes_nothing_and_paths_go_around_it(project):
             await copy.apply(["other"])
         assert (await copy.apply(["dir"])).applied == ["dir/fine"]
         assert set(await statuses(copy)) == {*conflicts, "old"}
+
+
+@pytest.mark.parametrize("takes_edits", [True, False])
+async def test_unsaved_text_is_copied_and_merged_with(project, takes_edits):
+    committed(project, {"a.txt": LINES, "b": "0"})
+    async with scripted_runtime(project) as (runtime, _):
+        editor = FakeEditor(project, runtime.session, applies=takes_edits).open(LINES)
+        editor.type(LINES.replace("line 1\n", "before\n"))
+        copy = await copy_of(runtime)
+        copy.workspace.editor = runtime.session.workspace.editor
+        assert ((copy.cwd / "a.txt").read_text(), await copy.diff()) == (editor.text, [])
+        change(copy.cwd / "a.txt", "line 10\n", "agent\n")
+        put(copy.cwd, {"b": "1"})
+        editor.type(typed := editor.text.replace("line 20\n", "since\n"))
+        if takes_edits:
+            await copy.apply()
+            assert editor.text == typed.replace("line 10\n", "agent\n")
+            assert texts(project) == {"a.txt": LINES, "b": "1"}
+            await copy.undo_restore()
+        else:
+            with pytest.raises(ConflictError, match="unsaved changes"):
+                await copy.apply()
+        assert (editor.text, texts(project)) == (typed, {"a.txt": LINES, "b": "0"})
 
 
 async def test_a_second_apply_takes_only_the_new_work(project):

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from pi_rpc.runtime.targets import fork_target
-from pi_rpc.types.errors import StorageFailedError
+from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.errors import AbortedError, StorageFailedError
 from tests.support.copies import (
     committed,
     copy_of,
@@ -183,6 +184,18 @@ async def test_a_copy_of_the_home_leaves_out_its_credentials(agent_dir):
     put(home, {"notes": "1", ".ssh/id_rsa": "made up", ".pi/agent/auth.json": json.dumps({})})
     async with scripted_runtime(home) as (runtime, _):
         assert texts((await copy_of(runtime)).cwd) == {"notes": "1"}
+
+
+async def test_an_abort_makes_no_copy_and_no_session(project, agent_dir):
+    committed(project, {"a": "0"})
+    async with scripted_runtime(project) as (runtime, _):
+        source, signal = runtime.session, AbortSignal()
+        async with source.files_at() as files:
+            target = fork_target(source, None, "at", worktree=files, signal=signal)
+            signal.abort()
+            with pytest.raises(AbortedError, match="No private copy"):
+                await runtime.open_sessions.open_beside(target, source)
+        assert stored_copies(agent_dir) == list(agent_dir.glob("sessions/*/*.jsonl")) == []
 
 
 async def test_a_full_disk_makes_no_copy_and_no_session(project, agent_dir):

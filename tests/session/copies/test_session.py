@@ -8,9 +8,9 @@ import pytest
 from pi_rpc.store.listing import latest_session
 from pi_rpc.workspace.copies.upkeep import list_copies
 from pi_rpc.workspace.path_patterns import PathPattern
-from pi_rpc.workspace.sandbox.probe import probe
 from tests.support.copies import committed, copy_of, git, put, scripted_runtime, stored_copies
 from tests.support.restores import bash, ids, restore, run, statuses, texts, write
+from tests.support.sandboxes import use_mechanism
 from tests.support.sessions import call, said, sent
 
 pytestmark = pytest.mark.anyio
@@ -30,8 +30,10 @@ async def test_the_model_is_told_where_it_is_and_kept_from_the_original(project)
         assert await restore(copy, ids(copy, "user")[-1]) == ["b"]
 
 
-@pytest.mark.skipif(probe().mechanism == "none", reason="there is no sandbox here")
-async def test_the_sandbox_is_rooted_in_the_copy(project, agent_dir):
+@pytest.mark.slow
+@pytest.mark.parametrize("mechanism", ["bubblewrap", "landlock"])
+async def test_the_sandbox_is_rooted_in_the_copy(project, agent_dir, monkeypatch, mechanism):
+    use_mechanism(monkeypatch, mechanism)
     committed(project, {"a": "0"})
     git(project, "config", "user.name", "Tester")
     git(project, "config", "user.email", "tester@example.com")
