@@ -4,6 +4,7 @@ from typing import cast
 
 from pi_rpc.api.output_tail import OutputTail
 from pi_rpc.api.results import RunningTool
+from pi_rpc.types.attempts import Attempt
 from pi_rpc.types.events import SessionEvent, ToolExecutionStart
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import AssistantMessage, AssistantMessageEvent
@@ -16,6 +17,7 @@ class LiveView:
         self._reply: AssistantMessage | None = None
         self._blocks: list[tuple[JsonObject, list[str]]] = []
         self._tools: dict[str, tuple[ToolExecutionStart, OutputTail]] = {}
+        self.attempts: dict[int, Attempt] = {}
 
     def apply(self, event: SessionEvent) -> None:
         if event.type == "message_update":
@@ -30,6 +32,12 @@ class LiveView:
             self._tools[event.tool_call_id][1].add(event.delta)
         elif event.type == "tool_execution_end":
             self._tools.pop(event.tool_call_id, None)
+        elif event.type == "attempts_start":
+            self.attempts = {each.number: each for each in event.attempts}
+        elif event.type == "attempt_update":
+            self.attempts[event.attempt.number] = event.attempt
+        elif event.type == "attempts_end":
+            self.attempts = {}
 
     def streaming_message(self) -> AssistantMessage | None:
         if self._reply is None:

@@ -9,6 +9,7 @@ from pi_rpc.api.params import PageParams
 from pi_rpc.session.prompt_input import CommandInfo
 from pi_rpc.store.listing import SessionSummary
 from pi_rpc.store.tree import TreeNode
+from pi_rpc.types.attempts import Attempt
 from pi_rpc.types.auth import AuthStatus
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.errors import InvalidParamsError
@@ -291,6 +292,8 @@ class Snapshot(Record):
     """The tool calls that have started and not ended."""
     pending_approvals: list[ApprovalRequest]
     """The params of the approval requests that wait for an answer."""
+    attempts: list[Attempt] | None = None
+    """Present from `attempts_start` to `attempts_end`."""
 
 
 T = TypeVar("T")

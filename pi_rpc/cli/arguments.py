@@ -1,6 +1,7 @@
 """Parses the command line. It imports only the standard library, so `--help` is instant."""
 
 import argparse
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+_MAX_ATTEMPTS = 20
 _PERMISSIONS = ("auto", "acceptEdits", "ask", "readOnly")
 _SANDBOXES = ("workspace", "readOnly", "off")
 
@@ -65,6 +67,14 @@ class Arguments(argparse.Namespace):
     text: Sequence[str] = ()
     retry: bool = False
     output_schema: str | None = None
+    attempts: int | None = None
+    check: str | None = None
+    check_time: float | None = None
+    pick: str | None = None
+    discard_losers: bool = False
+    action: str = "list"
+    ids: Sequence[str] = ()
+    allow_protected: bool = False
     json: bool = False
     all: bool = False
     query: str | None = None
@@ -136,6 +146,13 @@ def parse_arguments(
     run.add_argument(
         "--json", action="store_true", help="print each event on a line, then the result"
     )
+    _add_attempts_flags(run)
+    copies = command(
+        "copies",
+        "[FLAGS] [list | diff ID | apply ID | undo ID | discard ID...]",
+        "show, apply or throw away the work that sessions did in private copies",
+    )
+    _add_copies_flags(copies)
     sessions = command("sessions", "[FLAGS] [QUERY]", "list stored sessions, the latest first")
     sessions.add_argument("query", nargs="?", metavar="QUERY", help="text to look for in them")
     sessions.add_argument("--all", action="store_true", help="of every directory")
@@ -165,7 +182,7 @@ def parse_arguments(
     # A client may add these to whatever command it is given.
     replay.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)
     _add_server_flags(replay)
-    for each in (chat, run, sessions, models, login, logout, doctor):
+    for each in (chat, run, copies, sessions, models, login, logout, doctor):
         _add_server_flags(each)
     arguments, extra = parser.parse_known_args(argv, Arguments())
     if extra and arguments.command in ("login", "logout"):  # They may hold a key.
@@ -178,6 +195,8 @@ def parse_arguments(
         parser.error(problem)
     if arguments.command == "run" and (problem := _run_problem(arguments)):
         run.error(problem)
+    if arguments.command == "copies" and (problem := _copies_problem(arguments)):
+        copies.error(problem)
     return arguments
 
 
@@ -196,6 +215,8 @@ def _clash(arguments: Arguments) -> str | None:
 
 
 def _run_problem(arguments: Arguments) -> str | None:
+    if problem := _attempts_problem(arguments):
+        return problem
     if not arguments.retry:
         return None if arguments.text else "the following arguments are required: TEXT"
     if arguments.text or arguments.output_schema:
@@ -203,6 +224,44 @@ def _run_problem(arguments: Arguments) -> str | None:
     if not (arguments.session or arguments.continue_latest or arguments.session_id):
         return "--retry needs --continue or --session"
     return None
+
+
+def _attempts_problem(arguments: Arguments) -> str | None:
+    if arguments.check is None and (
+        arguments.check_time or arguments.pick or arguments.discard_losers
+    ):
+        return "--check-time, --pick and --discard-losers need --check"
+    if not arguments.attempts:
+        return None if arguments.check is None else "--check needs --attempts"
+    if arguments.attempts > _MAX_ATTEMPTS:
+        return f"--attempts can be at most {_MAX_ATTEMPTS}"
+    if arguments.retry or arguments.output_schema:
+        return "--attempts excludes --retry and --output-schema"
+    if arguments.no_session:
+        return "--attempts keeps each attempt as a session, so it excludes --no-session"
+    return None
+
+
+def _copies_problem(arguments: Arguments) -> str | None:
+    action, count = arguments.action, len(arguments.ids)
+    if action == "discard":
+        return None if bool(count) != arguments.all else "discard takes either ids or --all"
+    if arguments.all:
+        return "only discard takes --all"
+    if action == "list":
+        return "list takes no ID" if count else None
+    return None if count == 1 else f"{action} takes the id of one session"
+
+
+def command_line(arguments: Arguments, *words: str) -> str:
+    """Returns a command for the user to type, which finds the same sessions as this one."""
+    places = {
+        "--cwd": arguments.cwd,
+        "--agent-dir": arguments.agent_dir,
+        "--session-dir": arguments.session_dir,
+    }
+    flags = (f"{flag}={value}" for flag, value in places.items() if value)
+    return shlex.join(["pi-rpc", *words, *flags])
 
 
 def server_argv(arguments: Arguments) -> list[str]:
@@ -295,6 +354,30 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         other("--log-file", metavar="FILE", help="log here rather than to standard error"),
         other("--record", metavar="FILE", help="write a transcript of the connection"),
     ]
+
+
+def _add_attempts_flags(parser: argparse.ArgumentParser) -> None:
+    about = "The attempts take the --models in turn, and share --max-cost equally."
+    add = parser.add_argument_group("attempts", about).add_argument
+    add("--attempts", metavar="N", type=_positive, help="try N times at once, in private copies")
+    add("--check", metavar="COMMAND", help="apply an attempt in whose copy this succeeds")
+    add("--check-time", metavar="SECONDS", type=_seconds, help="for each check; by default 10m")
+    add(
+        "--pick",
+        choices=("smallest", "first"),
+        help="the smallest change that passes (the default), or the first, and stop the others",
+    )
+    add("--discard-losers", action="store_true", help="once one is applied, keep no other's work")
+
+
+def _add_copies_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    actions = ("list", "diff", "apply", "undo", "discard")
+    add("action", nargs="?", choices=actions, default="list", help="by default, list")
+    add("ids", nargs="*", metavar="ID", help="a session's id, or a unique start of it")
+    add("--all", action="store_true", help="discard every copy of this directory")
+    add("--allow-protected", action="store_true", help="apply changes to .pi and git's hooks too")
+    add("--json", action="store_true", help="print JSON")
 
 
 def _add_conformance_flags(parser: argparse.ArgumentParser) -> None:

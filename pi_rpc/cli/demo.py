@@ -6,6 +6,7 @@ Each step goes through the protocol. Only the model is scripted.
 import json
 import os
 import shlex
+import shutil
 import site
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ import anyio
 from rich.text import Text
 
 from pi_rpc.cli.arguments import Arguments
+from pi_rpc.cli.attempts_view import outcome_of, size_of
 from pi_rpc.cli.terminal import console, one_line, plain, prompt_tree
 from pi_rpc.client import Client, Event, spawn
 from pi_rpc.store.tree import TreeNode
@@ -44,9 +46,11 @@ STEER = "And run the tests when you are done."
 DIVIDE_PROMPT = "Now add a divide function, with a test."
 BRANCH_PROMPT = "Before we add anything: why did factorial(5) give 15?"
 RESUME_PROMPT = "Where were we?"
+ATTEMPTS_PROMPT = "Make factorial() refuse negative numbers."
 STEER_GATE = "before the fix"
 
 TEST_COMMAND = [sys.executable, "-B", "-m", "unittest", "-q"]
+_RUN_TESTS = shlex.join([Path(sys.executable).name, *TEST_COMMAND[1:]])
 
 _CALC = """\
 def add(a, b):
@@ -77,6 +81,20 @@ _DIVIDE_TEST = """\
         self.assertEqual(calc.divide(7, 2), 3.5)
 
     def test_factorial(self):"""
+_NEGATIVE_TEST = """\
+
+    def test_negative(self):
+        self.assertEqual(calc.factorial(0), 1)
+        self.assertRaises(ValueError, calc.factorial, -1)
+"""
+_GUARDS = {
+    "It refuses 0 too.": "    if n <= 0:\n        raise ValueError(n)\n",
+    "It adds one guard.": "    if n < 0:\n        raise ValueError(n)\n",
+    "It also checks the type.": (
+        "    if not isinstance(n, int):\n        raise TypeError(n)\n"
+        "    if 0 > n:\n        raise ValueError(n)\n"
+    ),
+}
 _BRANCH_SUMMARY = "## Progress\nAdded divide() to calc.py, with a test. All 3 tests pass."
 _SUMMARY = """\
 ## Goal
@@ -121,6 +139,9 @@ class Narrator:
         for line in text.splitlines():
             self.say(f"{_INDENT}{line}".rstrip(), style)
 
+    def say_prompt(self, text: str) -> None:
+        self._label("you", "bold cyan", text + "\n")
+
     def draw_tree(self, nodes: list[TreeNode], leaf_id: str | None) -> None:
         for lines, node in prompt_tree(nodes, leaf_id):
             what = node.preview if node.role == "user" else _STAND_INS[node.type]
@@ -131,7 +152,7 @@ class Narrator:
         if event.type == "message_update":
             self._draw_piece(event.assistant_message_event)
         elif event.type == "message_end" and event.message["role"] == "user":
-            self._label("you", "bold cyan", text_of(event.message["content"]) + "\n")
+            self.say_prompt(text_of(event.message["content"]))
         elif event.type == "tool_execution_start":
             self._started[event.tool_call_id] = event
         elif event.type == "tool_execution_end":
@@ -200,7 +221,7 @@ class _Tour:
             await self._compact(client)
             context = (await client.messages()).messages
         async with spawn(cwd=self._project, env=self._environment) as client:
-            client.subscribe(self._narrator.on_event)
+            stop_narrating = client.subscribe(self._narrator.on_event)
             self._narrator.step("Resume in a new process", "session/resume")
             await client.resume(session_id)
             _check((await client.messages()).messages == context, "the resumed context differs")
@@ -208,6 +229,8 @@ class _Tour:
                 f"the same {len(context)} messages, read back from the session file"
             )
             _completed(await client.prompt(RESUME_PROMPT, wait=True))
+            stop_narrating()
+            await self._try_three_ways(client)
 
     async def _fix(self, client: Client) -> None:
         async def steer() -> None:
@@ -247,6 +270,26 @@ class _Tour:
         self._narrator.note(f"{before} messages became {after}; this stands in for the older ones:")
         self._narrator.note((result.summary or "").split("\n\n<")[0], "")
 
+    async def _try_three_ways(self, client: Client) -> None:
+        narrator = self._narrator
+        narrator.step("Try three ways at once, and keep the best", "session/attempts")
+        if not shutil.which("git"):
+            narrator.note("left out, since private copies need git")
+            return
+        async with await anyio.open_file(self._project / "test_calc.py", "a") as tests:
+            await tests.write(_NEGATIVE_TEST)
+        await self._expect_tests(passing=False)
+        narrator.say_prompt(ATTEMPTS_PROMPT)
+        narrator.note("each attempt works in its own copy of the project, where the tests then run")
+        result = await client.attempts(ATTEMPTS_PROMPT, count=3, check=_RUN_TESTS, wait=True)
+        for each in result.attempts:
+            outcome, is_winner = outcome_of(each), each.number == result.winner
+            line = f"{each.number}  {outcome:<17}{size_of(each):<15}{each.text or ''}"
+            narrator.note(f"{line}{'  <- applied' * is_winner}", "green" if is_winner else "")
+        _check(result.applied == ["calc.py"], result.error.message if result.error else "none won")
+        await self._expect_tests(passing=True)
+        narrator.note("the smallest change that passed is now in the project")
+
     async def _expect_tests(self, *, passing: bool) -> None:
         tests = await anyio.run_process(TEST_COMMAND, cwd=self._project, check=False)
         verdict = "fail" if passing else "pass before the fix"
@@ -271,8 +314,7 @@ def create_project(directory: Path) -> None:
 
 def replies() -> list[JsonObject]:
     """Returns the model's replies. Each checks its request, so a faulty agent fails the demo."""
-    command = shlex.join([Path(sys.executable).name, *TEST_COMMAND[1:]])
-    run_tests = {"name": "bash", "arguments": {"command": command}}
+    run_tests = {"name": "bash", "arguments": {"command": _RUN_TESTS}}
     read = {"name": "read", "arguments": {"path": "calc.py"}}
     fix = _edit("calc.py", "factorial(n - 2)", "factorial(n - 1)")
     add_divide = _edit("calc.py", "    return a + b\n", _DIVIDE)
@@ -291,6 +333,16 @@ def replies() -> list[JsonObject]:
         _reply(["<conversation>", FIX_PROMPT], _SUMMARY),
         _reply(RESUME_PROMPT, "factorial() is fixed, and I had just explained the fault.")
         | {"expect": {"contains": "It recursed on n - 2", "lacks": FIX_PROMPT}},
+        *(reply for text, guard in _GUARDS.items() for reply in _attempt(text, guard)),
+    ]
+
+
+def _attempt(text: str, guard: str) -> list[JsonObject]:
+    """Returns the replies of one attempt. They go to whichever attempt asks first."""
+    edit = _edit("calc.py", "    if n <= 1:\n", f"{guard}    if n <= 1:\n")
+    return [
+        {"when": {"lastMessageContains": ATTEMPTS_PROMPT}, "toolCalls": [edit]},
+        {"when": {"contains": json.dumps(guard)[1:-1]}, "text": text},
     ]
 
 

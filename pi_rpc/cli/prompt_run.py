@@ -30,7 +30,7 @@ from pi_rpc.types.messages import AssistantMessageEvent, text_of
 from pi_rpc.types.permission_rules import RefusedCall
 from pi_rpc.types.plan import describe_plan
 
-_STOPPED_BY = 128  # Plus the signal's number, as in a shell.
+STOPPED_BY = 128  # Plus the signal's number, as in a shell.
 _CUT_OFF = "The answer was cut off at the model's output limit."
 _KINDS: dict[type[PiRpcError], FailureKind] = {
     AuthRequiredError: "auth",
@@ -125,7 +125,7 @@ class PromptRun:
             result |= {"outcome": "aborted", "aborted": True}
         elif self._was_cut_off and result.get("outcome") == "completed":
             self._fail("cut_off", _CUT_OFF)
-        return {"error": 1, "aborted": _STOPPED_BY + (self.stopped_by or signal.SIGINT)}.get(
+        return {"error": 1, "aborted": STOPPED_BY + (self.stopped_by or signal.SIGINT)}.get(
             result.get("outcome", ""), 0
         )
 

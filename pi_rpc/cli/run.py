@@ -16,7 +16,7 @@ from pi_rpc.workspace.config_files import ConfigFileError, config_text, read_con
 
 
 def main(arguments: Arguments) -> int:
-    run = PromptRun(arguments)
+    run = _run_for(arguments)
     try:
         text = " ".join(piped_input.read_all() if word == "-" else word for word in arguments.text)
         schema = None if arguments.output_schema is None else _read_schema(arguments.output_schema)
@@ -27,6 +27,14 @@ def main(arguments: Arguments) -> int:
     except KeyboardInterrupt:
         run.stopped_by = signal.SIGINT
     return run.conclude()
+
+
+def _run_for(arguments: Arguments) -> PromptRun:
+    if not arguments.attempts:
+        return PromptRun(arguments)
+    from pi_rpc.cli.attempts_run import AttemptsRun
+
+    return AttemptsRun(arguments)
 
 
 def _read_schema(name: str) -> JsonSchema:

@@ -28,6 +28,7 @@ from pi_rpc.session.stats import SessionStats
 from pi_rpc.tools.bash import BashResult
 from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.attachments import Attachment, GivenCursor, checked_cursor
+from pi_rpc.types.attempts import AttemptsResult, Pick
 from pi_rpc.types.auth import AuthResult, AuthStatus, SignInUrl
 from pi_rpc.types.errors import StrPath, describe_invalid
 from pi_rpc.types.jobs import Job
@@ -218,6 +219,29 @@ class Client:
     ) -> PromptResult:
         given = _input(text, images, attachments, cursor, run_id=run_id, wait=wait)
         return await self._call("session/followUp", PromptResult, given)
+
+    async def attempts(
+        self,
+        text: str,
+        *,
+        count: int,
+        models: Sequence[str] = (),
+        check: str | None = None,
+        check_seconds: float | None = None,
+        pick: Pick | None = None,
+        discard_losers: bool = False,
+        images: Sequence[ImageBlock] = (),
+        attachments: Sequence[Attachment] = (),
+        cursor: GivenCursor | None = None,
+        limits: GivenLimits | None = None,
+        wait: bool = False,
+    ) -> AttemptsResult:
+        """Gives a prompt to `count` forks at once, and applies one that passes `check`."""
+        checked = checked_limits(limits)
+        given = _input(text, images, attachments, cursor, count=count, models=models, wait=wait)
+        given |= _params(check=check, check_seconds=check_seconds, pick=pick)
+        given |= _params(discard_losers=discard_losers, limits=checked and checked.to_json())
+        return await self._call("session/attempts", AttemptsResult, given)
 
     async def next_turn(self, text: str) -> results.Queued:
         return await self._call("session/nextTurn", results.Queued, _params(text=text))

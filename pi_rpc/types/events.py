@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
+from pi_rpc.types.attempts import Attempt, AttemptsResult
 from pi_rpc.types.children import Parent
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.jobs import Job
@@ -351,6 +352,32 @@ class ChildStart(Record):
     """The child's own events have this `sessionId`."""
 
 
+class AttemptsStart(Record):
+    """The session gives a prompt to several attempts. An `attempts_end` always follows."""
+
+    type: Literal["attempts_start"] = "attempts_start"
+    attempts: list[Attempt]
+    """All of them, each still `starting`."""
+    check: str | None = None
+    """The command that judges them."""
+
+
+class AttemptUpdate(Record):
+    """An attempt has another status, or has finished a turn."""
+
+    type: Literal["attempt_update"] = "attempt_update"
+    attempt: Attempt
+    """It replaces the one of the same `number`."""
+
+
+class AttemptsEnd(Record):
+    """The attempts are over, and the session is free again."""
+
+    type: Literal["attempts_end"] = "attempts_end"
+    result: AttemptsResult
+    """What came of them."""
+
+
 class SessionSelect(Record):
     """The session, which was open already, is the current one again."""
 
@@ -442,6 +469,9 @@ EventWithoutMessages: TypeAlias = (
     | SessionStart
     | SessionOpen
     | ChildStart
+    | AttemptsStart
+    | AttemptUpdate
+    | AttemptsEnd
     | SessionSelect
     | SessionShutdown
     | SessionTree

@@ -35,7 +35,7 @@ class Diagnostic(Record):
 
 
 Phase: TypeAlias = Literal[
-    "idle", "turn", "compaction", "branching", "branch_summary", "shell", "switching"
+    "idle", "turn", "compaction", "branching", "branch_summary", "shell", "switching", "attempts"
 ]
 StreamingBehavior: TypeAlias = Literal["steer", "followUp"]
 QueueName: TypeAlias = Literal["steer", "followUp", "nextTurn", "prompt"]

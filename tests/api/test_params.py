@@ -21,6 +21,7 @@ REQUIRED = {
     "session/steer": {"text": "Go"},
     "session/followUp": {"text": "Go"},
     "session/nextTurn": {"text": "Go"},
+    "session/attempts": {"text": "Go", "count": 1},
     "session/bash": {"command": "true"},
     "session/branch": {"entryId": "x"},
     "session/label": {"entryId": "x"},

@@ -87,6 +87,7 @@ async def snapshot(call: Call[NativeFrontend], params: SnapshotParams) -> Snapsh
         streaming_message=stream.live.streaming_message(),
         running_tools=stream.live.running_tools(),
         pending_approvals=session.pending_approvals,
+        attempts=list(stream.live.attempts.values()) or None,
     )
 
 

@@ -5,7 +5,16 @@ import anyio
 from pi_rpc import __version__
 from pi_rpc.api.connection import Call, method, method_table
 from pi_rpc.api.initialize_params import InitializeParams
-from pi_rpc.api.methods import auth, configuration, files, history, jobs, running, sessions
+from pi_rpc.api.methods import (
+    attempts,
+    auth,
+    configuration,
+    files,
+    history,
+    jobs,
+    running,
+    sessions,
+)
 from pi_rpc.api.native_frontend import NativeFrontend
 from pi_rpc.api.params import Params
 from pi_rpc.api.results import PROTOCOL_VERSION, InitializeResult, OpenRpcDocument, ServerInfo
@@ -55,5 +64,5 @@ def _workspace_root(params: InitializeParams) -> str | None:
 
 
 METHODS = method_table(
-    globals(), *map(vars, (running, history, sessions, configuration, auth, jobs, files))
+    globals(), *map(vars, (running, attempts, history, sessions, configuration, auth, jobs, files))
 )

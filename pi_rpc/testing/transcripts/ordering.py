@@ -64,7 +64,8 @@ def is_in_lane(pattern: object, message: object, variables: Variables) -> bool:
     """Returns whether the message is the one that is expected, or has wrongly come before it.
 
     A lane is a session's events, the responses with one id, or the server's other messages
-    about one session. A command's output and the ends of parallel tools run beside their lane.
+    about one session. A command's output, the ends of parallel tools and each attempt's updates run
+    beside their lane.
     """
     if not isinstance(pattern, dict) or not isinstance(message, dict):
         return isinstance(pattern, list) and isinstance(message, list)
@@ -81,6 +82,9 @@ def is_in_lane(pattern: object, message: object, variables: Variables) -> bool:
 
 def _may_swap(expected: JsonObject, event: JsonObject, variables: Variables) -> bool:
     types = (expected.get("type"), event.get("type"))
+    if types == ("attempt_update", "attempt_update"):
+        wanted, number = (dig(each, "attempt", "number") for each in (expected, event))
+        return wanted is not None and wanted != number
     has_output = any(each in _OUTPUT_EVENTS for each in types) and "phase_changed" not in types
     if not has_output and types != ("tool_execution_end", "tool_execution_end"):
         return False

@@ -1,0 +1,157 @@
+"""Draws attempts for `pi-rpc run --attempts`: their progress, and the table at the end."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from pi_rpc.cli.terminal import one_line, plain, print_table
+from pi_rpc.types.attempts import Attempt, AttemptsResult
+from pi_rpc.types.usage import Usage, cost_text, is_cost_unknown, total_tokens
+
+_AT_WORK = ("starting", "working", "checking")
+_STYLES = {"passed": "green", "finished": "green", "failed": "red", "error": "red"}
+_CHECK_LINES = 6
+_REPLY_LINES = 12
+
+
+class Progress:
+    """Shows a row for each attempt on a terminal, and a line for each step anywhere else."""
+
+    def __init__(self) -> None:
+        self._attempts: dict[int, Attempt] = {}
+        self._doing: dict[int, str] = {}
+        self._spinner = Spinner("dots" if sys.stderr.encoding.lower() == "utf-8" else "line")
+        console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        is_live = sys.stderr.isatty() and not console.is_dumb_terminal
+        self._live = Live(console=console, transient=True) if is_live else None
+
+    def update(self, attempt: Attempt) -> None:
+        before, self._attempts[attempt.number] = self._attempts.get(attempt.number), attempt
+        if before and before.status != attempt.status:
+            self._doing.pop(attempt.number, None)
+            if not self._live:
+                model = f" on {attempt.model}" * (attempt.status == "working")
+                _say(attempt.number, f"{outcome_of(attempt)}{model}")
+        self._draw()
+
+    def note(self, session_id: str, doing: str) -> None:
+        """Shows what the attempt of this session is doing now."""
+        for attempt in self._attempts.values():
+            if attempt.session_id == session_id:
+                self._doing[attempt.number] = doing
+                if not self._live:
+                    _say(attempt.number, doing)
+        self._draw()
+
+    def close(self) -> None:
+        if self._live:
+            with suppress(OSError):  # The terminal may be gone.
+                self._live.stop()
+
+    def _draw(self) -> None:
+        if not self._live:
+            return
+        rows = Table.grid(padding=(0, 2))
+        for attempt in self._attempts.values():
+            mark: RenderableType = self._spinner if attempt.status in _AT_WORK else " "
+            line = Text(no_wrap=True, overflow="ellipsis")
+            line.append(f"{attempt.number:>2}  {self._model_column(attempt)}  ")
+            line.append(f"{attempt.status:<9}", _STYLES.get(attempt.status, ""))
+            line.append(f"  {_spent(attempt.usage):>13}  ")
+            line.append(one_line(self._doing.get(attempt.number, "")), "dim")
+            line.truncate(self._live.console.width - 4, overflow="ellipsis")
+            rows.add_row(mark, line)
+        self._live.update(rows)
+        self._live.start()
+
+    def _model_column(self, attempt: Attempt) -> str:
+        ids = {n: one_line(each.model.partition("/")[2]) for n, each in self._attempts.items()}
+        return ids[attempt.number].ljust(max(map(len, ids.values())))
+
+
+def print_comparison(result: AttemptsResult) -> None:
+    """Prints what helps to judge the attempts, and then their table."""
+    for attempt in result.attempts:
+        if result.winner in (None, attempt.number) and (details := _details(attempt, result)):
+            print(plain(details), end="\n\n")
+    rows = [
+        [
+            str(each.number),
+            each.model,
+            "applied" if each.number == result.winner else outcome_of(each),
+            _cost(each.usage),
+            f"{total_tokens(each.usage):,}",
+            size_of(each),
+        ]
+        for each in result.attempts
+    ]
+    total = ["", "", "total", _cost(result.usage), f"{total_tokens(result.usage):,}", ""]
+    print_table(["#", "model", "outcome", "cost", "tokens", "change"], [*rows, total])
+
+
+def outcome_of(attempt: Attempt) -> str:
+    if attempt.conflict:
+        return "passed, not applied"
+    if attempt.status == "failed" and attempt.check:
+        return (
+            "timed out" if attempt.check.timed_out else f"failed (exit {attempt.check.exit_code})"
+        )
+    if attempt.error:
+        return f"error ({attempt.error.limit or attempt.error.kind})"
+    return attempt.status
+
+
+def conflict_advice(message: str) -> str:
+    """Returns the message of a conflict with the flag in place of the protocol's params."""
+    return message.replace("name the file in paths or set allowProtected", "pass --allow-protected")
+
+
+def listed(paths: Sequence[str]) -> str:
+    return "".join(f"\n  {one_line(path)}" for path in paths)
+
+
+def _details(attempt: Attempt, result: AttemptsResult) -> str | None:
+    name = f"Attempt {attempt.number}"
+    if attempt.number == result.winner:
+        return attempt.text
+    if attempt.conflict:
+        return f"{name} passed. {conflict_advice(attempt.conflict)}"
+    if attempt.error:
+        return f"{name} did not finish. {attempt.error.message}"
+    if attempt.status == "failed" and attempt.check and attempt.check.output.strip():
+        lines = attempt.check.output.strip().splitlines()[-_CHECK_LINES:]
+        return f"The check of attempt {attempt.number} ended with:\n{_indented(lines)}"
+    if attempt.status in ("finished", "unchanged") and attempt.text:
+        lines = attempt.text.strip().splitlines()
+        more = ["…"] * (len(lines) > _REPLY_LINES)
+        return f"{name} answered:\n{_indented([*lines[:_REPLY_LINES], *more])}"
+    return None
+
+
+def _indented(lines: Sequence[str]) -> str:
+    return "\n".join(f"  {line}".rstrip() for line in lines)
+
+
+def size_of(attempt: Attempt) -> str:
+    if not (size := attempt.size):
+        return ""
+    files = f"{size.files} file{'s' * (size.files != 1)}"
+    return f"{files}, +{size.added} -{size.removed}" if size.files else "none"
+
+
+def _cost(usage: Usage) -> str:
+    return cost_text(usage["cost"]["total"], is_cost_unknown(usage))
+
+
+def _spent(usage: Usage) -> str:
+    return f"{total_tokens(usage):,} tokens" if is_cost_unknown(usage) else _cost(usage)
+
+
+def _say(number: int, text: str) -> None:
+    print(f"[{number}] {one_line(text)}", file=sys.stderr)
