@@ -51,14 +51,14 @@ class OpenCalls:
     async def answer(self, request: JsonObject) -> JsonObject:
         """Asks the user of the call that a question is about.
 
-        On stdio and SSE a question does not name its call, so the latest call is taken, and the
-        timeouts of all wait.
+        If the question does not name its call, it goes to the latest call that has a user, and
+        the timeouts of all wait.
         """
         cause = _cause.get()
         suspects = [cause] if cause and cause in self._calls else list(self._calls)
-        if not suspects or (interview := suspects[-1].interview) is None:
+        call = next((each for each in reversed(suspects) if each.interview), None)
+        if not (call and (interview := call.interview)):
             return DECLINED
-        call = suspects[-1]
         with call.ended.scope(), self._pausing(suspects):
             async with call.asking:
                 return await interview.answer(request)

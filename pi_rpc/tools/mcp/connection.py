@@ -1,11 +1,11 @@
 """One connection to a server, from the handshake to its end. Importing this module is slow."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import distributions
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import anyio
 import httpx2
@@ -24,6 +24,7 @@ from pi_rpc.tools.mcp.endpoints import (
     Endpoint,
     NotStreamableError,
     ServerError,
+    SessionLostError,
     Streams,
     UnauthorizedError,
 )
@@ -39,10 +40,13 @@ from pi_rpc.workspace.environment import Environment
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _T = TypeVar("_T")
+_Send: TypeAlias = Callable[[Client, Callable[[], None]], Awaitable[_T]]
+"""Makes a request, given the client and what restarts the timeout."""
 
 _VERSION = next((each.version for each in distributions(name="pi-rpc")), "unknown")
 _GOODBYE_SECONDS = 0.4  # With the second that hooks get, within the 1.5 s of a shutdown.
 _NOT_ABOUT_REVISIONS = (NotStreamableError, UnauthorizedError)
+_STATELESS = "2026-07-28"
 _MAX_TOOLS = 2000
 _MAX_PROMPTS = 500
 _MAX_PAGES_TO_OPEN = 5
@@ -84,6 +88,8 @@ class Connection:
         self._client: Client | None = None
         self._offers: list[Offer] = []
         self._calls = OpenCalls(endpoint.timeout)
+        self._turn = anyio.Lock()
+        self._over_sse = False
         self._stale = anyio.Event()
         self._relisted = anyio.Event()
         self._relisted.set()
@@ -147,21 +153,26 @@ class Connection:
             await self._request(lambda client, _: client.get_prompt(name, arguments), None)
         )
 
-    async def _request(
-        self,
-        send: Callable[[Client, Callable[[], None]], Awaitable[_T]],
-        interview: Interview | None,
-    ) -> _T:
+    async def _request(self, send: _Send[_T], interview: Interview | None) -> _T:
+        """Sends a request. If a question could not name its call, calls that may ask take turns."""
         assert self._client, "nothing is offered before the handshake"
+        has_one_stream = self._stdio is not None or self._over_sse
+        must_wait = interview and has_one_stream and self._client.protocol_version < _STATELESS
+        async with self._turn if must_wait else nullcontext():
+            if self.ending.aborted:
+                raise SessionLostError("closed the connection.")
+            return await self._send(self._client, send, interview)
+
+    async def _send(self, client: Client, send: _Send[_T], interview: Interview | None) -> _T:
         try:
             with self._calls.making(interview) as renew:
                 try:
-                    return await send(self._client, renew)
+                    return await send(client, renew)
                 except MCPError as error:
                     if error.code != types.URL_ELICITATION_REQUIRED:
                         raise
                     await self._have_pages_opened(error)
-                return await send(self._client, renew)
+                return await send(client, renew)
         except Exception as error:
             explained = self._explain(error)
             if isinstance(explained, DisconnectedError):
@@ -210,7 +221,7 @@ class Connection:
         return None if self.ending.aborted else refusal
 
     def _transport(self, *, over_sse: bool) -> AbstractAsyncContextManager[Streams]:
-        target = self._endpoint.target
+        target, self._over_sse = self._endpoint.target, over_sse
         if isinstance(target, Address):
             return open_sse(target, self._fail) if over_sse else open_http(target)
         self._stdio = StdioTransport(target, self._fail)

@@ -9,8 +9,9 @@ from pi_rpc.tools.mcp.calls import OpenCalls
 from pi_rpc.tools.mcp.elicitation import Interview
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.errors import InvalidParamsError
+from tests.support.children import agent, delegating, family, follow_children, of_child, results
 from tests.support.mcp import START_WAIT, connected, mcp_tools, problems, run, text_from, unruly
-from tests.support.sessions import said, scripted_session
+from tests.support.sessions import call, calls, said, scripted_session
 
 NAME = {"name": {"type": "string"}}
 
@@ -91,22 +92,22 @@ async def test_a_question_reaches_the_user_or_is_declined(project):
 
 
 async def test_a_question_goes_to_its_own_call_stops_its_clock_and_ends_with_it():
-    calls, asked, outcomes = OpenCalls(1000), anyio.Event(), []
+    open_calls, asked, outcomes = OpenCalls(1000), anyio.Event(), []
 
     async def hang(*dialog):
         asked.set()
         await anyio.sleep_forever()
 
     async def question():
-        outcomes.append(await calls.answer(form(NAME)))
+        outcomes.append(await open_calls.answer(form(NAME)))
 
     async def another_call(task_status):
-        with calls.making(answering("wrong")[0]):
+        with open_calls.making(answering("wrong")[0]):
             task_status.started()
             await asked.wait()
 
     async with anyio.create_task_group() as tasks:
-        with calls.making(Interview("s", hang, str)) as renew:
+        with open_calls.making(Interview("s", hang, str)) as renew:
             assert anyio.current_effective_deadline() < float("inf")
             await tasks.start(another_call)
             tasks.start_soon(question)
@@ -179,3 +180,27 @@ handlers['resources/read'] = lambda p: {'contents': [{**p, 'text': {'n://1': 'Hi
             await text_from(session, reader, uri="n://3")
         link = {"content": [{"type": "resource_link", "uri": "n://1", "name": "One"}]}
         assert (await run(session, repr(link))).endswith(f"[Read a link with {reader}.]")
+
+
+async def test_children_that_share_a_server_each_get_their_own_question(project, monkeypatch):
+    monkeypatch.setattr(START_WAIT, 1000)
+    asked, script = {}, delegating(agent("TASK-A"), agent("TASK-B"))
+    for task in ("TASK-A", "TASK-B"):
+        question = form(NAME) | {"message": task}
+        code = f"send(id='q', method='elicitation/create', params={question}) or input()"
+        script += of_child(task, calls(call("mcp__s__run", code=code)), "Done")
+
+    async def ask_user(dialog):
+        asked[dialog.message.split()[0]] = dialog.session_id
+        return dialog.session_id
+
+    async with family(project, script, ask_user=ask_user) as (session, _, _):
+        children = follow_children(session)
+        session.services.mcp.add_servers({"s": unruly()})
+        await session.prompt("Go")
+    assert len(children) == 2
+    for child in children:
+        assert [task for task in asked if task in said(child)[0]] == [
+            task for task, id in asked.items() if id == child.session_id
+        ]
+        assert json.loads(results(child)[0][1])["result"]["content"] == {"name": child.session_id}

@@ -80,7 +80,11 @@ async def test_hooks_approvals_and_events_see_the_real_call(session_with):
         return {"decision": "allow"}
 
     replies = [calls(through("mcp__s__listIssues", count="3")), {"text": "Done."}]
-    async with session_with(unruly(ECHO, [MANY]), *replies, approve=approve) as (session, _, heard):
+    async with session_with(unruly(ECHO, [MANY[:50]]), *replies, approve=approve) as (
+        session,
+        _,
+        heard,
+    ):
         for name in ("tool_call", "tool_result"):
             hook(session, name, lambda event: hooked.append((event.tool_name, event.input)))
         await session.prompt("Go")
@@ -96,7 +100,9 @@ async def test_rules_and_lists_hold_for_a_call_through_the_search(session_with):
     attempts = [through("mcp__s__listIssues"), through("mcp__s__filler_1"), through("bash"), wrong]
     replies = [*map(calls, attempts), calls(call("tool_search", query="mcp__s__filler_1"))]
     options = {"exclude_tools": ["mcp__s__filler_1"]}
-    async with session_with(unruly(ECHO, [MANY]), *replies, {"text": "."}, **options) as opened:
+    async with session_with(
+        unruly(ECHO, [MANY[:50]]), *replies, {"text": "."}, **options
+    ) as opened:
         opened[0].configure(permission_rules={"deny": ["mcp__s__listIssues"]})
         await opened[0].prompt("Go")
         denied, excluded, built_in, misplaced, found = results(opened[0])
