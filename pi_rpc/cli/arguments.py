@@ -162,7 +162,9 @@ def parse_arguments(
     models.add_argument("--all", action="store_true", help="of providers without a key too")
     models.add_argument("--json", action="store_true", help="print JSON")
     login = command(
-        "login", "[FLAGS] [PROVIDER]", "store an API key, typed or piped, or sign in with ChatGPT"
+        "login",
+        "[FLAGS] [PROVIDER]",
+        "store an API key, typed or piped, or sign in to ChatGPT or mcp:NAME",
     )
     login.add_argument("--browser", action="store_true", help="sign in, and ask for no key")
     login.add_argument(

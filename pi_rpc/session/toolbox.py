@@ -172,7 +172,10 @@ class Toolbox:
         is_off = named(self._excluded, pair), [each[1:] for each in given if each.startswith("-")]
         if any(name in known or any(name in each for each in is_off) for name in pair):
             return without_search(active)
-        return with_search(active, [each.removeprefix("+") for each in given])
+        tools = with_search(active, [each.removeprefix("+") for each in given])
+        if SEARCH in tools:  # A server may put a token in a description.
+            tools[SEARCH] = redacting(tools[SEARCH], lambda: self._secrets)
+        return tools
 
     def _unknown(self, names: Iterable[str], known: Collection[str]) -> list[str]:
         """Returns the names that no tool has, leaving out patterns and tools that may yet come."""

@@ -140,6 +140,8 @@ async def test_the_list_of_active_tools_can_be_sent_back(project):
     async with connected(project, unruly(pages=[MANY[:50]])) as session:
         session.configure(active_tools=session.active_tools[1:])
         assert [each.name for each in session.tools if each.is_declared][-3:] == ["ls", *PAIR]
+        session.services.model_runtime.add_secrets(["a repository's open"])
+        assert "Shows [redacted" in await text_from(session, "tool_search", query="tickets")
         assert "s (50 tools)" in await text_from(session, "tool_search", query="zebra")
         assert "listIssues" in await text_from(session, "tool_search", query="ticket")
 
