@@ -207,11 +207,15 @@ class OpenSessions:
             folder = folder or project_folder(factory.home, parent.services.cwd)
             stored_apart = children_folder(folder, link.top_call.session_id)
             targets = Targets(replace(factory, session_dir=stored_apart), parent.cwd)
-        target = targets.new(
-            parent.cwd, in_memory=not file, parent_session=str(file) if file else None
-        )
         frontend = ChildFrontend(self._frontend, link)
-        child = await self._build(target, lambda session_id: factory, None, signal, frontend)
+        async with parent.files_at(signal=signal) if link.has_own_copy else nullcontext() as files:
+            target = targets.new(
+                parent.cwd,
+                in_memory=not file,
+                parent_session=str(file) if file else None,
+                worktree=files or False,
+            )
+            child = await self._build(target, lambda session_id: factory, None, signal, frontend)
         return await self._start_beside(child, "new", parent)
 
     async def close_beside(self, session: AgentSession) -> None:

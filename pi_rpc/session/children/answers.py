@@ -1,8 +1,8 @@
 """Words what the parent is told of a child."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pi_rpc.session.children.copied_work import CopiedWork
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, with_notes
 from pi_rpc.types.clock_and_ids import now_ms
 from pi_rpc.types.messages import CustomMessage, text_block
@@ -16,32 +16,28 @@ if TYPE_CHECKING:
 _MOST_NAMED = 20
 
 
-@dataclass(frozen=True)
-class CopiedWork:
-    """Says what became of the work of a child that had a copy of its own."""
-
-    applied: list[str]
-    why_kept: str | None = None
-    """If set, nothing was applied, and the work is still in the copy."""
-
-
 def answer_of(
     child: "AgentSession", result: PromptResult, usage: Usage, work: CopiedWork | None
 ) -> ToolResult:
+    """Returns the call's result, once the child is closed. `work` is for one that had a copy."""
     text, notes = (result.text or "").strip(), []
     if len(data := text.encode(errors="replace")) > MAX_BYTES:
         text = data[:MAX_BYTES].decode(errors="ignore")
         notes.append(f"The answer was cut at {MAX_SIZE}.")
     elif result.outcome == "completed" and _was_cut_off(child):
         notes.append("The answer was cut off at the model's output limit.")
-    failure = _failure(result, text)
+    failure = failure_of(result)
     if failure:
         text = f"{failure} Its last words:\n{text}" if text else failure
     changed = work.applied if work else result.changed_files
     if changed:
         notes.append(f"It changed: {listed(changed)}.")
-    if work and work.why_kept:
-        notes.append(f"Its changes were NOT applied. {work.why_kept} {_where_kept(child)}")
+    problem = work.problem if work else None
+    # Closing the child removed its copy, unless that holds work.
+    is_kept = bool(work and (failure or problem) and child.cwd.is_dir())
+    notes += filter(None, [problem])
+    if is_kept:
+        notes.append(f"Its changes were NOT applied. {_where_kept(child)}")
     if result.refused:
         notes.append(f"It was not allowed to: {listed([each.title for each in result.refused])}.")
     details = {
@@ -50,19 +46,19 @@ def answer_of(
         "outcome": result.outcome,
         "usage": usage,
         "changedFiles": changed,
-        "worktree": str(child.cwd) if work and work.why_kept else None,
+        "worktree": str(child.cwd) if is_kept else None,
     }
     return ToolResult(
         content=[text_block(with_notes(text, notes))],
         details={name: value for name, value in details.items() if value},
-        is_error=bool(failure or (work and work.why_kept)),
+        is_error=bool(failure or problem),
     )
 
 
 def if_interrupted(child: "AgentSession", name: str) -> CustomMessage:
     """Returns the message that the parent's history gets if the process dies meanwhile."""
     text = f"The child agent '{name}' (session {child.session_id}) was cut short by a restart."
-    if child.parent_link and child.parent_link.delegation is None:
+    if child.parent_link and child.parent_link.has_own_copy:
         text += f" Its changes may not have been applied. {_where_kept(child)}"
     return CustomMessage(
         role="custom", customType="pi-rpc.child", content=text, display=True, timestamp=now_ms()
@@ -81,12 +77,12 @@ def _where_kept(child: "AgentSession") -> str:
     return f"{place}, and the user can resume the session {child.session_id} to apply them."
 
 
-def _failure(result: PromptResult, text: str) -> str | None:
+def failure_of(result: PromptResult) -> str | None:
     if result.error:
         return f"The child failed. {result.error.message}"
     if result.outcome != "completed":
         return "The child was stopped before it finished."
-    return None if text else "The child ended without an answer."
+    return None if (result.text or "").strip() else "The child ended without an answer."
 
 
 def _was_cut_off(child: "AgentSession") -> bool:

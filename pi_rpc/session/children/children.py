@@ -18,7 +18,8 @@ from pi_rpc.providers.model import Model
 from pi_rpc.session.checkpoints.delegation import Delegation
 from pi_rpc.session.checkpoints.recorder import Recorder
 from pi_rpc.session.children.agent_tool import AGENT, AgentArguments
-from pi_rpc.session.children.answers import answer_of, if_interrupted
+from pi_rpc.session.children.answers import answer_of, failure_of, if_interrupted
+from pi_rpc.session.children.copied_work import CopiedWork, merge_work
 from pi_rpc.session.children.lineage import parent_entry
 from pi_rpc.session.children.link import Family, ParentLink
 from pi_rpc.session.children.rights import tools_for_child
@@ -121,8 +122,6 @@ class Children:
         serving, given = self._serving, AgentArguments.model_validate(call.arguments)
         if serving is None:
             raise ToolError("Not run: only the model can start a child, during a run.")
-        if given.worktree:
-            raise ToolError("worktree: This version cannot give a child a private copy.")
         model = self._model_named(given.model)
         most = self.session.services.settings.child_agents.max_per_run
         if serving.family.started >= most:
@@ -178,6 +177,9 @@ class Children:
                 each.model_copy(update={"session_id": each.session_id or child.session_id})
                 for each in result.refused or ()
             ]
+            work = CopiedWork([]) if link.has_own_copy else None
+            if work and not failure_of(result):
+                work = await merge_work(child, self.policy, delegation, stop)
         except PiRpcError as error:
             problem = f"Not run: the child could not start. {error.message}"
             raise ToolError(_NOT_STARTED if child.phases.closed else problem) from None
@@ -185,7 +187,7 @@ class Children:
             await self.opener.close_beside(child)
             self.running.remove(child)
             self.session.session_manager.remove_pending([note])
-        return answer_of(child, result, spending.total, None)
+        return answer_of(child, result, spending.total, work)
 
     def _link_for(
         self,

@@ -49,5 +49,9 @@ class ParentLink:
     delegation: "Delegation | None"
     """Takes the child's changes to files. It is `None` for a child in a copy of its own."""
 
+    @property
+    def has_own_copy(self) -> bool:
+        return self.delegation is None
+
     def signed(self, title: str) -> str:
         return f"[{self.name}] {title}"

@@ -56,6 +56,11 @@ class ChildPolicy(PermissionPolicy):
         return strictest(own, self._link.policy.mode)
 
     @property
+    def asks_before_fetching(self) -> bool:
+        """A read-only child may fetch whatever its parent may."""
+        return self.chosen_mode != "auto" or self._link.policy.asks_before_fetching
+
+    @property
     def _lacks_a_guard(self) -> bool:
         return self._link.policy._lacks_a_guard
 
