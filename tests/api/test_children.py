@@ -2,6 +2,7 @@
 
 from pi_rpc.types.errors import BusyError, NotFoundError
 from tests.support.children import WITH_AGENT, agent, delegating, of_child, writes
+from tests.support.editor import applied
 from tests.support.memory_server import served
 from tests.support.questions import answer, asked, tool_results
 from tests.support.sessions import call, calls
@@ -57,3 +58,33 @@ async def test_the_clients_hook_and_dialogs_name_the_child(project):
         assert hook["params"]["sessionId"] == dialog["params"]["sessionId"] == child
         assert dialog["params"]["title"] == "[TASK-A] Which?"
     assert not (project / "a").exists()
+
+
+async def test_a_child_edits_an_unsaved_buffer_and_the_parent_restores_it(project):
+    (project / "a").write_text("saved\n")
+    uri, edit = (project / "a").as_uri(), {"oldText": "typed", "newText": "edited"}
+    child = of_child("TASK-A", calls(call("edit", path="a", edits=[edit])), "A")
+    async with served(project, *child, *delegating(agent("TASK-A")), tools=WITH_AGENT) as peer:
+
+        def notify(method, version, **params):
+            document = {"uri": uri, "version": version, **params.pop("document", {})}
+            params = {"textDocument": document, **params}
+            peer.send({"jsonrpc": "2.0", "method": f"textDocument/{method}", "params": params})
+
+        async def apply_edit(count, text):
+            request = await asked(peer, "workspace/applyEdit", count)
+            text = applied(text, request["params"]["edit"]["documentChanges"][0]["edits"])
+            notify("didChange", 2 + count, contentChanges=[{"text": text}])
+            answer(peer, request, {"applied": True})
+            return text
+
+        await peer.call("initialize", capabilities={"workspace": {"applyEdit": True}})
+        notify("didOpen", 1, document={"languageId": "text", "text": "saved\n"})
+        notify("didChange", 2, contentChanges=[{"text": "typed\n"}])
+        prompt = peer.post("session/prompt", text="Go", wait=True)
+        assert await apply_edit(1, "typed\n") == "edited\n"
+        assert (await peer.result(prompt))["changedFiles"] == ["a"]
+        restore = peer.post("session/branch", entryId=None, restoreFiles=True)
+        assert await apply_edit(2, "edited\n") == "typed\n"
+        assert (await peer.result(restore))["restored"] == ["a"]
+    assert (project / "a").read_text() == "saved\n"

@@ -72,6 +72,7 @@ async def test_the_work_of_siblings_is_merged_and_the_parent_can_restore_it(proj
 @pytest.mark.parametrize(
     "trouble", ["conflict", "failure", "abort", "rule", "readOnly", "deleted copy"]
 )
+@pytest.mark.slow
 async def test_work_that_cannot_be_applied_is_handed_to_the_parent(project, trouble):
     last = failure(400) if trouble == "failure" else {"text": "A"}
     script = in_copy(edits("1", "one"), writes("b"), last | {"gate": "g"})
@@ -112,6 +113,7 @@ async def test_a_rule_about_the_original_holds_in_the_copy(project):
         assert "denies it" in results(children[0])[0][1]
 
 
+@pytest.mark.slow
 async def test_a_child_works_in_its_parents_copy_and_leaves_it_there(project):
     scripts = [
         of_child("TASK-B", writes("b"), "B"),

@@ -38,6 +38,7 @@ async def test_the_parent_restores_what_children_changed_in_turns(project, in_me
         assert texts(project) == {"a": "1 2 3\n"}
 
 
+@pytest.mark.slow
 async def test_commands_of_siblings_that_overlap_cause_no_conflict(project, tmp_path, monkeypatch):
     monkeypatch.setattr("pi_rpc.session.checkpoints.authorship.QUICK_SECONDS", 60)
     pauses = {name: Pause(tmp_path, name) for name in "AB"}
