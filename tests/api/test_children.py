@@ -84,7 +84,7 @@ async def test_a_child_edits_an_unsaved_buffer_and_the_parent_restores_it(projec
         prompt = peer.post("session/prompt", text="Go", wait=True)
         assert await apply_edit(1, "typed\n") == "edited\n"
         assert (await peer.result(prompt))["changedFiles"] == ["a"]
-        restore = peer.post("session/branch", entryId=None, restoreFiles=True)
+        restore = peer.post("session/branch", toStart=True, restoreFiles=True)
         assert await apply_edit(2, "edited\n") == "typed\n"
         assert (await peer.result(restore))["restored"] == ["a"]
     assert (project / "a").read_text() == "saved\n"
