@@ -127,7 +127,7 @@ class Agent:
             calls = OpenReply.of(message, turn.entry_id)
             inputs = await self._finish_turn(turn, calls, setup.tools, stored)
         if turn.message["stopReason"] == "toolUse" and self.owes_aborted_reply():
-            stored.append(await self._add_aborted_turn(turn.model))
+            stored.append(await self._add_aborted_turn(turn))
 
         await self.emit(
             AgentEnd(
@@ -161,10 +161,11 @@ class Agent:
         await self.emit(TurnEnd(message=turn.message, tool_results=results, entry_ids=entry_ids))
         return await self.end_turn(turn, calls.results_await_model)
 
-    async def _add_aborted_turn(self, model: Model) -> Stored:
+    async def _add_aborted_turn(self, last: Turn) -> Stored:
         """Stores an empty reply that says it was aborted. The model is not asked."""
         await self.emit(TurnStart())
-        reply = Reply(model)
+        reply = Reply(last.model)
+        reply.thinking_level = last.reply.thinking_level
         reply.abort()
         await self.emit(MessageStart(message=reply.message()))
         stored = await self.store(reply.message(), None)

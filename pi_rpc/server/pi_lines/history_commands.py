@@ -75,6 +75,10 @@ async def get_session_stats(call: PiCall, params: Fields) -> JsonObject:
 @method("get_commands", "read")
 async def get_commands(call: PiCall, params: Fields) -> JsonObject:
     session = await call.session()
+    if session.services.mcp.is_starting:  # Their prompts are commands, and front ends ask once.
+        call.let_others_in()
+        with call.signal.scope(), call.connection.admission.closing.scope():
+            await session.services.mcp.wait_for_prompts()
     return {"commands": [_pi_command(each, session) for each in session.commands]}
 
 

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from pi_rpc.api.connection import method
 from pi_rpc.api.methods.running import abort_work, submit
 from pi_rpc.api.methods.sessions import new_target
-from pi_rpc.api.params import Image, LimitsParams, PathText
+from pi_rpc.api.params import CursorParams, Image, LimitsParams, PathText
 from pi_rpc.runtime.first_session import start_at, unwritten_file
 from pi_rpc.runtime.open_sessions import SwitchResult
 from pi_rpc.runtime.targets import Target, fork_target
@@ -25,10 +25,15 @@ class LenientImage(Image):
     model_config = ConfigDict(extra="ignore")
 
 
+class LenientCursor(CursorParams):
+    model_config = ConfigDict(extra="ignore")
+
+
 class Input(Work):
     message: str = ""
     images: list[LenientImage] = Field(default_factory=list)
-    limits: LimitsParams | None = None  # This and the next are our own.
+    limits: LimitsParams | None = None  # This and the next two are our own.
+    cursor: LenientCursor | None = None
     output_schema: SchemaParam | None = None
 
 
@@ -167,6 +172,7 @@ async def _submit(call: PiCall, params: Input, behavior: StreamingBehavior | Non
         params.message,
         images,
         behavior=behavior,
+        cursor=params.cursor,
         limits=params.limits,
         output_schema=params.output_schema,
     )

@@ -88,7 +88,7 @@ class Masks:
             blank(item, "source")
 
     def fields_we_add(self, item):
-        remove(item, "errorKind")
+        remove(item, "errorKind", "notes")
         if item.get("type") == "agent_settled":
             remove(item, "error")
 
