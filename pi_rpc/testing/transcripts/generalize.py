@@ -33,7 +33,8 @@ _PROSE = (
     "params.message"
 )
 _UNSTABLE = (
-    "sandbox.mechanism serverInfo capabilities contextUsage tokensBefore estimatedTokensAfter delayMs pid result.seq "
+    "sandbox.mechanism "
+    "serverInfo capabilities contextUsage tokensBefore estimatedTokensAfter delayMs pid result.seq "
     "result.tokens result.cost breakdown cacheMisses tools.parameters params.url"
 )
 _LOOSE = frozenset(f"{_PROSE} {_UNSTABLE}".split())

@@ -4,14 +4,15 @@ The bytes go, one file after another, into a single file. That needs no hashing 
 filters, and each copy keeps a link to it as the base that its work is measured against.
 """
 
+import errno
 import os
 import stat
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from anyio import from_thread, to_thread
 
@@ -35,6 +36,8 @@ from pi_rpc.workspace.copies.scratch import LOCK, delete, scratch_git
 from pi_rpc.workspace.copies.upkeep import mark_in_use, sweep
 from pi_rpc.workspace.locations import default_agent_dir
 from pi_rpc.workspace.sandbox import home_places
+
+T = TypeVar("T")
 
 _CHUNK_BYTES = 1024 * 1024
 
@@ -88,9 +91,11 @@ class ProjectFiles:
         place.cwd.mkdir(parents=True)
         for folder in sorted({path.rpartition("/")[0] for path in self.files}):
             (place.top / folder).mkdir(parents=True, exist_ok=True)
-        with (place.folder / CONTENTS).open("rb") as contents:
+        with (place.folder / CONTENTS).open("rb", buffering=_CHUNK_BYTES) as contents:
             write = partial(_write, contents, f"{place.top}/", relocation)
-            base = {path: write(path, stored) for path, stored in self.files.items()}
+            base = {
+                path: write(path, stored) for path, stored in _until_cancelled(self.files.items())
+            }
         for number, (prefix, repository) in enumerate(self.repositories.items()):
             write_repository(repository, place.top / prefix, place.objects / str(number))
         too_large = self.ignored.provide(place.top, relocation)
@@ -125,7 +130,8 @@ async def project_files(
         }
         paths = [*listing.files, *filter(partial(_is_plain, top), listing.tracked_but_ignored)]
         # What is ignored is never part of the base.
-        given = {p: c for p, c in given.items() if p in paths or not listing.hides(p)}
+        hidden = set(filter(listing.hides, given)).difference(listing.tracked_but_ignored)
+        given = {p: c for p, c in given.items() if p not in hidden and ".git" not in p.split("/")}
         files = await to_thread.run_sync(
             _read_all, top, paths, given, left_out, git.directory.parent / CONTENTS
         )
@@ -177,8 +183,7 @@ def _read_all(
     folders = {parent for path in made for parent in parents_of(path)}
     with target.open("xb", buffering=_CHUNK_BYTES) as contents:
         offset = 0
-        for path in dict.fromkeys([*paths, *given]):
-            from_thread.check_cancelled()
+        for path in _until_cancelled(dict.fromkeys([*paths, *given])):
             is_displaced = path in folders or (made and not made.isdisjoint(parents_of(path)))
             if is_displaced or left_out(prefix + path):
                 continue
@@ -195,27 +200,35 @@ def _read_all(
 def _append(place: str, contents: BinaryIO) -> tuple[int, int] | None:
     """Returns the mode and size of the file that it appended, or `None` if there is none."""
     try:
-        mode = os.lstat(place).st_mode
-        if stat.S_ISLNK(mode):
-            return mode, contents.write(os.readlink(os.fsencode(place)))  # noqa: PTH115
-        if not stat.S_ISREG(mode):
-            return None
         file = os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+        return os.lstat(place).st_mode, contents.write(os.readlink(os.fsencode(place)))  # noqa: PTH115
     try:
-        size = 0
-        while data := os.read(file, 64 * 1024):
+        status, size = os.fstat(file), 0
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        while size < status.st_size and (data := os.read(file, min(status.st_size, _CHUNK_BYTES))):
             size += contents.write(data)
-        return mode, size
+        return status.st_mode, size
     finally:
         os.close(file)
+
+
+def _until_cancelled(items: Iterable[T]) -> Iterator[T]:
+    """Looks only now and then, since looking costs as much as copying a small file."""
+    for number, item in enumerate(items):
+        if number % 100 == 0:
+            from_thread.check_cancelled()
+        yield item
 
 
 def _write(
     contents: BinaryIO, prefix: str, relocation: Relocation, path: str, stored: _Stored
 ) -> BaseFile:
-    from_thread.check_cancelled()
     mode, left, _ = stored
     if stat.S_ISLNK(mode):
         target = relocation.of_link(path, contents.read(left))
@@ -225,10 +238,11 @@ def _write(
     file = os.open(prefix + path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(mode))
     try:
         while left:
-            data = contents.read(min(left, _CHUNK_BYTES))
+            if not (data := contents.read(min(left, _CHUNK_BYTES))):
+                raise OSError(errno.EIO, "The files that were read have been cut short")
             left -= len(data)
-            while written := os.write(file, data) % len(data):
-                data = data[written:]
+            while data:
+                data = data[os.write(file, data) :]
         if (status := os.fstat(file)).st_mode != mode:
             os.fchmod(file, stat.S_IMODE(mode))
             status = os.fstat(file)
