@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import queue
 import secrets
 import threading
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ class MockOAuthServer(ThreadingHTTPServer):
         self.lifetime = 3600
         self.metadata = {}
         self.registers = self.user_agrees = self.is_discoverable = True
+        self.events = queue.SimpleQueue()
+        """A GET of the url gives these as an SSE stream, until it meets `None`."""
         self.before_refresh = lambda: None
 
     def issue(self, scope):
@@ -44,6 +47,7 @@ def oauth_server():
         try:
             yield server
         finally:
+            server.events.put(None)
             server.shutdown()
 
 
@@ -67,6 +71,15 @@ class _Handler(BaseHTTPRequestHandler):
             names = ["authorization", "token", "revocation", *["registration"] * server.registers]
             metadata = {f"{name}_endpoint": f"{server.origin}/{name}" for name in names}
             self.answer(200, {"issuer": server.origin, **metadata, **server.metadata})
+        elif path == "/mcp" and self.headers.get("authorization", "")[7:] not in server.access:
+            self.answer(401, {})
+        elif path == "/mcp":
+            self.send_response(200)
+            self.send_header("content-type", "text/event-stream")
+            self.end_headers()
+            self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+            for event in iter(server.events.get, None):
+                self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
         elif path == "/authorization":
             server.authorizations.append(asked := dict(parse_qsl(query)))
             server.codes[code := secrets.token_hex(8)] = asked
@@ -129,7 +142,11 @@ class _Handler(BaseHTTPRequestHandler):
             "tools/list": {"tools": [offer("admin"), offer("token")]},
             "tools/call": {"content": [{"type": "text", "text": f"got {token}"}]},
         }[request["method"]]
-        return self.answer(200, {"jsonrpc": "2.0", "id": request["id"], "result": result})
+        response = {"jsonrpc": "2.0", "id": request["id"], "result": result}
+        if self.path == "/messages":
+            server.events.put(response)
+            return self.answer(202, {})
+        return self.answer(200, response)
 
     def answer(self, status, body, **headers):
         self.send_response(status)

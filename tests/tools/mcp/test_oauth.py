@@ -100,6 +100,20 @@ async def test_a_sign_in_by_another_process_is_used_at_the_next_run(project, ser
     assert server.authorizations[0]["scope"] == "read"
 
 
+async def test_an_sse_server_takes_a_sign_in_too(project, server, agent_dir):
+    write_servers(agent_dir, s={"url": server.url, "type": "sse"})
+    async with connected(project) as session:
+        assert "needs a sign-in" in problems(session)[0]
+        await sign_in(project)
+        await session.services.mcp.wait_for_tools()
+        server.access.clear()
+        assert await text_from(session, TOKEN) == "got [redacted API key]"
+        server.access.clear()
+        server.refresh.clear()
+        with pytest.raises(ToolError, match=LOGIN):
+            await text_from(session, TOKEN)
+
+
 async def test_a_server_of_the_same_name_elsewhere_gets_no_token(project, server):
     await sign_in(project)
     with oauth_server() as other:

@@ -91,6 +91,27 @@ async def test_a_question_reaches_the_user_or_is_declined(project):
         assert json.loads(await run(session, code))["result"] == {"action": "decline"}
 
 
+async def test_a_stateless_server_asks_in_its_result(project):
+    question = {"method": "elicitation/create", "params": form(NAME)}
+    script = f"""
+done = {{'resultType': 'complete', 'ttlMs': 0, 'cacheScope': 'private'}}
+found = {{'supportedVersions': ['2026-07-28'], 'capabilities': {{'tools': {{}}}}}}
+handlers['server/discover'] = lambda p: done | found
+handlers['tools/list'] = lambda p: done | list_tools(p)
+def ask_first(params):
+    if answers := params.get('inputResponses'):
+        return done | {{'content': [{{'type': 'text', 'text': answers['q']['content']['name']}}]}}
+    return {{'resultType': 'input_required', 'inputRequests': {{'q': {question}}}}}
+handlers['tools/call'] = ask_first
+"""
+
+    async def ask_user(dialog):
+        return "Ada"
+
+    async with connected(project, unruly(script, protocol="2026-07-28"), ask_user=ask_user) as s:
+        assert await run(s, "") == "Ada"
+
+
 async def test_a_question_goes_to_its_own_call_stops_its_clock_and_ends_with_it():
     open_calls, asked, outcomes = OpenCalls(1000), anyio.Event(), []
 
