@@ -152,7 +152,7 @@ class SessionFactory(SessionOptions):
             root = copy.place.cwd if copy else cwd
             services = self.services or await self.create_services(cwd, root)
             if not self.services:
-                await on_failure.enter_async_context(closing_on_failure(services))
+                on_failure.push_async_callback(_close, services)
             if (self.sandbox or services.settings.sandbox) != "off":
                 await wait_for_probe()
             session = AgentSession(
@@ -176,9 +176,13 @@ async def closing_on_failure(services: AgentSessionServices) -> AsyncIterator[No
     try:
         yield
     except BaseException:
-        with anyio.CancelScope(shield=True):
-            await services.aclose()
+        await _close(services)
         raise
+
+
+async def _close(services: AgentSessionServices) -> None:
+    with anyio.CancelScope(shield=True):
+        await services.aclose()
 
 
 def existing_directory(path: StrPath, base: Path | None = None) -> Path:
