@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import AsyncIterator
+from functools import partial
 
 from pi_rpc.cli.arguments import Arguments, command_line
 from pi_rpc.cli.attempts_view import Progress, listed, print_comparison
@@ -134,11 +135,8 @@ class AttemptsRun(PromptRun):
         advice, with_work = [], _with_work(ended)
         opened = [each for each in ended.attempts if each.session_id]
         if opened:
-            chats = (
-                f"\n  {command_line(self._arguments, 'chat', '--session', str(each.session_id))}"
-                f"  # {each.number}"
-                for each in opened
-            )
+            chat = partial(command_line, self._arguments, "chat", "--session")
+            chats = (f"\n  {each.number}: {chat(str(each.session_id))}" for each in opened)
             advice.append(f"To go on with an attempt:{''.join(chats)}")
         if ended.outcome == "conflict":
             advice.append(

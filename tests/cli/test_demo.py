@@ -13,5 +13,6 @@ def test_the_demo_passes_with_no_key_and_touches_nothing_of_the_users(
     ran = pi_rpc("demo")
     assert (ran.status, ran.err) == (0, "")
     shown = [demo.STEER, "Ran 3 tests", "├─", "Resume in a new process", "ANTHROPIC_API_KEY"]
+    shown += ["failed (exit 1)", "It adds one guard.  <- applied"]
     assert [text for text in ["is scripted", *shown] if text not in ran.out] == []
     assert [*project.iterdir(), *agent_dir.iterdir()] == []

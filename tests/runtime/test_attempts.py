@@ -70,6 +70,7 @@ async def until(heard, number, status):
         seen += 1
 
 
+@pytest.mark.slow
 async def test_the_smallest_pass_is_applied_without_what_the_check_left(project, model):
     given = script(
         model,
@@ -102,6 +103,7 @@ async def test_the_smallest_pass_is_applied_without_what_the_check_left(project,
         assert runtime.session.messages[-1]["exitCode"] == 1
 
 
+@pytest.mark.slow
 async def test_only_a_finished_change_can_win_even_if_the_check_always_passes(project, model):
     given = script(
         model,
@@ -118,6 +120,7 @@ async def test_only_a_finished_change_can_win_even_if_the_check_always_passes(pr
     assert files_of(project) == {"a.txt": "wrong\n"}
 
 
+@pytest.mark.slow
 async def test_a_check_that_hangs_fails_and_shows_the_end_of_its_output(project, model):
     async with runtime_in(project) as (runtime, _):
         given = script(model, a=[writes("x", "b.txt")])
@@ -128,6 +131,7 @@ async def test_a_check_that_hangs_fails_and_shows_the_end_of_its_output(project,
         assert (check.exit_code, check.output.split()) == (3, list(map(str, range(9960, 10000))))
 
 
+@pytest.mark.slow
 async def test_the_check_is_confined_to_its_copy(project, model):
     async with runtime_in(project) as (runtime, _):
         if runtime.session.state().sandbox.mechanism != "bubblewrap":
@@ -137,6 +141,7 @@ async def test_the_check_is_confined_to_its_copy(project, model):
     assert (statuses(result), files_of(project)) == (["failed"], {"a.txt": "wrong\n"})
 
 
+@pytest.mark.slow
 async def test_the_first_to_pass_stops_the_others_and_they_can_be_discarded(project, model):
     given = script(
         model, a=[writes("x", "b.txt"), {"gate": "never"}], b=[sets("right\\n", gate="go")]
@@ -155,6 +160,7 @@ async def test_the_first_to_pass_stops_the_others_and_they_can_be_discarded(proj
         assert not list(runtime.services.agent_dir.glob("pi-rpc/copies/*/files"))
 
 
+@pytest.mark.slow
 async def test_a_conflict_gives_way_to_the_next_pass_or_keeps_the_work(project, model):
     async def edit_meanwhile(gate):
         await model.reached(gate)
@@ -175,6 +181,7 @@ async def test_a_conflict_gives_way_to_the_next_pass_or_keeps_the_work(project, 
         assert files_of(runtime.get_session(result.attempts[0].session_id).cwd)["a.txt"] == "x\n"
 
 
+@pytest.mark.slow
 async def test_without_a_check_the_caller_chooses(project, model):
     given = script(model, a=[sets("one\\n")], b=[sets("two\\n")])
     async with runtime_in(project) as (runtime, _):
@@ -194,6 +201,7 @@ async def test_without_a_check_the_caller_chooses(project, model):
             await runtime.close_session(runtime.session.session_id)
 
 
+@pytest.mark.slow
 async def test_an_abort_applies_nothing_and_keeps_the_work(project, model):
     given = script(model, a=[sets("right\\n")], b=[sets("half\\n"), {"gate": "never"}])
 
@@ -213,6 +221,7 @@ async def test_an_abort_applies_nothing_and_keeps_the_work(project, model):
     assert texts == ["wrong\n", "right\n", "half\n"]
 
 
+@pytest.mark.slow
 async def test_work_that_changed_after_its_check_is_not_applied(project, model):
     given = script(model, a=[sets("right\\n")], b=[{"text": "No.", "gate": "go"}])
 
@@ -227,6 +236,7 @@ async def test_work_that_changed_after_its_check_is_not_applied(project, model):
     assert (result.outcome, files_of(project)) == ("conflict", {"a.txt": "wrong\n"})
 
 
+@pytest.mark.slow
 async def test_closing_the_runtime_ends_attempts_that_were_left(project, model):
     given = script(model, a=[{"gate": "never"}], b=[{"gate": "never"}])
     async with runtime_in(project) as (runtime, heard), anyio.create_task_group() as tasks:
@@ -237,6 +247,7 @@ async def test_closing_the_runtime_ends_attempts_that_were_left(project, model):
     assert all(each.phases.closed for each in runtime.open_sessions.sessions)
 
 
+@pytest.mark.slow
 async def test_the_cost_limit_is_shared_and_calls_that_nobody_can_allow_are_listed(project, model):
     dear = writes("x", "b.txt", usage={"input_tokens": 600_000})
     given = script(model, a=[dear], b=[sets("right\\n")])

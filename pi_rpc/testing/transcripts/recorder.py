@@ -196,10 +196,14 @@ class _RecordingModels(ModelRuntime):
 class _RecordingFactory(SessionFactory):
     recorder: Recorder
 
-    async def create_services(self, cwd: Path) -> AgentSessionServices:
+    async def create_services(
+        self, cwd: Path, works_in: Path | None = None
+    ) -> AgentSessionServices:
         models = _RecordingModels(self.home, environ=self.environ)
         models.recorder = self.recorder
-        services = await SessionFactory.create_services(replace(self, model_runtime=models), cwd)
+        services = await SessionFactory.create_services(
+            replace(self, model_runtime=models), cwd, works_in
+        )
         services.owns_model_runtime = True
         return services
 
