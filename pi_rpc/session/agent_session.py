@@ -163,8 +163,8 @@ class AgentSession:
             sandbox=self._sandbox.sandbox,
             options=lambda: with_variables_of(copy, workspace_options(services, manager, models)),
             conversation=manager.messages_newest_first,
-            copy=copy and copy.place,
-            named_cwd=copy and copy.began_in,
+            copy=copy.place if copy else None,
+            named_cwd=copy.began_in if copy else None,
         )
         self._jobs = jobs = Jobs(
             tasks,
