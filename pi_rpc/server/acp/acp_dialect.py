@@ -47,6 +47,10 @@ EXTENSIONS = (
     "branch",
     "undoRestore",
     "tree",
+    "diff",
+    "apply",
+    "discard",
+    "worktrees",
     "rename",
     "reload",
     "state",
@@ -121,7 +125,7 @@ async def new(call: AcpCall, params: acp.NewSession) -> JsonObject:
     # Any other client is better off with a session, which works once the user has logged in.
     if call.frontend.client.auth.terminal:
         await require_credentials(call.sessions.factory, existing_directory(params.cwd))
-    updates = await _open(call, params, None)
+    updates = await _open(call, params, None, worktree=params.worktree)
     return {"sessionId": updates.session.session_id, **updates.opening()}
 
 
@@ -224,14 +228,16 @@ def _updates(call: AcpCall) -> SessionUpdates:
     return call.frontend.updates[session_id]
 
 
-async def _open(call: AcpCall, params: acp.NewSession, stored: str | None) -> SessionUpdates:
+async def _open(
+    call: AcpCall, params: acp.Opening, stored: str | None, *, worktree: bool = False
+) -> SessionUpdates:
     """Opens a stored session, or else a new one, beside those that are open."""
     sessions = call.sessions
     sessions.clear_current()  # ACP's sessions are peers: none has a say in the next.
     if stored:
         await sessions.resume(None, stored, params.cwd, keep_open=True, signal=call.signal)
     else:
-        target = new_target(call, params.cwd)
+        target = new_target(call, params.cwd, worktree=worktree)
         await sessions.switch(None, target, keep_open=True, signal=call.signal)
     session = await sessions.get(None)
     if servers := {each.name: each.to_config() for each in params.mcp_servers}:
@@ -247,7 +253,7 @@ async def _find(call: Call, params: acp.StoredSession) -> str:
         header = await anyio.to_thread.run_sync(read_header, found)
         own_id, own_cwd = (header["id"], Path(header["cwd"])) if header else (None, cwd)
     else:
-        own_id, own_cwd = found.session_id, found.cwd
+        own_id, own_cwd = found.session_id, found.services.cwd
     if own_id != id:
         raise NotFoundError("session", id, "List the sessions to see their ids.")
     if _is_elsewhere(own_cwd, cwd):

@@ -17,6 +17,7 @@ from pi_rpc.api.editor.text_edits import with_line_ends_of
 from pi_rpc.server.acp.acp_params import FileAbilities
 from pi_rpc.types.jsonio import JsonObject, without_surrogates
 from pi_rpc.workspace.atomic import FileChangedError
+from pi_rpc.workspace.copies.place import copy_around
 from pi_rpc.workspace.editor import Editor, EditRefusedError, Write
 from pi_rpc.workspace.environment import Environment
 
@@ -130,6 +131,8 @@ class AcpEditor(Editor):
     def _takes_writes(self, path: Path, versions: _Versions) -> bool:
         if not self._can.write_text_file:
             return False
+        if copy_around(path):  # It is outside the client's project, where a write may be refused.
+            return versions.is_unsaved
         if versions.stored is not None and self._can.read_text_file:
             return versions.shown is not None
         return versions.is_unsaved or path.is_relative_to(self._cwd)

@@ -133,12 +133,30 @@ def _values(pairs: list[_Pair]) -> dict[str, str]:
     return {pair.name: escape(pair.value) for pair in pairs}
 
 
-class NewSession(Lenient):
+def _with_meta(params: object, *names: str) -> object:
+    """Takes our own fields from `_meta.pi`, since ACP has no place for them."""
+    if not isinstance(params, dict):
+        return params
+    meta = params.get("_meta")
+    ours = meta["pi"] if isinstance(meta, dict) and isinstance(meta.get("pi"), dict) else {}
+    return params | {name: ours.get(name) for name in names}
+
+
+class Opening(Lenient):
     cwd: _Directory
     mcp_servers: list[McpServer] = Field(default_factory=list)
 
 
-class StoredSession(NewSession):
+class NewSession(Opening):
+    worktree: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_our_fields(cls, value: object) -> object:
+        return _with_meta(value, "worktree")
+
+
+class StoredSession(Opening):
     stored_id: Annotated[PathText, Field(alias="sessionId")]
     """Under its usual name, it would address a session that is open."""
 
@@ -225,9 +243,4 @@ class Prompt(OpenSession):
     @model_validator(mode="before")
     @classmethod
     def _with_our_fields(cls, value: object) -> object:
-        """Takes our own fields from `_meta.pi`, since ACP has no place for them."""
-        if not isinstance(value, dict):
-            return value
-        meta = value.get("_meta")
-        ours = meta["pi"] if isinstance(meta, dict) and isinstance(meta.get("pi"), dict) else {}
-        return value | {key: ours.get(key) for key in ("limits", "cursor", "outputSchema")}
+        return _with_meta(value, "limits", "cursor", "outputSchema")

@@ -103,6 +103,23 @@ async def test_text_typed_for_a_new_file_during_its_approval_is_replaced_only_on
         assert len(peer.sent_by_server(WRITE)) == 1
 
 
+@pytest.mark.slow
+async def test_a_private_copy_is_written_on_the_disk_and_applied_later(project):
+    write = calls(call("write", path="new.txt", content="new\n"))
+    options = {"can": FILES, "permissions": "auto", "session": False}
+    async with acp_served(project, write, "Done.", **options) as peer:
+        peer.handlers = {READ: lambda params: {"content": ""}}
+        opened = await peer.call("session/new", cwd=str(project), _meta={"pi": {"worktree": True}})
+        peer.session_id = opened["sessionId"]
+        await peer.prompt("Go")
+        await peer.on_session("session/load", cwd=str(project))
+        await peer.replayed()
+        assert "new.txt" in str(await peer.on_session("_pi/diff"))
+        assert not (project / "new.txt").exists()
+        await peer.on_session("_pi/apply")
+        assert ((project / "new.txt").read_text(), peer.sent_by_server(WRITE)) == ("new\n", [])
+
+
 async def test_a_restore_keeps_the_unsaved_text_that_the_client_saved_with_an_edit(project, path):
     def save(params):
         path.write_text(params["content"])
