@@ -79,7 +79,7 @@ class Targets:
         async def open_new() -> SessionManager:
             if worktree is False:
                 shared = copy_around(directory, home)
-                return create(worktree=shared and _named(shared, shared.cwd))
+                return create(worktree=_named(shared, shared.cwd) if shared else None)
             from pi_rpc.session.copies.making import files_of
 
             settings = await anyio.to_thread.run_sync(factory.settings_of, directory)

@@ -1,6 +1,6 @@
 """Carries out a plan on the disk and in the editor, for a restore, an apply or an undo."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -100,7 +100,7 @@ class FileChange:
             rollback.push_async_callback(take_back, place, old, new)
 
 
-async def shielded(work: "partial[None]") -> None:
+async def shielded(work: Callable[[], object]) -> None:
     """Runs a step of a rollback, which neither a cancellation nor another failure may stop."""
     with anyio.CancelScope(shield=True), suppress(OSError):
         await to_thread.run_sync(work)

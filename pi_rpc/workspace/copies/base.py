@@ -128,13 +128,14 @@ class _Comparison:
     def work(self, listing: Listing) -> Work:
         known = self._files.keys() | self._moved.keys()
         listed = {*listing.files, *listing.tracked_but_ignored} - known
-        changes, contents = {}, {}
+        changes, contents = dict[str, Change](), dict[str, bytes]()
         for path in sorted([*known, *(each for each in listed if not self._ignored.hides(each))]):
             status = self._status(path)
             if status and self._is_untouched(path, status):
                 continue
             read: dict[str, bytes] = {}
             change = Change(self._before(path, read), status and self._after(path, status, read))
+            change = _without_widening(change)
             if change.before != change.after:
                 changes[path] = change
                 contents |= read
@@ -183,6 +184,14 @@ class _Comparison:
             return Version(status.st_mode, status.st_size, None, status.st_mtime_ns)
         with os.fdopen(os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             return kept_version(status.st_mode, file.read(), read)
+
+
+def _without_widening(change: Change) -> Change:
+    """Keeps a file as private as it was. git forgets that whenever it writes the file anew."""
+    before, after = change
+    if before and after and not (before.mode ^ after.mode) & ~0o677:
+        return Change(before, after._replace(mode=before.mode & after.mode))
+    return change
 
 
 def kept_version(mode: int, data: bytes, contents: dict[str, bytes]) -> Version:

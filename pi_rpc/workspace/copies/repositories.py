@@ -8,7 +8,7 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +28,8 @@ _LEFT_OUT = re.compile(
     r"core\.(worktree|bare|fsmonitor)|extensions\.(worktreeconfig|refstorage|relativeworktrees)"
     r"|include(if)?\..*|remote\..*\.(pushurl|mirror)|lfs\.storage|maintenance\..*"
 )
+# Only these come from included files, since a command may have included one that it cannot read.
+_FROM_ANYWHERE = r"^(user\.|filter\.|core\.(autocrlf|eol|excludesfile|attributesfile)$)"
 _MOST_LOG_BYTES = 16 * 1024 * 1024
 _NO_PUSH = "/dev/null/a-private-copy-does-not-push"
 
@@ -38,6 +40,8 @@ class Repository:
     """These are the small files of its git directory, by their names in there."""
     shared: Path
     """This is the user's git directory that holds the objects."""
+    submodules: Sequence[str]
+    """One that is not checked out is an empty folder, and git takes a missing one for deleted."""
 
 
 async def read_repository(git: Git, top: Path) -> Repository | None:
@@ -49,14 +53,17 @@ async def read_repository(git: Git, top: Path) -> Repository | None:
         return None
     kinds = ("refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace")
     refs = await ask("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
-    settings = await ask("config", "--local", "--includes", "--list", "--null")
-    if await run_in_daemon_thread((git_dir(top) / "config.worktree").exists):
-        settings += await ask("config", "--worktree", "--includes", "--list", "--null")
-    # The user's identity may depend on where the repository is.
-    settings += await ask("config", "--null", "--get-regexp", r"^user\.")
-    files = {"HEAD": head, "packed-refs": refs, "config": _config(os.fsdecode(settings))}
+    files = await run_in_daemon_thread(lambda: dict(_small_files(top)))
+    settings = b""
+    for name, scope in (("config", "--local"), ("config.worktree", "--worktree")):
+        if files.pop(name, None):
+            settings += await ask("config", scope, "--no-includes", "--list", "--null")
+    settings += await ask("config", "--null", "--get-regexp", _FROM_ANYWHERE)
+    files |= {"HEAD": head, "packed-refs": refs, "config": _config(os.fsdecode(settings))}
+    listed = await ask("config", "--null", "--file=.gitmodules", "--get-regexp", r"\.path$")
+    paths = [each.partition("\n")[2] for each in os.fsdecode(listed).split("\0")[:-1]]
     return await run_in_daemon_thread(
-        lambda: Repository(files | dict(_small_files(top)), common_dir(top))
+        lambda: Repository(files, common_dir(top), [p for p in paths if _is_inside(top, p)])
     )
 
 
@@ -68,6 +75,9 @@ def write_repository(repository: Repository, top: Path, borrowed: Path) -> None:
     for name, data in repository.files.items():
         (folder / name).write_bytes(data)
     (folder / "objects/info/alternates").write_bytes(bytes(borrowed / "objects") + b"\n")
+    for path in repository.submodules:
+        if os.path.realpath(top / path) == str(top / path) and not (top / path).exists():
+            (top / path).mkdir(parents=True)
     (borrowed / "objects").mkdir(parents=True)
     for objects in _object_folders(repository.shared / "objects"):
         _link_objects(objects, borrowed / "objects")
@@ -81,11 +91,12 @@ async def start_repository(git: Git, top: Path) -> None:
     own = Git(top / ".git", git.environment, scratch=git.scratch)
     await run_in_daemon_thread(own.create)
     identity = ["user.name=pi-rpc", "user.email=pi-rpc@localhost", "gc.auto=0"]
+    settings = [*identity, "core.logAllRefUpdates=false"]  # This commit is no work to keep.
     await own.run("init", "--quiet", "--template=", work_tree=top)
     with suppress(OSError):  # git cannot add a nested repository that has no commit.
         await own.run("add", "--all", "--ignore-errors", work_tree=top)
     message = "The files as they were copied"
-    await own.run("commit", "-q", "--allow-empty", "-m", message, work_tree=top, settings=identity)
+    await own.run("commit", "-q", "--allow-empty", "-m", message, work_tree=top, settings=settings)
 
 
 def has_work_set_aside(top: Path) -> bool:
@@ -124,12 +135,17 @@ def _setting(key: str, value: str) -> str:
     return f"[{section}{f' {quoted(subsection)}' if has_one else ''}]\n\t{name} = {quoted(value)}\n"
 
 
+def _is_inside(top: Path, path: str) -> bool:
+    folder = top / path
+    return folder.is_dir() and folder.resolve() == folder and folder.is_relative_to(top)
+
+
 def _small_files(top: Path) -> Iterator[tuple[str, bytes]]:
     own, shared = git_dir(top), common_dir(top)
     indexes = ["index", *(each.name for each in own.glob("sharedindex.*"))]
     for folder, names in (
-        (own, [*indexes, "info/sparse-checkout"]),
-        (shared, ["shallow", "info/exclude", "info/attributes"]),
+        (own, [*indexes, "config.worktree", "info/sparse-checkout"]),
+        (shared, ["config", "shallow", "info/exclude", "info/attributes"]),
     ):
         for name in names:
             # A command may have planted a link to what it cannot read itself.

@@ -158,6 +158,19 @@ async def test_the_originals_model_is_told_and_its_undo_brings_back_a_removed_co
         assert (await statuses(runtime.session), texts(project)["a"]) == ({"a": "modified"}, "0")
 
 
+async def test_a_private_file_stays_private_when_git_writes_it_anew(project):
+    committed(project, {"key": "0"})
+    (project / "key").chmod(0o600)
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(copy.cwd, {"key": "1"})
+        git(copy.cwd, "stash")
+        assert await copy.diff() == []
+        git(copy.cwd, "stash", "pop")
+        await copy.apply()
+        assert everything_in(project)["key"] == (0o100600, b"1")
+
+
 async def test_protected_files_are_applied_only_when_asked_for(project):
     committed(project, {"a": "0"})
     git(project, "config", "core.hooksPath", "checks")

@@ -24,7 +24,7 @@ from tests.support.disks import files_limited_to
 from tests.support.restores import ids, run, statuses, texts, warnings, write
 from tests.support.sessions import write_settings
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 async def test_git_works_in_a_copy_and_nothing_of_it_reaches_the_original(project, tmp_path):
@@ -109,6 +109,21 @@ async def test_every_kind_of_repository(project, tmp_path, kind):
         assert everything_in(tmp_path) == before
         assert (await copy.apply()).applied == changed
         assert all((cwd / each).read_text() == "2" for each in changed)
+
+
+async def test_an_empty_submodule_stays_and_an_included_file_is_not_copied_out(project, tmp_path):
+    committed(project, {"a": "1"})
+    committed(tmp_path / "library", {"b": "1"})
+    git(project, "submodule", "add", "-q", tmp_path / "library")
+    git(project, "commit", "-qm", "Second")
+    git(project, "submodule", "deinit", "-q", "--all")
+    put(tmp_path, {"included": "[user]\nname = Ada\n[default]\nkey = made-up\n"})
+    git(project, "config", "include.path", tmp_path / "included")
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        assert git(copy.cwd, "status", "--porcelain") == ""
+        settings = (copy.cwd / ".git/config").read_text()
+        assert ("Ada" in settings, "made-up" in settings) == (True, False)
 
 
 async def test_a_fork_at_an_earlier_entry_has_the_files_of_then(project):
