@@ -29,10 +29,13 @@ class AttemptsRun(PromptRun):
         self._is_trying = False
         self._ended: AttemptsResult | None = None
         self._said: set[str] = set()
+        self._earlier_copies = 0
 
     async def _ask(self, client: Client, text: str, schema: JsonSchema | None) -> None:
         arguments = self._arguments
         assert arguments.attempts, "this class is chosen by that flag"
+        cwd, copies = (await client.state()).cwd, await client.worktrees()
+        self._earlier_copies = sum(each.source == cwd and not each.open for each in copies)
         try:
             await client.attempts(
                 await self._with_piped_input(text),
@@ -113,6 +116,10 @@ class AttemptsRun(PromptRun):
         if any(each.session_id or each.error for each in ended.attempts):
             print_comparison(ended)
             advice = self._after_a_win(ended) if ended.winner else self._ways_to_go_on(ended)
+            if count := self._earlier_copies:
+                listing = command_line(self._arguments, "copies")
+                kept = f"{count} earlier {'copy is' if count == 1 else 'copies are'} still kept"
+                advice.append(f"{kept}, with work that was never applied:\n  {listing}")
             print(*(f"\n{plain(paragraph)}\n" for paragraph in advice), sep="", end="", flush=True)
         if self._settle() and (failure := _FAILURES.get(ended.outcome or "")):
             complain(failure)

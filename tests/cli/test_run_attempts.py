@@ -34,6 +34,9 @@ def test_if_none_passes_the_printed_commands_go_on_from_there(pi_rpc, scripted, 
     assert ran.err.endswith("pi-rpc: No attempt passed, so nothing was applied.\n")
     assert advised(ran.out, "chat")[-1] in pi_rpc("copies").out
 
+    again = pi_rpc("run", scripted("I changed nothing."), "--attempts=1", "Answer.")
+    assert (again.status, "2 earlier copies are still kept" in again.out) == (0, True)
+
     assert pi_rpc(*advised(ran.out, "copies diff")).out.endswith("+is 41\n")
     applied = pi_rpc(*advised(ran.out, "copies apply"))
     assert (applied.status, answer.read_text()) == (0, "is 41\n")

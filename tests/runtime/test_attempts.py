@@ -1,6 +1,7 @@
 """Attempts in process, on a scripted model. Each attempt has a model id, which picks its script."""
 
 import json
+import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -234,6 +235,31 @@ async def test_work_that_changed_after_its_check_is_not_applied(project, model):
         tasks.start_soon(meddle)
         result = await runtime.attempts("Go.", check=CHECK, **given)
     assert (result.outcome, files_of(project)) == ("conflict", {"a.txt": "wrong\n"})
+
+
+@pytest.mark.slow
+async def test_a_deleted_copy_fails_its_attempt_and_harms_no_other(project, model):
+    given = script(model, a=[{"text": "Done.", "gate": "go"}], b=[sets("right\\n")])
+
+    async def delete():
+        working = await until(heard, 1, "working")
+        await model.reached("go")
+        shutil.rmtree(runtime.get_session(working.session_id).cwd)
+        model.open("go")
+
+    async with runtime_in(project) as (runtime, heard), anyio.create_task_group() as tasks:
+        tasks.start_soon(delete)
+        result = await runtime.attempts("Go.", check=CHECK, **given)
+    assert (statuses(result), files_of(project)) == (["error", "passed"], {"a.txt": "right\n"})
+
+
+async def test_if_no_copy_can_be_made_the_result_says_why(project, model, monkeypatch):
+    async with runtime_in(project, sandbox="off") as (runtime, _):
+        monkeypatch.setenv("PATH", "")
+        result = await runtime.attempts("Go.", count=2, check="true")
+        assert (result.outcome, statuses(result)) == ("error", ["stopped"] * 2)
+        assert "git" in result.error.message
+        assert (runtime.session.phase, model.requests) == ("idle", [])
 
 
 @pytest.mark.slow

@@ -86,6 +86,16 @@ async def test_sessions_that_start_in_any_order_are_known_by_their_first_event(o
     assert await passes(steps, [messages[int(at)] for at in order]) == is_right
 
 
+@pytest.mark.parametrize(("order", "is_right"), [("012", True), ("201", True), ("102", False)])
+async def test_the_updates_of_different_attempts_may_swap(order, is_right):
+    messages = []
+    for number, status in [(1, "working"), (1, "passed"), (2, "working")]:
+        event = {"type": "attempt_update", "attempt": {"number": number, "status": status}}
+        messages.append({"method": "session/event", "params": {"sessionId": "s", "event": event}})
+    steps = [Expect(expect=message) for message in messages]
+    assert await passes(steps, [messages[int(at)] for at in order]) == is_right
+
+
 def output(call, delta):
     event = {"type": "tool_execution_update", "toolCallId": call, "delta": delta}
     return {"method": "session/event", "params": {"sessionId": "s", "event": event}}
