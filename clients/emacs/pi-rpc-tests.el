@@ -19,6 +19,10 @@
 (defconst pi-rpc-tests--replies
   `(("Hello" :text "Good day.")
     ("Remember" :text "Noted.")
+    ("Hand over" :toolCalls [(:name "agent" :arguments (:task "Errand" :name "Helper"))])
+    ("Errand" :text "Chatter." ,@(pi-rpc-tests--bash "touch errand"))
+    ("no errands" :text "Gave up.")
+    ("Gave up." :text "Heard back.")
     ("Count" ,@(pi-rpc-tests--bash "seq 3"))
     ("Backwards" :text "Steered.")
     ("Touch" ,@(pi-rpc-tests--bash "touch touched"))
@@ -33,7 +37,7 @@
   "Pairs of a text in the model's last message and the reply to it.")
 
 (defvar pi-rpc-tests--command
-  (list "pi-rpc" "--scripted-model"
+  (list "pi-rpc" "--tools=+agent" "--scripted-model"
         (let ((coding-system-for-write 'utf-8))
           (make-temp-file
            "script" nil ".json"
@@ -103,6 +107,14 @@
    (should (equal (pi-rpc-tests--transcript) "> Hello\n\nGood day."))
    (goto-char (point-min))
    (should-error (insert "x") :type 'text-read-only)))
+
+(ert-deftest pi-rpc-shows-a-child-only-as-a-call-and-names-it-in-an-approval ()
+  (pi-rpc-tests--in-chat
+   (pi-rpc-tests--send "Hand over")
+   (pi-rpc-tests--shows "Allow [Helper] touch errand?")
+   (pi-rpc-deny "no errands")
+   (pi-rpc-tests--ends-with "Heard back.")
+   (should-not (string-search "Chatter" (pi-rpc-tests--transcript)))))
 
 (ert-deftest pi-rpc-steers-while-an-approval-waits ()
   (pi-rpc-tests--in-chat

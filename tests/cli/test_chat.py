@@ -300,3 +300,14 @@ def test_jobs_are_listed_and_stopped(project):
     ran = subprocess.run(CHAT, input=lines, text=True, capture_output=True, cwd=project)
     shown = ["job1  sleep 600", "pi-bash-", "was stopped", "No job is", "no command is running"]
     assert re.search(".*".join(shown), ran.stdout, re.DOTALL)
+
+
+@pytest.mark.slow
+def test_a_child_shows_only_as_its_parents_call(project):
+    script = [calls(call("agent", task="Errand")), calls(FIX, text="Chatter"), "Fixed.", "Done."]
+    (project / "script.json").write_text(json.dumps(script))
+    ran = subprocess.run(
+        [*CHAT, "--tools=+agent"], input="go\n", text=True, capture_output=True, cwd=project
+    )
+    assert "> go\n● Agent: Errand\n  Fixed." in ran.stdout
+    assert "Chatter" not in ran.stdout

@@ -372,6 +372,21 @@ t.case("20,000 deltas arrive whole, and 10 MB of output is capped", {
   assert(vim.iter(t.conversation()):all(function(line) return #line < 4010 end))
 end)
 
+t.case("a child shows only as its parent's call", {
+  { "Hand over", t.call("agent", { task = "Errand" }) },
+  { "Errand", "Ran it." },
+  { "Ran it.", "Heard back." },
+}, function()
+  t.new_session()
+  local configure = { activeTools = { "+agent" } }
+  assert(vim.lsp.get_clients()[1]:request("session/configure", configure, function() end))
+  vim.cmd.Pi("ask Hand over")
+  t.shows("Heard back.")
+  t.idle()
+  t.equal(select(2, t.text("pi://chat"):gsub("Errand", "")), 1)
+  t.equal(select(2, t.text("pi://chat"):gsub("Ran it", "")), 1)
+end)
+
 t.case("after a crash, the approval is gone, queued input is back and the session resumes", {
   { "Still there?", { text = "Still here.", expect = { contains = "Begin" } } },
   { "Begin", t.call("bash", { command = "true" }) },
