@@ -192,6 +192,7 @@ async def worktrees(call: Call, params: SessionParams) -> Worktrees:
     """The private copies of every project that are in use or have unapplied work."""
     from pi_rpc.workspace.copies.upkeep import list_copies  # Start-up has no need of it.
 
+    call.sessions.peek(params.session_id)  # A wrong id is refused here as everywhere.
     call.let_others_in()
     return Worktrees(worktrees=await list_copies(call.sessions.factory.home))
 
