@@ -18,16 +18,27 @@ from pi_rpc.session.mcp_logins import LoginsWithServers
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.errors import AuthRequiredError, InvalidParamsError
-from tests.support.mcp import connected, mcp_tools, problems, text_from, unruly, write_servers
+from tests.support.mcp import (
+    START_WAIT,
+    connected,
+    mcp_tools,
+    problems,
+    text_from,
+    unruly,
+    write_servers,
+)
 from tests.support.mcp_oauth import browse, oauth_server
 from tests.support.memory_server import served
 
 TOKEN, TOOLS = "mcp__s__token", ["mcp__s__admin", "mcp__s__token"]
 LOGIN = "Run `pi-rpc login mcp:s`"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(agent_dir, monkeypatch):
+    monkeypatch.setattr(START_WAIT, 1000)
     monkeypatch.setattr("webbrowser.open", lambda *_: pytest.fail("A browser was opened."))
     with oauth_server() as server:
         write_servers(agent_dir, s={"url": server.url})
@@ -137,7 +148,6 @@ async def test_an_expired_token_is_renewed_before_it_is_sent(project, server, to
     assert server.grants == ["authorization_code", "refresh_token", "refresh_token"]
 
 
-@pytest.mark.slow
 async def test_processes_that_renew_at_once_spend_the_token_once(project, server, tokens_file):
     script = """
 import anyio, sys
@@ -284,7 +294,6 @@ async def test_a_damaged_file_of_tokens_is_named_and_kept(project, server, token
     assert tokens_file.read_text() == "{"
 
 
-@pytest.mark.slow
 async def test_the_commands_sign_in_and_out(project, server):
     def command(*words):
         return [sys.executable, "-m", "pi_rpc", *words, "--cwd", project]
