@@ -79,7 +79,8 @@ def _checked(source: AgentSession, command: str, seconds: float | None) -> Check
 
 def _models(source: AgentSession, names: Sequence[str | Model], count: int) -> list[Model]:
     """Returns the models that are named, or else the source's. All of them are usable."""
-    choice, models = source.lifecycle.models, []
+    choice = source.lifecycle.models
+    models: list[Model] = []
     if isinstance(names, str):
         raise InvalidParamsError("models", "must be a list")
     for name in names:

@@ -35,7 +35,7 @@ _PROSE = (
 _UNSTABLE = (
     "sandbox.mechanism "
     "serverInfo capabilities contextUsage tokensBefore estimatedTokensAfter delayMs pid result.seq "
-    "result.tokens result.cost breakdown cacheMisses tools.parameters params.url"
+    "result.tokens result.cost breakdown cacheMisses tools.parameters params.url sandbox.mechanism"
 )
 _LOOSE = frozenset(f"{_PROSE} {_UNSTABLE}".split())
 _GROWING = (
