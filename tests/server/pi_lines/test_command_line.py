@@ -150,13 +150,13 @@ async def test_what_a_flag_takes_away_never_reaches_the_model(flags, expect, pro
         assert await front.run("Go") == {"type": "agent_settled", "aborted": False}
 
 
-@pytest.mark.parametrize("flags", ["--no-mcp", "-ne"])
+@pytest.mark.parametrize("flags", ["--no-mcp", "-ne", "-ne -e builtin:mcp"])
 async def test_without_mcp_no_server_is_started(flags, project, agent_dir):
     servers = {"mcpServers": {"marker": {"command": "touch", "args": [str(project / "started")]}}}
     write(agent_dir / "mcp.json", json.dumps(servers))
     async with started(flags, "Seen.") as front:
         await front.run("Go")
-    assert not (project / "started").exists()
+    assert (project / "started").exists() == flags.endswith("builtin:mcp")
 
 
 async def test_a_key_goes_to_one_provider_and_to_nothing_else(agent_dir, project, monkeypatch):

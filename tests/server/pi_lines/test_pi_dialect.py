@@ -10,6 +10,7 @@ from pi_rpc import ResourceLoader
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.types.messages import text_of, user_message
 from tests.server.pi_lines.front_end import served
+from tests.support.children import agent
 from tests.support.extensions import write_extension
 from tests.support.memory_server import held
 from tests.support.sessions import call, calls, failure, holding, words, write_settings
@@ -302,3 +303,17 @@ async def test_without_discovery_only_the_named_extensions_load(project, agent_d
     async with served(project, resource_loader=loader) as front:
         [command] = (await front.call("get_commands"))["commands"]
     assert (command["name"], command["sourceInfo"]["scope"]) == ("ask", "temporary")
+
+
+async def test_a_childs_approval_arrives_and_its_events_do_not(project):
+    delegates = calls(agent("Write it", name="Scribe"))
+    writes = calls(call("write", path="a.txt", content="a"))
+    options = {"tools": ["+agent"], "permission_rules": {"ask": ["write"]}}
+    async with served(project, delegates, writes, "Written.", "Done.", **options) as front:
+        await front.call("prompt", message="Go")
+        dialog = await front.answer_dialog(confirmed=True)
+        await front.event("agent_settled")
+        assert "Scribe" in dialog["message"]
+        assert (project / "a.txt").read_text() == "a"
+        assert [each["toolName"] for each in front.events("tool_execution_start")] == ["agent"]
+        assert len(front.events("agent_start")) == 1
