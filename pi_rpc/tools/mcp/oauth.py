@@ -51,6 +51,8 @@ _MAX_QUOTED_CHARS = 300
 _CAUSES = {
     "access_denied": "It was refused in the browser.",
     "insecure_server_url": "Tokens are sent only over https, or to this machine. Change the url.",
+    "issuer_mismatch": "The authorization server's metadata names another issuer. If you trust "
+    "it, set oauth.authServerMetadataUrl to the address of that metadata.",
     "issuer_not_listed": "The server now names another authorization server. If you trust that "
     "one, log out first.",
     "resource_mismatch": "The server's OAuth metadata is for another address. Check the url.",

@@ -229,6 +229,9 @@ async def test_a_registered_client_is_used_as_pi_configures_it(
 
 
 async def test_the_authorization_server_can_be_named(project, server, agent_dir):
+    server.metadata = {"issuer": f"{server.origin}/other"}
+    with pytest.raises(AuthRequiredError, match=r"set oauth\.authServerMetadataUrl"):
+        await sign_in(project)
     server.is_discoverable = False
     oauth = {"authServerMetadataUrl": f"{server.origin}/as", "callbackUrl": "http://localhost/back"}
     write_servers(agent_dir, s={"url": server.url, "oauth": oauth})
