@@ -23,6 +23,7 @@ from pi_rpc.providers.model import Model
 from pi_rpc.tools.arguments import check_arguments
 from pi_rpc.tools.tool import (
     CallSummary,
+    DeniedError,
     HaltingToolError,
     StaleReplyError,
     Tool,
@@ -318,6 +319,8 @@ class ToolCalls:
             self._halted = "all"
         elif isinstance(error, HaltingToolError):
             self._halted = self._halted or "changes"
+        if isinstance(error, DeniedError):
+            return ToolResult(content=[text_block(str(error))], is_error=True, denied=True)
         if isinstance(error, ToolError):
             return ToolResult.error(str(error))
         logger.warning("A tool raised", exc_info=error)
@@ -338,6 +341,7 @@ def _job_for(open_call: OpenCall, tools: Mapping[str, Tool]) -> _Job:
             content=message["content"],
             details=message.get("details"),
             is_error=message["isError"],
+            denied=message.get("denied"),
             usage=message.get("usage"),
         )
     return job
@@ -405,6 +409,8 @@ def result_message(
         isError=result.is_error,
         timestamp=now_ms(),
     )
+    if result.denied and result.is_error:
+        message["denied"] = True
     if result.details is not None:
         message["details"] = result.details
     if result.usage is not None:

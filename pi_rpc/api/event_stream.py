@@ -23,6 +23,7 @@ from pi_rpc.types.events import (
     ToolExecutionUpdate,
 )
 from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.state import RunningCost
 
 _OUTPUT_INTERVAL = 0.05
 _OUTPUT_CHARS_PER_EVENT = 256 * 1024
@@ -83,6 +84,7 @@ class EventStream:
         self.seq = 0
         """The number of the latest event, which may still be held."""
         self.live = LiveView()
+        self._cost: RunningCost | None = None
         session.subscribe(self._on_event, drain=drain)
 
     def release(self) -> None:
@@ -160,14 +162,19 @@ class EventStream:
 
     def _post(self, event: WireEvent, run_id: str | None) -> None:
         self.seq += 1
+        cost = None if event.type == "message_update" else self._new_cost()
         # Checking it would build a validator for every kind of event, and find nothing.
         params = EventParams.model_construct(
-            session_id=self._session.session_id, seq=self.seq, run_id=run_id, event=event
+            session_id=self._session.session_id, seq=self.seq, run_id=run_id, cost=cost, event=event
         )
         if self._held is None:
             self._send(params)
         else:
             self._held.append(params)
+
+    def _new_cost(self) -> RunningCost | None:
+        before, self._cost = self._cost, self._session.cost
+        return None if self._cost == before else self._cost
 
 
 class StreamingFrontend(Frontend):

@@ -55,6 +55,8 @@ class InitializationOptions(Params):
     """The hooks for which the client answers `client/hook`."""
     hook_timeout_ms: _Milliseconds = 10_000
     """How long to wait for each of those answers."""
+    hand_back: bool = False
+    """All input that belongs back in the user's input box comes in the event `input_returned`."""
     mute: list[str] = Field(default_factory=list)
     """Types of event not to send."""
     coalesce_ms: Annotated[float, Field(ge=0, le=60_000)] = 16

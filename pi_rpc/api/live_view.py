@@ -5,6 +5,7 @@ from typing import cast
 from pi_rpc.api.output_tail import OutputTail
 from pi_rpc.api.results import RunningTool
 from pi_rpc.types.attempts import Attempt
+from pi_rpc.types.clock_and_ids import now_ms
 from pi_rpc.types.events import SessionEvent, ToolExecutionStart
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import AssistantMessage, AssistantMessageEvent
@@ -17,6 +18,8 @@ class LiveView:
         self._reply: AssistantMessage | None = None
         self._blocks: list[tuple[JsonObject, list[str]]] = []
         self._tools: dict[str, tuple[ToolExecutionStart, OutputTail]] = {}
+        self.started_at: dict[str, int] = {}
+        """This has the time at which each running call began, by the call's id."""
         self.attempts: dict[int, Attempt] = {}
 
     def apply(self, event: SessionEvent) -> None:
@@ -28,16 +31,22 @@ class LiveView:
             self._reply, self._blocks = None, []
         elif event.type == "tool_execution_start":
             self._tools[event.tool_call_id] = (event, OutputTail(_OUTPUT_CHARS))
+            self.start_clock(event.tool_call_id)
         elif event.type == "tool_execution_update" and event.tool_call_id in self._tools:
             self._tools[event.tool_call_id][1].add(event.delta)
         elif event.type == "tool_execution_end":
             self._tools.pop(event.tool_call_id, None)
+            self.started_at.pop(event.tool_call_id, None)
         elif event.type == "attempts_start":
             self.attempts = {each.number: each for each in event.attempts}
         elif event.type == "attempt_update":
             self.attempts[event.attempt.number] = event.attempt
         elif event.type == "attempts_end":
             self.attempts = {}
+
+    def start_clock(self, call_id: str) -> None:
+        if call_id in self._tools:
+            self.started_at[call_id] = now_ms()
 
     def streaming_message(self) -> AssistantMessage | None:
         if self._reply is None:
@@ -47,7 +56,8 @@ class LiveView:
 
     def running_tools(self) -> list[RunningTool]:
         return [
-            RunningTool(**dict(start), output=tail.text()) for start, tail in self._tools.values()
+            RunningTool(**dict(start), output=tail.text(), started_at=self.started_at[id])
+            for id, (start, tail) in self._tools.items()
         ]
 
     def _add_piece(self, piece: AssistantMessageEvent) -> None:

@@ -100,10 +100,15 @@ class NativeFrontend(StreamingFrontend):
     def knows_children(self) -> bool:
         return True
 
+    @property
+    def takes_input_back(self) -> bool:
+        return self._options.hand_back
+
     async def approve(self, request: ApprovalRequest) -> object:
-        return _as_meant(
-            await self.request(request.session_id, "client/approve", request.to_json())
-        )
+        answer = await self.request(request.session_id, "client/approve", request.to_json())
+        if stream := self.streams.get(request.session_id):
+            stream.live.start_clock(request.tool_call_id)  # The user's time is not the call's.
+        return _as_meant(answer)
 
     async def ask(self, dialog: Dialog) -> object:
         with suppress(ClientFailedError):

@@ -273,6 +273,8 @@ class DiffParams(SessionParams):
     """By default the last prompt before `to`."""
     to: str | None = None
     """By default the leaf."""
+    from_start: bool = False
+    """In place of entries: all that the session has done to files, less what was restored."""
 
 
 class SwitchParams(SessionParams):
@@ -291,6 +293,8 @@ class ForkParams(SwitchParams):
     """`before` ends the copy at the entry's parent."""
     worktree: bool = False
     """Work in a private copy of the project, as it was at that entry."""
+    session: PathText | None = None
+    """Fork this stored session, by path or id, even if another process has it open."""
 
 
 class NewParams(SwitchParams):
@@ -313,6 +317,8 @@ class ResumeParams(SwitchParams):
     """A path, an id, or the start of an id."""
     cwd: PathText | None = None
     """Where to work if the session's own directory is gone."""
+    take_over: bool = False
+    """If another server has it open, have that one close it, and wait up to 8 s for that."""
 
 
 class ImportParams(SwitchParams):
@@ -358,6 +364,8 @@ class SnapshotParams(SessionParams):
 
     limit: Annotated[int, Field(ge=0)] | None = None
     """How many of the latest messages to give. Default: all."""
+    history: bool = False
+    """Give the last page of `session/history` in place of the context."""
 
 
 class EntriesParams(PageParams):

@@ -1,7 +1,7 @@
 """The results that exist only on the wire, and how a list is cut into pages."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import Field
 
@@ -258,6 +258,11 @@ class RunningTool(ToolExecutionStart):
 
     output: str
     """What it has printed so far; of a flood, only the end."""
+    started_at: int | None = None
+    """When it was taken up, or approved if it needed that, in Unix milliseconds."""
+
+
+CallStatus: TypeAlias = Literal["pending", "running", "done", "failed", "denied", "interrupted"]
 
 
 class StoredToolCall(Record):
@@ -273,6 +278,17 @@ class StoredToolCall(Record):
     """What sort of thing the tool does."""
     locations: list[Location] | None = None
     """The files that it touches."""
+    status: CallStatus | None = None
+    """An `interrupted` call has no result, and no run is working on it."""
+
+
+class History(Page):
+    """Messages of the branch as they happened, compacted or not. The next page is earlier."""
+
+    messages: Verbatim[list[ContextMessage]]
+    """The oldest first. A compaction's summary stands where the compaction took place."""
+    tool_calls: list[StoredToolCall]
+    """One for each call in `messages`, in their order. Its result is on the same page."""
 
 
 class Snapshot(Record):
@@ -283,7 +299,9 @@ class Snapshot(Record):
     state: SessionState
     """The session's state."""
     messages: Verbatim[list[ContextMessage]]
-    """The latest of the context."""
+    """The latest of the context, or with `history` of the whole branch."""
+    next_cursor: str | None = None
+    """With `history`, the `cursor` for the earlier messages, if there are any."""
     tool_calls: list[StoredToolCall]
     """One for each call in `messages`, in their order."""
     streaming_message: Verbatim[AssistantMessage] | None = None

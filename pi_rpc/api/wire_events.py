@@ -13,7 +13,7 @@ from pi_rpc.types.events import (
 )
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.records import Record, Verbatim
-from pi_rpc.types.state import ContextUsage
+from pi_rpc.types.state import ContextUsage, RunningCost
 
 EVENT_METHOD = "session/event"
 
@@ -62,6 +62,8 @@ class EventParams(Record):
     """Starts at 1 when the session is opened, and has no gaps."""
     run_id: str | None = None
     """The run that it belongs to."""
+    cost: RunningCost | None = None
+    """The state's `cost`, if it has changed since the session's last event."""
     event: WireEvent
     """Told apart by `type`. Pass over types that you do not know."""
 

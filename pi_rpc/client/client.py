@@ -152,11 +152,13 @@ class Client:
         coalesce_ms: float | None = None,
         approve: Approve | None = None,
         ask_user: AskUser | None = None,
+        hand_back: bool = False,
         options: JsonObject | None = None,
     ) -> results.InitializeResult:
         """Introduces the client to the server.
 
         `approve` decides on tool calls, and `ask_user` answers the questions of extensions.
+        With `hand_back`, input for the user's input box comes in the event `input_returned`.
         `options` are further `initializationOptions`, for what `on_request` answers.
         """
         if approve:
@@ -166,6 +168,7 @@ class Client:
         declared = _params(
             mute=mute, coalesce_ms=coalesce_ms, approvals=bool(approve), dialogs=bool(ask_user)
         )
+        declared |= _params(hand_back=hand_back or None)
         params = {"initializationOptions": declared | (options or {})}
         return results.InitializeResult.model_validate(await self.request("initialize", params))
 
@@ -312,11 +315,12 @@ class Client:
     async def undo_restore(self, *, force: bool = False) -> UndoRestoreResult:
         return await self._call("session/undoRestore", UndoRestoreResult, _params(force=force))
 
-    async def diff(self, start: str | None = None, end: str | None = None) -> list[FileDiff]:
+    async def diff(
+        self, start: str | None = None, end: str | None = None, *, from_start: bool = False
+    ) -> list[FileDiff]:
         """Returns the changes to files between two entries, or by default those of the last run."""
-        return (
-            await self._call("session/diff", results.Diff, _params(**{"from": start, "to": end}))
-        ).files
+        given = _params(**{"from": start, "to": end}, from_start=from_start or None)
+        return (await self._call("session/diff", results.Diff, given)).files
 
     async def apply(
         self,
@@ -336,8 +340,19 @@ class Client:
     async def state(self) -> SessionState:
         return await self._call("session/state", SessionState, {})
 
-    async def snapshot(self, *, limit: int | None = None) -> results.Snapshot:
-        return await self._call("session/snapshot", results.Snapshot, _params(limit=limit))
+    async def snapshot(
+        self, *, limit: int | None = None, history: bool = False
+    ) -> results.Snapshot:
+        given = _params(limit=limit, history=history or None)
+        return await self._call("session/snapshot", results.Snapshot, given)
+
+    async def history(
+        self, *, cursor: str | None = None, limit: int | None = None
+    ) -> results.History:
+        """Returns the branch's messages before `cursor`, compacted ones included."""
+        return await self._call(
+            "session/history", results.History, _params(cursor=cursor, limit=limit)
+        )
 
     async def stats(self) -> SessionStats:
         return await self._call("session/stats", SessionStats, {})
@@ -388,9 +403,14 @@ class Client:
         return await self._call("session/new", results.Switched, given)
 
     async def resume(
-        self, session: StrPath, *, cwd: StrPath | None = None, keep_open: bool = False
+        self,
+        session: StrPath,
+        *,
+        cwd: StrPath | None = None,
+        keep_open: bool = False,
+        take_over: bool = False,
     ) -> results.Switched:
-        given = _params(session=session, cwd=cwd, keep_open=keep_open)
+        given = _params(session=session, cwd=cwd, keep_open=keep_open, take_over=take_over or None)
         return await self._call("session/resume", results.Switched, given)
 
     async def fork(
@@ -400,9 +420,14 @@ class Client:
         position: Position = "at",
         worktree: bool = False,
         keep_open: bool = False,
+        session: StrPath | None = None,
     ) -> results.Switched:
         given = _params(
-            entry_id=entry_id, position=position, worktree=worktree, keep_open=keep_open
+            session=session,
+            entry_id=entry_id,
+            position=position,
+            worktree=worktree,
+            keep_open=keep_open,
         )
         return await self._call("session/fork", results.Switched, given)
 
@@ -503,6 +528,18 @@ class Client:
 
     async def logout(self, provider: str) -> AuthResult:
         return await self._auth("auth/logout", provider=provider)
+
+    async def answer(self, question_id: str, answer: Approval | JsonObject | None) -> None:
+        """Answers a question to which a handler of `on_request` returned `{"later": True}`."""
+        given = answer.to_json() if isinstance(answer, Approval) else answer
+        await self.request("question/answer", _params(question_id=question_id, answer=given))
+
+    async def discover(self) -> results.OpenRpcDocument:
+        return results.OpenRpcDocument.model_validate(await self.request("rpc.discover"))
+
+    async def shutdown(self) -> None:
+        """Aborts all work and closes every session. Leaving `spawn` does that too."""
+        await self.request("shutdown")
 
     async def _auth(self, method: str, **fields: str) -> AuthResult:
         return AuthResult.model_validate(await self.request(method, _params(**fields)))

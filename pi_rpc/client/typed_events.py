@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from pi_rpc.api.wire_events import WireEvent
 from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.state import RunningCost
 
 _EVENT_TYPES = {each.model_fields["type"].default: each for each in get_args(WireEvent)}
 
@@ -29,6 +30,8 @@ class Event:
     """Compare its `type` to narrow it."""
     raw: JsonObject
     """These are the notification's params as they came."""
+    cost: RunningCost | None = None
+    """This is the session's cost so far, if that has changed since its last event."""
 
 
 def parse_event(params: JsonObject) -> Event:
@@ -37,4 +40,5 @@ def parse_event(params: JsonObject) -> Event:
         event = _EVENT_TYPES[params["event"]["type"]].model_validate(params["event"])
     except (KeyError, ValidationError):
         event = UnknownEvent()
-    return Event(params["sessionId"], params["seq"], params.get("runId"), event, params)
+    cost = RunningCost.model_validate(params["cost"]) if "cost" in params else None
+    return Event(params["sessionId"], params["seq"], params.get("runId"), event, params, cost)

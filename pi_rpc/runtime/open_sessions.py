@@ -29,6 +29,7 @@ from pi_rpc.types.errors import (
     ConflictError,
     NotFoundError,
     PiRpcError,
+    SessionLockedError,
     StrPath,
     TooLargeError,
 )
@@ -114,7 +115,11 @@ class OpenSessions:
                 raise
             session = await self.begin(self._new_target())
             message = f"This is a new session. {error.message}"
-            session.diagnostics.add(Diagnostic(severity="error", message=message))
+            problem = Diagnostic(severity="error", message=message)
+            if isinstance(error, SessionLockedError):
+                cure = {"code": "session_locked", "path": error.data["path"]}
+                problem = problem.model_copy(update=cure)
+            session.diagnostics.add(problem)
             return session
 
     async def begin(self, target: Target) -> AgentSession:
@@ -163,7 +168,9 @@ class OpenSessions:
             if leaving:
                 await leaving.lifecycle.close(target.reason)
         await self._start(session, target.reason, previous)
-        return SwitchResult(editor_text=target.editor_text)
+        prompt = target.editor_input
+        session.lifecycle.queues.return_prompt(prompt)
+        return SwitchResult(editor_text=prompt.text if prompt else None)
 
     async def open_beside(
         self,
@@ -218,13 +225,13 @@ class OpenSessions:
             child = await self._build(target, lambda session_id: factory, None, signal, frontend)
         return await self._start_beside(child, "new", parent)
 
-    async def close_beside(self, session: AgentSession) -> None:
+    async def close_beside(self, session: AgentSession, reason: ShutdownReason = "quit") -> None:
         """Closes a session whatever it is doing, unless it is closed already. It never raises."""
         if session in self.sessions:
             self._remove(session)
         if self._current is session:
             self._current, self._left_behind = None, session.restrictions
-        await session.lifecycle.close()
+        await session.lifecycle.close(reason)
 
     async def resume(
         self,

@@ -22,7 +22,7 @@ from pi_rpc.store.reader import read_header
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.entries import HeaderWorktree
 from pi_rpc.types.errors import MissingSessionCwdError, PiRpcError, StrPath
-from pi_rpc.types.state import Position
+from pi_rpc.types.state import Position, QueueItem
 from pi_rpc.workspace.copies.place import CopyPlace, copy_around, new_copy_id, project_of
 from pi_rpc.workspace.editor import Editor
 from pi_rpc.workspace.locations import absolute
@@ -38,7 +38,8 @@ class Target:
     """The present session's extensions are asked this first."""
     open: Callable[[], Awaitable[SessionManager]]
     makes_file: bool = False
-    editor_text: str | None = None
+    editor_input: QueueItem | None = None
+    """This is the prompt that a fork was made before."""
     cwd: Path | None = None
     """If given, this replaces the manager's working directory."""
     takes_users_model: bool = True
@@ -187,7 +188,7 @@ def fork_target(
         source.phases.require_idle()
     manager = source.session_manager
     entry_id = manager.leaf_id if entry_id is None else entry_id
-    leaf_id, editor_text = locate(manager, entry_id, position)
+    leaf_id, prompt = locate(manager, entry_id, position)
     question = SessionBeforeForkEvent(entry_id=entry_id, position=position)
 
     async def open_fork() -> SessionManager:
@@ -201,7 +202,7 @@ def fork_target(
             )
 
     cwd = source.services.cwd
-    return Target("fork", question, open_fork, makes_file=True, editor_text=editor_text, cwd=cwd)
+    return Target("fork", question, open_fork, makes_file=True, editor_input=prompt, cwd=cwd)
 
 
 async def _in_new_copy(

@@ -26,6 +26,7 @@ from pi_rpc.api.editor.lsp_types import (
 from pi_rpc.api.methods.table import METHODS
 from pi_rpc.api.native_frontend import NativeFrontend
 from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.held_elsewhere import hand_over_when_asked
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.server.jsonrpc_endpoint import JsonRpcEndpoint
 from pi_rpc.server.outbox import Outbox
@@ -48,6 +49,7 @@ class NativeDialect(JsonRpcEndpoint):
         connection = Connection(METHODS, frontend, admission, outbox.drain, factory, startup, tasks)
         super().__init__(connection, link, outbox, on_exit)
         self._buffers = frontend.buffers
+        tasks.start_soon(_hand_over_until_closed, connection)
 
     def _take_control_message(self, method: str, params: object) -> bool:
         if method not in _SYNC_METHODS:
@@ -60,6 +62,11 @@ class NativeDialect(JsonRpcEndpoint):
         if not isinstance(frame, bytes) or b"didChange" in frame:
             for buffer in self._buffers.by_uri.values():
                 buffer.in_sync = False
+
+
+async def _hand_over_until_closed(connection: Connection[NativeFrontend]) -> None:
+    with connection.admission.closing.scope():
+        await hand_over_when_asked(connection.sessions)
 
 
 def sync_document(buffers: Buffers, method: str, params: object) -> None:

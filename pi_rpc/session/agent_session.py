@@ -43,6 +43,7 @@ from pi_rpc.session.plan import SessionPlan
 from pi_rpc.session.preamble_log import PreambleLog
 from pi_rpc.session.prompt_input import CommandInfo, list_commands, run_command
 from pi_rpc.session.queues import Input, Queues, Submission
+from pi_rpc.session.running_cost import CostMeter
 from pi_rpc.session.runs.driver import RunDriver
 from pi_rpc.session.runs.run_log import RunLogs
 from pi_rpc.session.runs.supervisor import Supervisor
@@ -83,6 +84,7 @@ from pi_rpc.types.state import (
     PromptResult,
     QueueItem,
     QueueMode,
+    RunningCost,
     SandboxMode,
     SessionState,
     StreamingBehavior,
@@ -155,7 +157,8 @@ class AgentSession:
         )
         self._sandbox = SandboxChoice(services, environment, editor, options, diagnostics.add)
         self._history = history = HistoryWriter(manager, events, phases, diagnostics)
-        self._queues = queues = Queues(events, manager)
+        self._queues = queues = Queues(events, manager, returns_input=frontend.takes_input_back)
+        self._cost = CostMeter(manager, history)
         self.workspace = workspace = Workspace(
             environment,
             editor,
@@ -234,7 +237,7 @@ class AgentSession:
             manager, settings, hooks, events, history, models, meter, calls
         )
         self._brancher = Brancher(
-            manager, settings, hooks, events, phases, history, models, calls, checkpoints
+            manager, settings, hooks, events, phases, history, models, calls, checkpoints, queues
         )
         surroundings = Surroundings(workspace, tools, self._policy, self.copies.facts)
         instructions = FolderInstructions(services, workspace, self._policy, diagnostics)
@@ -340,6 +343,11 @@ class AgentSession:
         return self._meter.usage(self.model.context_window) if self.model else None
 
     @property
+    def cost(self) -> RunningCost | None:
+        """Returns what has been spent so far, children included, or `None` if nothing has."""
+        return self._cost.read()
+
+    @property
     def messages(self) -> list[Message]:
         """Returns the current context. The messages are the session's own: do not change them."""
         return list(self.session_manager.context.messages)
@@ -413,6 +421,7 @@ class AgentSession:
             leaf_id=manager.leaf_id,
             model=model.info if model else None,
             model_fallback_message=self.model_fallback_message,
+            model_problem=self._models.problem,
             thinking_level=self.thinking_level,
             thinking_levels=model.thinking_levels if model else ["off"],
             active_tools=self.active_tools,
@@ -423,6 +432,7 @@ class AgentSession:
             plan=self._plan.steps or None,
             message_count=len(manager.context.messages),
             context_usage=self.context_usage,
+            cost=self.cost,
             diagnostics=self.diagnostics.all(),
         )
 
@@ -610,13 +620,19 @@ class AgentSession:
         return await self.copies.undo(force=force, caller=signal)
 
     async def diff(
-        self, start: str | None = None, end: str | None = None, *, signal: AbortSignal | None = None
+        self,
+        start: str | None = None,
+        end: str | None = None,
+        *,
+        from_start: bool = False,
+        signal: AbortSignal | None = None,
     ) -> list[FileDiff]:
         """Returns what the agent did to files between two entries, by default in the last run.
 
-        In a private copy, the default is all the work that has not been applied.
+        In a private copy, the default is all the work that has not been applied. `from_start`
+        gives all that the session has done to files.
         """
-        return await self.copies.diff(start, end, signal)
+        return await self.copies.diff(start, end, signal, from_start=from_start)
 
     async def apply(
         self,

@@ -14,7 +14,7 @@ from pi_rpc.session.event_hub import EventHub
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.permissions import PermissionPolicy, RefusedError, Ruling, files_of
 from pi_rpc.tools.arguments import check_arguments
-from pi_rpc.tools.tool import Preview, StaleReplyError, Tool, ToolCall, ToolError
+from pi_rpc.tools.tool import DeniedError, Preview, StaleReplyError, Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal, must_propagate
 from pi_rpc.types.clock_and_ids import new_id
 from pi_rpc.types.errors import describe_exception, describe_invalid
@@ -168,11 +168,11 @@ class Approvals:
             problem = f"Its answer was not used: {describe_invalid(error)}"
             self._hooks.report("client", "approve", problem)
         if answer is None:
-            raise ToolError("Not run: no approval came from the user.")
+            raise DeniedError("Not run: no approval came from the user.")
         if answer.decision == "deny":
             if instructions := (answer.reason or "").strip():
                 raise StaleReplyError(f"Not run: the user refused. {instructions}")
-            raise ToolError("Not run: the user refused.")
+            raise DeniedError("Not run: the user refused.")
         return answer
 
 

@@ -1,15 +1,18 @@
 """Reads a prompt's attachments, and turns them into content for the model."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import partial
 
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, count_lines, keep_head, with_notes
-from pi_rpc.types.attachments import Attachment, EmbeddedText, TextRange
+from pi_rpc.types.attachments import Attachment, EmbeddedText, TextPosition, TextRange, typed_text
+from pi_rpc.types.clock_and_ids import new_id
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError
 from pi_rpc.types.jsonio import without_surrogates
-from pi_rpc.types.messages import TextBlock, UserBlock
+from pi_rpc.types.messages import ImageBlock, TextBlock, UserBlock
 from pi_rpc.types.model_input import fenced
+from pi_rpc.types.state import QueueItem
 from pi_rpc.workspace.charsets import decode_text, detect_charset
 from pi_rpc.workspace.images import MAX_IMAGE_BYTES, ImageError, fit_image, image_format
 from pi_rpc.workspace.positions import index_in_line, path_of, split_lines
@@ -18,6 +21,7 @@ from pi_rpc.workspace.workspace import Workspace
 
 MAX_ATTACHMENTS = 100
 _READ_BYTES = 16 * 1024 * 1024
+_LINES = re.compile(r'Attached: ".*", lines (\d{1,9})-(\d{1,9})\n')
 
 
 class _RangeError(ValueError):
@@ -46,6 +50,36 @@ async def read_attachments(
         except _RangeError as error:
             raise InvalidParamsError(f"{field}.range", str(error)) from None
     return blocks
+
+
+def as_input(content: str | Sequence[UserBlock]) -> QueueItem:
+    """Returns the input that would send a stored prompt again. A range becomes whole lines."""
+    images: list[ImageBlock] = []
+    attachments: list[Attachment] = []
+    heads_picture = False
+    for block in () if isinstance(content, str) else content:
+        if block["type"] == "image" and not heads_picture:
+            images.append(block)
+        heads_picture = False
+        if block["type"] == "text" and (mark := block.get("attachment")):
+            attachments.append(Attachment(uri=mark["uri"], range=_range_in(block["text"])))
+            heads_picture = block["text"] == _heading(mark["title"])
+    return QueueItem(
+        id=new_id("item"),
+        queue="prompt",
+        text=typed_text(content),
+        images=images or None,
+        attachments=attachments or None,
+    )
+
+
+def _range_in(text: str) -> TextRange | None:
+    if not (lines := _LINES.match(text)):
+        return None
+    start, end = max(int(lines[1]) - 1, 0), int(lines[2])
+    return TextRange(
+        start=TextPosition(line=start, character=0), end=TextPosition(line=end, character=0)
+    )
 
 
 async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:

@@ -13,6 +13,7 @@ from pi_rpc.extensions.hook_table import (
 )
 from pi_rpc.extensions.hooks import Hooks
 from pi_rpc.session import summary_prompts
+from pi_rpc.session.attachments import as_input
 from pi_rpc.session.checkpoints.restore import Restore
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.compaction import Budget
@@ -22,25 +23,25 @@ from pi_rpc.session.model_calls import ModelCalls
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.options import SessionSettings
 from pi_rpc.session.phase import Phases
+from pi_rpc.session.queues import Queues
 from pi_rpc.session.summarizer import Summarizer
 from pi_rpc.session.summary_prompts import file_operations, flatten, with_file_lists
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.normalize import message_of
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.attachments import typed_text
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.errors import InvalidParamsError, StorageFailedError
 from pi_rpc.types.events import SessionTree, SummarizationRetryAttemptStart
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message
 from pi_rpc.types.model_input import estimate_tokens
-from pi_rpc.types.state import BranchResult, Position
+from pi_rpc.types.state import BranchResult, Position, QueueItem
 
 
 def locate(
     manager: SessionManager, entry_id: str | None, position: Position
-) -> tuple[str | None, str | None]:
-    """Returns the leaf that a position names, and the text of the prompt that it steps before."""
+) -> tuple[str | None, QueueItem | None]:
+    """Returns the leaf that a position names, and the prompt that it steps before."""
     if position not in get_args(Position):
         raise InvalidParamsError("position", "must be 'at' or 'before'")
     if entry_id is None:
@@ -50,7 +51,7 @@ def locate(
         return entry["id"], None
     message = message_of(entry)
     if message and (message["role"] == "user" or message["role"] == "custom"):
-        return manager.parent_of(entry["id"]), typed_text(message["content"])
+        return manager.parent_of(entry["id"]), as_input(message["content"])
     return manager.parent_of(entry["id"]), None
 
 
@@ -65,6 +66,7 @@ class Brancher:
     models: ModelChoice
     calls: ModelCalls
     checkpoints: SessionCheckpoints
+    queues: Queues
 
     async def branch(
         self,
@@ -82,7 +84,8 @@ class Brancher:
     ) -> BranchResult:
         old_leaf = self.manager.leaf_id
         self.phases.require_idle()
-        new_leaf, editor_text = locate(self.manager, entry_id, position)
+        new_leaf, prompt = locate(self.manager, entry_id, position)
+        editor_text = prompt.text if prompt else None
         if label and entry_id is None and not summarize:
             raise InvalidParamsError("label", "needs an entry or a summary to go on")
         restore = None
@@ -120,6 +123,7 @@ class Brancher:
             if leaf_id != old_leaf:
                 moved = SessionTree(old_leaf_id=old_leaf, new_leaf_id=leaf_id)
                 await self.events.emit(moved, signal)
+            self.queues.return_prompt(prompt)
         return BranchResult(
             leaf_id=leaf_id,
             editor_text=editor_text,

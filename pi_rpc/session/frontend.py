@@ -34,6 +34,11 @@ class Frontend:
         return False
 
     @property
+    def takes_input_back(self) -> bool:
+        """Tells whether it puts the items of `input_returned` in the user's input box."""
+        return False
+
+    @property
     def default_permissions(self) -> Permissions:
         return "ask" if self.can_approve else "auto"
 

@@ -13,10 +13,11 @@ from pi_rpc.session.phase import Phases
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.session.starting_model import Choice, starting_model
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.types.errors import NotFoundError
+from pi_rpc.types.errors import AuthRequiredError, NoModelError, NotFoundError
 from pi_rpc.types.events import ModelSelect, ThinkingLevelChanged
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.models import THINKING_LEVELS, ThinkingLevel
+from pi_rpc.types.state import ModelProblem
 
 _DEFAULT_LEVEL: ThinkingLevel = "medium"
 _MOST_SUGGESTED = 30
@@ -72,6 +73,18 @@ class ModelChoice:
     @property
     def fallback_message(self) -> str | None:
         return self._choice.fallback_message
+
+    @property
+    def problem(self) -> ModelProblem | None:
+        """Returns why a prompt would be refused, with the logins that were last read."""
+        try:
+            self._choice.require_usable(self._runtime)
+        except NoModelError as error:
+            return ModelProblem(name="NoModel", message=error.message)
+        except AuthRequiredError as error:
+            provider = error.data.get("provider")
+            return ModelProblem(name="AuthRequired", message=error.message, provider=provider)
+        return None
 
     @property
     def thinking_level(self) -> ThinkingLevel:

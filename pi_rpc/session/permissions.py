@@ -27,7 +27,7 @@ from pi_rpc.session.sandbox_choice import has_network
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.session.toolbox import Toolbox
 from pi_rpc.tools.fetch.fetch import url_of
-from pi_rpc.tools.tool import Tool, ToolCall, ToolError
+from pi_rpc.tools.tool import DeniedError, Tool, ToolCall, ToolError
 from pi_rpc.types.jsonio import JsonObject, encode_json
 from pi_rpc.types.permission_rules import parse_rule, patterns_of
 from pi_rpc.types.state import Permissions
@@ -176,7 +176,7 @@ class PermissionPolicy:
 
     def refuse_if_read_only(self, tool: Tool) -> None:
         if self.mode == "readOnly" and not tool.read_only:
-            raise ToolError("Not run: this session is read-only. Describe the change instead.")
+            raise DeniedError("Not run: this session is read-only. Describe the change instead.")
 
     def hidden_paths(self, *, is_approved: bool) -> list[str]:
         """Returns the patterns of the files that a search must leave out."""

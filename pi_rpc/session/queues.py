@@ -17,7 +17,7 @@ from pi_rpc.store.pending import PendingInput
 from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.clock_and_ids import new_id
 from pi_rpc.types.errors import NotFoundError, TooLargeError
-from pi_rpc.types.events import Notice, QueueUpdate
+from pi_rpc.types.events import InputReturned, Notice, QueueUpdate
 from pi_rpc.types.limits import Limits
 from pi_rpc.types.messages import CustomMessage, ImageBlock, UserMessage
 from pi_rpc.types.state import Disposition, PromptResult, QueueItem, QueueMode, QueueName
@@ -137,8 +137,11 @@ class Queued:
 
 
 class Queues:
-    def __init__(self, events: EventHub, manager: SessionManager) -> None:
+    def __init__(
+        self, events: EventHub, manager: SessionManager, *, returns_input: bool = False
+    ) -> None:
         self._events = events
+        self._returns_input = returns_input
         self._manager = manager
         self._queued = [self._restore(record) for record in manager.pending_inputs()]
         self._handed_back: list[str] = []
@@ -169,13 +172,23 @@ class Queues:
         # Whoever was handed an item at a close, or never saw it delivered, may send it again.
         restored = (each for each in self._queued if each.restored and not each.taken)
         if earlier := next((each for each in restored if _is_same(each.item, record.item)), None):
-            self._withdraw([earlier])
+            self._manager.remove_pending([earlier.entry_id])
+            self._hand_back([earlier])
         return record
 
     def announce_restored(self) -> None:
+        typed = [q for q in self.waiting("steer", "followUp") if q.message["role"] == "user"]
+        if self._returns_input and typed:
+            self._handed_back += [each.entry_id for each in typed]
+            self._events.deliver(InputReturned(reason="resumed", items=self._hand_back(typed)))
         if self._queued:
             self._announce()
             self._events.deliver(Notice(level="warning", message=describe_waiting(self.items)))
+
+    def return_prompt(self, prompt: QueueItem | None) -> None:
+        """Gives the user the prompt that a branch or a fork stepped before."""
+        if self._returns_input and prompt:
+            self._events.deliver(InputReturned(reason="rewound", items=[prompt]))
 
     def waiting(self, *queues: QueueName) -> list[Queued]:
         return [each for each in self._queued if each.item.queue in queues and not each.taken]
@@ -215,7 +228,8 @@ class Queues:
         prompts = [prompt] if prompt else []
         self._handed_back += [each.entry_id for each in prompts]
         self._handed_back += [each.entry_id for each in leaving]
-        return [*(each.item for each in prompts), *self._hand_back(leaving)]
+        items = [*(each.item for each in prompts), *self._hand_back(leaving)]
+        return self._returned(items, stays_stored=self.is_closing)
 
     def forget_handed_back(self) -> None:
         """Removes the stored copies of what `hand_back_due` took, once the user has it."""
@@ -225,7 +239,14 @@ class Queues:
 
     def close(self) -> list[QueueItem]:
         """Hands back all the input that waits. It stays stored."""
-        return self._hand_back(self.waiting("steer", "followUp", "nextTurn"))
+        items = self._hand_back(self.waiting("steer", "followUp", "nextTurn"))
+        return self._returned(items, stays_stored=True)
+
+    def _returned(self, items: list[QueueItem], *, stays_stored: bool = False) -> list[QueueItem]:
+        """Announces items that were handed back, unless a resume will, and returns them."""
+        if self._returns_input and items and not (stays_stored and self._manager.session_file):
+            self._events.deliver(InputReturned(reason="undelivered", items=items))
+        return items
 
     def _restore(self, record: PendingInput) -> Queued:
         queued = self._queued_from(record, None)
@@ -243,13 +264,13 @@ class Queues:
     def _cancel(self, queued: Queued) -> None:
         if queued.promise.is_abandoned:
             self._handed_back.append(queued.entry_id)
-            self._hand_back([queued])
+            self._returned(self._hand_back([queued]))
         else:
             self._withdraw([queued])
 
     def _withdraw(self, leaving: list[Queued]) -> list[QueueItem]:
         self._manager.remove_pending(queued.entry_id for queued in leaving)
-        return self._hand_back(leaving)
+        return self._returned(self._hand_back(leaving))
 
     def _hand_back(self, leaving: list[Queued]) -> list[QueueItem]:
         self._remove(leaving)

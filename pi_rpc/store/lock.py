@@ -19,11 +19,11 @@ _WAIT_SECONDS = 0.1  # Enough to outlast a process that is only sweeping or lett
 class SessionLock:
     """The lock is held from construction until `release()`."""
 
-    def __init__(self, session_file: Path, agent_dir: Path) -> None:
+    def __init__(self, session_file: Path, agent_dir: Path, *, is_request: bool = False) -> None:
         from filelock import FileLock, Timeout
 
         folder = own_dir(agent_dir, "locks")
-        self._path = folder / f"{digest(os.path.realpath(session_file))}.lock"
+        self._path = _lock_path(session_file, agent_dir, is_request)
         self._lock = FileLock(self._path, mode=0o600, thread_local=False, on_acquired=_write_pid)
         try:
             make_private_dirs(folder)
@@ -46,6 +46,30 @@ class SessionLock:
             return int(self._path.read_bytes())
         except (OSError, ValueError):
             return None
+
+
+def want(session_file: Path, agent_dir: Path) -> SessionLock:
+    """Asks the holder to give a session up, for as long as the returned lock is held."""
+    return SessionLock(session_file, agent_dir, is_request=True)
+
+
+def is_wanted(session_file: Path, agent_dir: Path) -> bool:
+    """Tells whether a living process is asking for a session. Mostly this is one `stat`."""
+    path = _lock_path(session_file, agent_dir, True)
+    try:
+        if path.exists():
+            from filelock import FileLock
+
+            with FileLock(path, mode=0o600, blocking=False):
+                path.unlink()
+    except OSError as error:
+        return isinstance(error, TimeoutError)  # filelock's `Timeout` is one.
+    return False
+
+
+def _lock_path(session_file: Path, agent_dir: Path, is_request: bool) -> Path:
+    name = digest(os.path.realpath(session_file))
+    return own_dir(agent_dir, "locks") / f"{name}{'.wanted' * is_request}.lock"
 
 
 def _write_pid(descriptor: int) -> None:

@@ -5,7 +5,7 @@ kept, then all that follow it. Among those, the last `context_edit` of a message
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, cast
@@ -142,6 +142,16 @@ class ContextProjection:
         context.notes = {note["topic"]: note["text"] for view in views for note in view.notes}
         context.entry_ids[:] = reversed(newest_first)
         self._shown = newest_first
+
+
+def history_newest_first(branch: Sequence[Entry]) -> Iterator[tuple[str, Message]]:
+    """Yields a branch's messages with their entry ids, as edited, and whether compacted or not."""
+    edits: dict[str, ContextEditEntry] = {}
+    for entry in reversed(branch):
+        if entry["type"] == "context_edit" and _is_usable(entry):
+            edits.setdefault(entry["targetId"], entry)
+        elif message := _edited(message_of(entry), edits.get(entry["id"])):
+            yield entry["id"], message
 
 
 def _since_last_compaction(ancestry: Iterator[Entry]) -> tuple[CompactionEntry | None, list[Entry]]:

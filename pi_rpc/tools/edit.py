@@ -46,7 +46,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 MAX_EDIT_BYTES = 32 * 1024 * 1024
-_MAX_PATCH_CHARS = 1024 * 1024  # Details are stored in the session and sent to the front end.
+MAX_PATCH_CHARS = 1024 * 1024  # Details are stored in the session and sent to the front end.
 _EXPLAINED_MISMATCHES = 5
 _COMMON_LINE = 50  # A line that occurs more often than this says nothing about the place.
 _COMPARED_LINES = 20_000
@@ -146,7 +146,7 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
         text += " oldText matched apart from look-alike characters or trailing spaces."
     text = with_notes(text, notes)
     shown = {"diff": diff.numbered, "patch": diff.patch}
-    details = shown if len(diff.patch) <= _MAX_PATCH_CHARS else {}
+    details = shown if len(diff.patch) <= MAX_PATCH_CHARS else {}
     return ToolResult.text(text, {**details, "firstChangedLine": diff.first_changed_line})
 
 

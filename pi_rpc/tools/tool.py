@@ -21,7 +21,11 @@ class HaltingToolError(ToolError):
     """Also stops the reply's later calls that change things, since they count on this one."""
 
 
-class StaleReplyError(ToolError):
+class DeniedError(ToolError):
+    """Fails a call that the user, a rule or the permissions refused."""
+
+
+class StaleReplyError(DeniedError):
     """Also stops all the reply's later calls, since the user has given new instructions."""
 
 

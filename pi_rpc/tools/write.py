@@ -13,7 +13,7 @@ from pi_rpc.tools.builtin_base import (
     resolve_path,
 )
 from pi_rpc.tools.diffs import diff_of, make_preview
-from pi_rpc.tools.edit import MAX_EDIT_BYTES
+from pi_rpc.tools.edit import MAX_EDIT_BYTES, MAX_PATCH_CHARS
 from pi_rpc.tools.edit_matching import Replacement
 from pi_rpc.tools.file_form import empty_file, text_file
 from pi_rpc.tools.hidden_keys import check_change
@@ -117,6 +117,7 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
     name = call.arguments["path"]
     async with turn_at(resolve_path(workspace, name)):
         plan = await plan_write(workspace, call.arguments)
+        details = await run_in_daemon_thread(lambda: _details(name, plan))
         if call.arguments.get("outsideSandbox"):
             workspace.sandbox.expect_changes()
         written = await Contents.of(plan.after)
@@ -125,7 +126,16 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
                 raise FileChangedError
             notes = await workspace.editor.write(plan.path, plan.after, replacing=plan.before)
         workspace.seen.wrote(plan.path, written)
-    return ToolResult.text(with_notes(f"Wrote {name}.", notes))
+    return ToolResult.text(with_notes(f"Wrote {name}.", notes), details)
+
+
+def _details(name: str, plan: WritePlan) -> JsonObject | None:
+    """Returns the change for a front end to show, if it is one of text and not too large."""
+    old, new = plan.old_text or "", plan.new_text
+    if old == new or (plan.existed and plan.old_text is None) or len(new) > MAX_PATCH_CHARS:
+        return None
+    patch = diff_of(name, old, [Replacement(0, len(old), new)]).patch
+    return {"patch": patch} if len(patch) <= MAX_PATCH_CHARS else None
 
 
 WRITE = BuiltinTool(

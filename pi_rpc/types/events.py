@@ -200,6 +200,17 @@ class QueueUpdate(Record):
     """The items of all three queues."""
 
 
+class InputReturned(Record):
+    """Input for the user's input box. Only a client that declared `handBack` is sent this."""
+
+    type: Literal["input_returned"] = "input_returned"
+    reason: Literal["undelivered", "resumed", "rewound"]
+    """It left its queue unsent; it was queued when the session last ended; or it is the prompt
+    that a branch or a fork stepped before."""
+    items: list[QueueItem]
+    """In the order in which they were typed."""
+
+
 class CompactionStart(Record):
     """Older messages are being summarised. A `compaction_end` always follows."""
 
@@ -454,6 +465,7 @@ EventWithoutMessages: TypeAlias = (
     | JobStart
     | JobEnd
     | QueueUpdate
+    | InputReturned
     | CompactionStart
     | CompactionEnd
     | AutoRetryStart

@@ -136,6 +136,8 @@ class ToolResultMessage(TypedDict):
     """Text, or blocks."""
     isError: bool
     """Whether the call failed."""
+    denied: NotRequired[bool]
+    """True if the user, a rule, the permissions or a hook refused the call."""
     details: NotRequired[Any]
     """Any JSON, for front ends and extensions. The model never sees it."""
     usage: NotRequired[Usage]
@@ -241,6 +243,22 @@ def tool_calls_of(message: AssistantMessage) -> list[ToolCallBlock]:
 def is_unfinished(message: Message) -> bool:
     """Returns whether this is a reply that failed or was aborted. The model never sees those."""
     return message["role"] == "assistant" and message["stopReason"] in ("error", "aborted")
+
+
+def was_denied(result: ToolResultMessage) -> bool:
+    """Returns whether a call was refused. Earlier releases stored only the words."""
+    if result.get("denied") is True or not result["isError"]:
+        return result["isError"]
+    return "durationMs" not in result and text_of(result["content"]).startswith(_OLD_DENIALS)
+
+
+_OLD_DENIALS = (
+    "Not run: the user refused.",
+    "Not run: the user's rule ",
+    "Not run: no approval came",
+    "Not run: this call needs the user's approval",
+    "Not run: this session is read-only",
+)
 
 
 class BlockStart(TypedDict):

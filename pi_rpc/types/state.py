@@ -30,8 +30,9 @@ class Diagnostic(Record):
     """For the user to read."""
     path: str | None = None
     """The file that it concerns."""
-    code: Literal["untrusted_project"] | None = None
-    """Set where a client can offer the cure: here, `session/reload` with `trustProject`."""
+    code: Literal["untrusted_project", "session_locked"] | None = None
+    """Set where a client can offer the cure: `session/reload` with `trustProject`, or for the
+    locked session at `path` a takeover or a fork."""
 
 
 Phase: TypeAlias = Literal[
@@ -49,7 +50,7 @@ Position: TypeAlias = Literal["at", "before"]
 ChangedBy: TypeAlias = Literal["agent", "user", "job", "unknown"]
 CompactionReason: TypeAlias = Literal["manual", "threshold", "overflow"]
 StartReason: TypeAlias = Literal["startup", "new", "resume", "fork", "reload"]
-ShutdownReason: TypeAlias = Literal["quit", "new", "resume", "fork", "reload"]
+ShutdownReason: TypeAlias = Literal["quit", "new", "resume", "fork", "reload", "takenOver"]
 
 
 class QueueItem(Record):
@@ -82,6 +83,26 @@ class ContextUsage(Record):
     """The most tokens that the model can hold."""
     percent: float | None = None
     """`tokens` as a share of the window; absent with it."""
+
+
+class RunningCost(Record):
+    """What a session has cost so far, on every branch and with its children and attempts."""
+
+    total: float
+    """US dollars, for the tokens that have a known price."""
+    unknown: bool | None = None
+    """True if some tokens have no known price, so that `total` is not the whole. Else absent."""
+
+
+class ModelProblem(Record):
+    """The error that a prompt would get now."""
+
+    name: Literal["NoModel", "AuthRequired"]
+    """The error's name."""
+    message: str
+    """For the user to read."""
+    provider: str | None = None
+    """With `AuthRequired`, the provider to log in to."""
 
 
 class Configuration(Record):
@@ -189,6 +210,8 @@ class SessionState(Modes):
     """The model that the next request goes to."""
     model_fallback_message: str | None = None
     """Why a resumed session does not have its own model."""
+    model_problem: ModelProblem | None = None
+    """Present while no prompt can be sent. Offer a login, or another model."""
     thinking_level: ThinkingLevel
     """How hard the model thinks."""
     thinking_levels: list[ThinkingLevel]
@@ -210,6 +233,8 @@ class SessionState(Modes):
     """Messages in the current context."""
     context_usage: ContextUsage | None = None
     """Absent without a model."""
+    cost: RunningCost | None = None
+    """Absent until something is spent."""
     diagnostics: list[Diagnostic]
     """Trouble with the configuration or the session file."""
 

@@ -37,6 +37,8 @@ class ToolResult(Record):
     """For front ends and extensions; stored, and never sent to the model."""
     is_error: bool = False
     """Whether the call failed."""
+    denied: bool | None = None
+    """True if the user, a rule, the permissions or a hook refused the call. Else absent."""
     usage: Verbatim[Usage] | None = None
     """Tokens that the tool itself spent."""
     terminate: bool | None = None

@@ -1,12 +1,12 @@
 """These methods read a session's history, move in it and compact it."""
 
-from collections.abc import Iterator
 from operator import attrgetter, itemgetter
 from typing import cast
 
 import anyio
 
 from pi_rpc.api.connection import Call, method
+from pi_rpc.api.history_pages import context_page, history_page
 from pi_rpc.api.native_frontend import NativeFrontend
 from pi_rpc.api.params import (
     ApplyParams,
@@ -28,18 +28,16 @@ from pi_rpc.api.results import (
     Done,
     Entries,
     Exported,
+    History,
     Messages,
     Snapshot,
-    StoredToolCall,
     Tree,
     Worktrees,
     first_page,
     page_of,
 )
-from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.stats import SessionStats
 from pi_rpc.store.model_context import SessionContext
-from pi_rpc.tools.titles import summarize_call
 from pi_rpc.types.errors import (
     AuthRequiredError,
     BusyError,
@@ -51,7 +49,7 @@ from pi_rpc.types.errors import (
     ProviderFailedError,
     StorageFailedError,
 )
-from pi_rpc.types.messages import Message, tool_calls_of
+from pi_rpc.types.messages import Message
 from pi_rpc.types.state import BranchResult, CompactionResult, SessionState, UndoRestoreResult
 from pi_rpc.types.worktree import ApplyResult
 
@@ -76,19 +74,29 @@ async def snapshot(call: Call[NativeFrontend], params: SnapshotParams) -> Snapsh
     session = await call.session()
     stream = call.frontend.streams[session.session_id]
     stream.flush()
-    context = session.session_manager.context
-    indexes = range(len(context.messages))
-    latest = indexes if params.limit is None else indexes[max(0, len(indexes) - params.limit) :]
+    if params.history:
+        page = history_page(session, None, params.limit, stream.live.started_at)
+    else:
+        page = context_page(session, params.limit, stream.live.started_at)
     return Snapshot(
         seq=stream.seq,
         state=session.state(),
-        messages=[_with_entry_id(context, index) for index in latest],
-        tool_calls=list(_stored_calls(session, latest)),
+        messages=page.messages,
+        next_cursor=page.next_cursor,
+        tool_calls=page.tool_calls,
         streaming_message=stream.live.streaming_message(),
         running_tools=stream.live.running_tools(),
         pending_approvals=session.pending_approvals,
         attempts=list(stream.live.attempts.values()) or None,
     )
+
+
+@method("session/history", "read")
+async def history(call: Call[NativeFrontend], params: PageParams) -> History:
+    """The branch as it happened, compacted messages too, in pages from its end to its start."""
+    session = await call.session()
+    running = call.frontend.streams[session.session_id].live.started_at
+    return history_page(session, params.cursor, params.limit, running)
 
 
 @method("session/messages", "read")
@@ -205,7 +213,11 @@ async def diff(call: Call, params: DiffParams) -> Diff:
     """
     session = await call.session()
     call.let_others_in()
-    return Diff(files=await session.diff(params.from_, params.to, signal=call.signal))
+    return Diff(
+        files=await session.diff(
+            params.from_, params.to, from_start=params.from_start, signal=call.signal
+        )
+    )
 
 
 @method("session/label", errors=[StorageFailedError])
@@ -232,19 +244,3 @@ async def export(call: Call, params: ExportParams) -> Exported:
 
 def _with_entry_id(context: SessionContext, index: int) -> Message:
     return cast("Message", {**context.messages[index], "entryId": context.entry_ids[index]})
-
-
-def _stored_calls(session: AgentSession, indexes: range) -> Iterator[StoredToolCall]:
-    context, tools = session.session_manager.context, {tool.name: tool for tool in session.tools}
-    for index in indexes:
-        message = context.messages[index]
-        for call in tool_calls_of(message) if message["role"] == "assistant" else ():
-            tool = tools.get(call["name"])
-            summary = summarize_call(call, tool)
-            yield StoredToolCall(
-                entry_id=context.entry_ids[index],
-                tool_call_id=call["id"],
-                title=summary.title,
-                kind=tool.kind if tool else "other",
-                locations=list(summary.locations) or None,
-            )

@@ -1,5 +1,7 @@
 """These methods open, close and find sessions."""
 
+from pathlib import Path
+
 from pi_rpc.api.connection import Call, method
 from pi_rpc.api.params import (
     DeleteParams,
@@ -12,6 +14,7 @@ from pi_rpc.api.params import (
     SwitchParams,
 )
 from pi_rpc.api.results import Done, Sessions, Switched, first_page
+from pi_rpc.runtime.held_elsewhere import stored_fork, taking_over
 from pi_rpc.runtime.open_sessions import SwitchResult
 from pi_rpc.runtime.targets import Target, fork_target
 from pi_rpc.store.listing import SessionSummary
@@ -50,6 +53,12 @@ async def new(call: Call, params: NewParams) -> Switched:
 @method("session/resume", errors=[SessionLockedError, ConflictError, *_FILE_ERRORS])
 async def resume(call: Call, params: ResumeParams) -> Switched:
     """Open a stored session, or go back to one that is open."""
+    if params.take_over:
+        targets = call.sessions.targets(params.session_id)
+        if isinstance(path := await targets.lookup(params.session, call.sessions.sessions), Path):
+            target = targets.resume(path, params.cwd)
+            home = call.sessions.factory.home
+            return await _switch(call, params, taking_over(target, path, home, call.signal))
     result = await call.sessions.resume(
         params.session_id,
         params.session,
@@ -60,16 +69,22 @@ async def resume(call: Call, params: ResumeParams) -> Switched:
     return await _switched(call, params, result)
 
 
-@method("session/fork", errors=_SWITCH_ERRORS)
+@method("session/fork", errors=_FILE_ERRORS)
 async def fork(call: Call, params: ForkParams) -> Switched:
     """Go on in a copy of the path to an entry. The source is not changed."""
-    target = fork_target(
-        await call.session(),
-        params.entry_id,
-        params.position,
-        worktree=params.worktree,
-        signal=call.signal,
-    )
+    source = await call.session() if params.session is None else None
+    targets = call.sessions.targets(params.session_id)
+    found = source or await targets.lookup(params.session or "", call.sessions.sessions)
+    if not isinstance(found, Path):
+        if found is not call.sessions.peek(params.session_id):
+            raise InvalidParamsError("session", "is open here; address it with sessionId")
+        target = fork_target(
+            found, params.entry_id, params.position, worktree=params.worktree, signal=call.signal
+        )
+    elif params.worktree:
+        raise InvalidParamsError("worktree", "needs an open session; fork again once it is open")
+    else:
+        target = await stored_fork(targets, found, params.entry_id, params.position)
     return await _switch(call, params, target)
 
 

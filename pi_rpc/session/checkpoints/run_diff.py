@@ -1,8 +1,10 @@
 """Makes the diffs of `session/diff`, which show what the agent did to files."""
 
+import sys
 from functools import partial
 
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
+from pi_rpc.session.checkpoints.timeline import START
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.state import FileDiff
 from pi_rpc.workspace.checkpoints.changes import status_of
@@ -16,21 +18,33 @@ MAX_PATCH_BYTES = 8 * 1024 * 1024
 
 
 async def diff(
-    checkpoints: SessionCheckpoints, start: str | None, end: str | None, signal: AbortSignal
+    checkpoints: SessionCheckpoints,
+    start: str | None,
+    end: str | None,
+    signal: AbortSignal,
+    *,
+    from_start: bool = False,
 ) -> list[FileDiff]:
     start, end = (
         None if x is None else checkpoints.manager.get_entry(x)["id"] for x in (start, end)
     )
     store = checkpoints.store
     with checkpoints.as_request(signal):
-        record = await (
-            _between(checkpoints, start, end) if start or end else _of_last_run(checkpoints)
-        )
+        if start or end:
+            record = await _between(checkpoints, start, end)
+        else:
+            record = await (_of_session if from_start else _of_last_run)(checkpoints)
         if not record.changes:
             return []
         async with store.in_use():
             hunks = await hunks_of(store.git, record.changes)
         return await run_in_daemon_thread(partial(describe, checkpoints, record, hunks))
+
+
+async def _of_session(checkpoints: SessionCheckpoints) -> ChangeRecord:
+    timeline = await checkpoints.timeline()
+    checkpoints.require_records(timeline, range(START, sys.maxsize))
+    return await run_in_daemon_thread(partial(timeline.between, START, sys.maxsize))
 
 
 async def _of_last_run(checkpoints: SessionCheckpoints) -> ChangeRecord:

@@ -18,7 +18,7 @@ from pi_rpc.session.phase import Phases
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.clock_and_ids import from_iso
-from pi_rpc.types.errors import InvalidRequestError
+from pi_rpc.types.errors import InvalidParamsError, InvalidRequestError
 from pi_rpc.types.state import Diagnostic, FileDiff, Position, UndoRestoreResult
 from pi_rpc.types.worktree import ApplyResult, ChangeSize
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
@@ -76,12 +76,19 @@ class SessionCopies:
             yield files
 
     async def diff(
-        self, start: str | None, end: str | None, caller: AbortSignal | None
+        self,
+        start: str | None,
+        end: str | None,
+        caller: AbortSignal | None,
+        *,
+        from_start: bool = False,
     ) -> list[FileDiff]:
+        if from_start and (start or end):
+            raise InvalidParamsError("fromStart", "cannot be given with from or to")
         with self._phases.share(caller) as signal:
-            if self._own and start is None and end is None:
+            if self._own and start is None and end is None and not from_start:
                 return await self._work().diff(signal)
-            return await run_diff.diff(self._checkpoints, start, end, signal)
+            return await run_diff.diff(self._checkpoints, start, end, signal, from_start=from_start)
 
     async def change_size(self, caller: AbortSignal | None) -> ChangeSize:
         with self._phases.share(caller) as signal:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Self
 
-from pi_rpc.tools.tool import ToolError
+from pi_rpc.tools.tool import DeniedError
 
 
-class RefusedError(ToolError):
+class RefusedError(DeniedError):
     """A rule denies a call, or there is nobody to approve it. The run's end lists such calls."""
 
     def __init__(self, message: str, reason: str, rules: Sequence[str] = ()) -> None:

@@ -46,7 +46,7 @@ class SessionToolPolicy:
             )
             if block := await self.hooks.tool_call(event, self.signal):
                 refusal = ToolResult.error(block.reason or "Not run: an extension blocked it.")
-                return refusal.model_copy(update={"terminate": block.terminate})
+                return refusal.model_copy(update={"terminate": block.terminate, "denied": True})
             try:
                 arguments = check_arguments(tool, as_json(event.input))
             except (ToolError, ValueError) as error:

@@ -26,16 +26,19 @@ _KIND_OF_ID = {
     for field in fields.split()
 }
 _TIMES = ("timestamp", "created", "modified", "startedAt")
-_LEFT_OUT = ("durationMs", "responseId", "responseModel", "thinkingSignature", "params.seq")
+_LEFT_OUT = (
+    *("durationMs", "responseId", "responseModel", "thinkingSignature"),
+    *("params.seq", "params.cost"),  # Which event has which depends on how deltas were merged.
+)
 _PROSE = (
     "error.message errorMessage finalError diagnostics.message modelFallbackMessage preview "
     "unavailableReason argumentsError tools.description systemPrompt patch result.message "
-    "params.message"
+    "params.message modelProblem.message"
 )
 _UNSTABLE = (
-    "sandbox.mechanism "
+    "sandbox.mechanism state.cost session.cost "
     "serverInfo capabilities contextUsage tokensBefore estimatedTokensAfter delayMs pid result.seq "
-    "result.tokens result.cost breakdown cacheMisses tools.parameters params.url sandbox.mechanism"
+    "result.tokens result.cost breakdown cacheMisses tools.parameters params.url"
 )
 _LOOSE = frozenset(f"{_PROSE} {_UNSTABLE}".split())
 _GROWING = (

@@ -1,0 +1,53 @@
+"""Keeps the cost of a session up to date, reading each entry only once."""
+
+from pi_rpc.session.history_writer import HistoryWriter
+from pi_rpc.session.stats import total_usage
+from pi_rpc.store.manager import SessionManager
+from pi_rpc.types.entries import Entry
+from pi_rpc.types.state import RunningCost
+from pi_rpc.types.usage import is_cost_unknown
+
+_FREE = RunningCost(total=0)
+
+
+class CostMeter:
+    def __init__(self, manager: SessionManager, history: HistoryWriter) -> None:
+        self._manager = manager
+        self._history = history
+        self._last_id: str | None = None
+        self._stored = _FREE
+
+    def read(self) -> RunningCost | None:
+        """Returns the cost that the statistics would give, or `None` if nothing is spent."""
+        if entries := self._manager.get_entries(self._last_id):
+            self._last_id, self._stored = entries[-1]["id"], _with(self._stored, entries)
+        waiting = self._history.waiting_usage
+        cost = _with(self._stored, waiting) if waiting else self._stored
+        return cost if cost.total or cost.unknown else None
+
+
+def _with(cost: RunningCost, entries: list[Entry]) -> RunningCost:
+    total, unknown, unusual = cost.total, cost.unknown, []
+    for entry in entries:
+        if (dollars := _plain_cost(entry)) is None:
+            unusual.append(entry)
+        else:
+            total += dollars
+    usage = total_usage(unusual)
+    return RunningCost(
+        total=total + usage["cost"]["total"], unknown=unknown or is_cost_unknown(usage) or None
+    )
+
+
+def _plain_cost(entry: Entry) -> float | None:
+    """Returns the cost of an ordinary message. Checking each in full would slow a long resume."""
+    try:
+        if entry["type"] != "message":
+            return None
+        message = entry["message"]
+        if message["role"] != "assistant":
+            return None if "usage" in message else 0
+        cost = message["usage"]["cost"]
+        return cost["total"] if 0 < cost["total"] < 1e9 and "unknown" not in cost else None
+    except (LookupError, TypeError):
+        return None
