@@ -5,4 +5,5 @@ export type { Handlers, Tool } from "./handlers.js";
 export { LiveView, type ViewListener } from "./live-view.js";
 export type * from "./protocol.js";
 export type { Run } from "./run.js";
-export { reduce, viewOf, type Attached, type Item, type ToolItem, type View } from "./view.js";
+export { ended, reduce, viewOf, withEarlier } from "./view.js";
+export type { Attached, Conversation, Item, ToolItem, View } from "./view.js";

@@ -13,12 +13,28 @@ export interface ToolItem {
   /** Only the tool's name while the call is pending. */
   title: string;
   args: Record<string, unknown>;
-  status: "pending" | "running" | "done" | "failed";
+  /** An `interrupted` call has no result, and no run is working on it. */
+  status: "pending" | "running" | "done" | "failed" | "denied" | "interrupted";
   output: string;
+  /** While it runs: when it began, in Unix milliseconds. */
+  startedAt?: number;
+  durationMs?: number;
   /** The absolute path of the file that it touches. */
   path?: string;
-  /** For an edit: the change, as a unified diff. */
+  line?: number;
+  /** For an edit or a write: the change, as a unified diff. */
   patch?: string;
+  /** For a call of `agent` that was seen running: what the child has done. */
+  child?: Conversation;
+}
+
+/** Draw `items`, then `reply`. An item that has not changed keeps its identity. */
+export interface Conversation {
+  readonly sessionId: string;
+  readonly seq: number;
+  readonly items: readonly Item[];
+  /** The blocks of the reply that is streaming. */
+  readonly reply: readonly Item[];
 }
 
 /** A file or an image that came with a prompt. */
@@ -26,6 +42,7 @@ export interface Attached {
   title: string;
   /** What the model was shown. Empty for an image. */
   text: string;
+  image?: ImageBlock;
 }
 
 /** One thing to draw. Only `text`, `thinking` and `summary` are Markdown. */
@@ -56,7 +73,7 @@ export function toolItem({ id, name, arguments: args }: Omit<ToolCallBlock, "typ
 }
 
 export function described({ title, locations }: Pick<StoredToolCall, "title" | "locations">) {
-  return { title, ...(locations?.[0] && { path: locations[0].path }) };
+  return { title, ...locations?.[0] };
 }
 
 export function blockItem(block: Block): Item {
@@ -64,13 +81,27 @@ export function blockItem(block: Block): Item {
   return { kind: block.type, text: block.type === "text" ? block.text : block.thinking };
 }
 
-export function finished(result: Pick<ToolResult, "content" | "details" | "isError">) {
+export function finished(
+  result: Pick<ToolResult, "content" | "details" | "isError" | "denied">,
+  durationMs: number | undefined,
+) {
   const patch = (result.details as { patch?: unknown } | null | undefined)?.patch;
   return {
-    status: result.isError ? "failed" : "done",
+    status: result.denied ? "denied" : result.isError ? "failed" : "done",
+    startedAt: undefined,
+    durationMs,
     output: textOf(result.content).slice(-MAX_OUTPUT),
     ...(typeof patch === "string" && { patch }),
   } as const;
+}
+
+/** Returns the items of a run that has ended, in which no call can still be waiting or running. */
+export function withCallsEnded(items: readonly Item[]): readonly Item[] {
+  return items.map((item) => {
+    if (item.kind !== "tool" || !["pending", "running"].includes(item.status)) return item;
+    const child = item.child && { ...item.child, items: withCallsEnded(item.child.items) };
+    return { ...item, status: "interrupted", startedAt: undefined, ...(child && { child }) };
+  });
 }
 
 export function withTool(
@@ -85,7 +116,7 @@ export function withTool(
 
 export function withMessage(items: readonly Item[], message: Message): readonly Item[] {
   if (message.role !== "toolResult") return [...items, ...itemsOf(message)];
-  return withTool(items, message.toolCallId, () => finished(message));
+  return withTool(items, message.toolCallId, () => finished(message, message.durationMs));
 }
 
 function itemsOf(message: Message): Item[] {
@@ -112,8 +143,8 @@ function itemsOf(message: Message): Item[] {
 function userItem({ content }: UserMessage): Item {
   if (typeof content === "string") return { kind: "user", text: content, attachments: [] };
   const typed = content.filter((block) => !("attachment" in block));
-  const attachments = content.flatMap((block) => {
-    if (block.type === "image") return [{ title: "Image", text: "" }];
+  const attachments = content.flatMap((block): Attached[] => {
+    if (block.type === "image") return [{ title: "Image", text: "", image: block }];
     return block.attachment ? [{ title: block.attachment.title, text: block.text }] : [];
   });
   return { kind: "user", text: textOf(typed), attachments };

@@ -1,21 +1,17 @@
-import { basename } from "node:path";
-import type { Item, SessionState } from "pi-rpc-client";
+import { resolve } from "node:path";
+import type { Item } from "pi-rpc-client";
 import * as vscode from "vscode";
 import type { Agent } from "./agent.js";
 import type { Approvals } from "./approvals.js";
-import { isShared, toWire, type Attachment } from "./buffers.js";
+import { isShared, toWire } from "./buffers.js";
+import { completions, openFile } from "./chat-files.js";
+import { statusOf } from "./chat-status.js";
 import type { Dialogs } from "./dialogs.js";
-import type { FromWebview, Status, ToWebview } from "./messages.js";
+import { Draft, type Input } from "./draft.js";
+import type { FromWebview, ToWebview } from "./messages.js";
 import { page } from "./page.js";
 
 const FRAME_MS = 50;
-const ACTIVITIES: Partial<Record<SessionState["phase"], string>> = {
-  turn: "Working",
-  compaction: "Compacting",
-  branching: "Going back",
-  branch_summary: "Summarising",
-  shell: "Running a command",
-};
 
 /** The extension's side of the chat view. */
 export class Chat implements vscode.WebviewViewProvider {
@@ -23,38 +19,52 @@ export class Chat implements vscode.WebviewViewProvider {
   #view: vscode.WebviewView | undefined;
   #drawn: readonly Item[] = [];
   #frame: NodeJS.Timeout | undefined;
-  #attachments: Attachment[] = [];
-  #drafts: string[] = [];
+  readonly #draft: Draft;
 
   constructor(
-    private readonly root: vscode.Uri,
+    private readonly context: vscode.ExtensionContext,
     private readonly agent: Agent,
     private readonly approvals: Approvals,
     private readonly dialogs: Dialogs,
   ) {
-    agent.onDidChange(() => this.#redraw());
-    agent.onDidReturnInput((items) => {
-      const attachments = items.flatMap((item) => item.attachments ?? []);
-      this.compose(items.map((item) => item.text).join("\n\n"), attachments);
+    this.#draft = new Draft(context.workspaceState, (edit) => {
+      if (edit) this.#post({ type: "compose", ...edit });
+      this.#redraw();
     });
+    context.subscriptions.push(this.#draft);
+    agent.onDidChange(() => this.#redraw());
+    agent.onDidReturnInput((event) => this.#draft.takeBack(event));
     approvals.onDidChange(() => this.#redrawQuestions());
     dialogs.onDidChange(() => this.#redrawQuestions());
   }
 
   resolveWebviewView(view: vscode.WebviewView): void {
-    const assets = vscode.Uri.joinPath(this.root, "dist");
-    view.webview.options = { enableScripts: true, localResourceRoots: [assets] };
-    view.webview.html = page(view.webview, assets);
-    view.webview.onDidReceiveMessage((message: FromWebview) => this.#receive(view, message));
+    const { webview } = view;
+    const assets = vscode.Uri.joinPath(this.context.extensionUri, "dist");
+    const asset = (name: string) =>
+      webview.asWebviewUri(vscode.Uri.joinPath(assets, name)).toString();
+    const report = (error: unknown) => this.agent.report(error);
+    webview.options = { enableScripts: true, localResourceRoots: [assets] };
+    webview.html = page(webview.cspSource, asset);
+    webview.onDidReceiveMessage((message: FromWebview) =>
+      this.#receive(view, message).catch(report),
+    );
     view.onDidDispose(() => (this.#view = undefined));
-    this.agent.client().catch((error: unknown) => this.agent.report(error));
+    this.agent.client().catch(report);
   }
 
-  /** Puts text and attachments in the input box, ahead of what is there. */
-  compose(text: string, attachments: Attachment[] = []): void {
-    this.#drafts.push(text);
-    this.#attachments.push(...attachments);
-    this.#redraw();
+  /** Puts text in the input box, ahead of what is there. */
+  compose(text: string): void {
+    this.#draft.add({ text });
+  }
+
+  /** Empties the input box, and returns what it had. */
+  takeDraft(): Input {
+    return this.#draft.take();
+  }
+
+  restoreDraft(input: Input): void {
+    this.#draft.add(input);
   }
 
   /** Attaches the selections, or the whole file if nothing is selected. */
@@ -62,103 +72,132 @@ export class Chat implements vscode.WebviewViewProvider {
     if (!isShared(document)) throw new Error("Only a file or an untitled editor can be attached.");
     const uri = document.uri.toString();
     const parts = selections.filter((each) => !each.isEmpty).map(toWire);
+    this.#draft.add({
+      attachments: parts.length ? parts.map((range) => ({ uri, range })) : [{ uri }],
+    });
     await vscode.commands.executeCommand("piRpc.chat.focus");
-    this.compose("", parts.length ? parts.map((range) => ({ uri, range })) : [{ uri }]);
   }
 
-  #receive(view: vscode.WebviewView, message: FromWebview): void {
+  get #cwd(): string {
+    return this.agent.view?.state.cwd ?? vscode.workspace.workspaceFolders?.[0]?.uri.fsPath ?? "";
+  }
+
+  async #receive(view: vscode.WebviewView, message: FromWebview): Promise<unknown> {
+    const { agent } = this;
     switch (message.type) {
       case "ready":
         this.#view = view;
         this.#drawn = [];
-        break;
+        this.#post({ type: "compose", text: this.#draft.text });
+        return this.#redraw();
+      case "draft":
+        return this.#draft.typed(message.text);
       case "send":
-        void this.#send(message.text, message.behavior);
-        break;
-      case "answer":
-        this.approvals.answer(message.decision, message.id);
-        break;
+        return this.#send(this.#draft.take(message.text), message.behavior);
+      case "answer": {
+        const { id, decision, reason } = message;
+        if (id === this.approvals.request?.questionId) this.approvals.answer(decision, id, reason);
+        else if (reason) this.compose(reason);
+        return;
+      }
       case "reply":
-        this.dialogs.answer(message.id, message.value);
-        break;
+        return this.dialogs.answer(message.id, message.value);
       case "dismiss":
-        this.agent.report(undefined);
-        break;
+        return agent.report(undefined);
+      case "complain":
+        throw new Error(message.text);
+      case "complete":
+        return this.#complete(message.query);
+      case "attachImage":
+        return this.#draft.attachImage(message.name, message.image);
+      case "attachFile":
+        return this.#attachFiles([vscode.Uri.file(resolve(this.#cwd, message.path))]);
+      case "pickFiles": {
+        const defaultUri = vscode.Uri.file(this.#cwd);
+        const options = { defaultUri, canSelectMany: true, openLabel: "Attach" };
+        return this.#attachFiles((await vscode.window.showOpenDialog(options)) ?? []);
+      }
       case "detach":
-        this.#attachments.splice(message.index, 1);
-        break;
+        return this.#draft.detach(message.index);
+      case "takeBackQueue":
+        return (await agent.client()).request("session/clearQueue", {});
+      case "retry":
+        agent.report(undefined);
+        return (await agent.client()).request("session/retry", {});
+      case "loadEarlier":
+        return agent.loadEarlier();
+      case "stopCall":
+        return (await agent.client()).request("jobs/stopCall", { toolCallId: message.id });
+      case "backgroundCall":
+        return (await agent.client()).request("jobs/backgroundCall", { toolCallId: message.id });
+      case "stopJob":
+        return (await agent.client()).request("jobs/stop", { jobId: message.id });
+      case "stopAttempt":
+        return (await agent.client()).request("session/abort", { sessionId: message.id });
+      case "open":
+        return openFile(await agent.client(), this.#cwd, message.path, message.line);
+      case "copy":
+        return vscode.env.clipboard.writeText(message.text);
       case "action":
-        void vscode.commands.executeCommand(message.command);
+        return vscode.commands.executeCommand(message.command, ...(message.args ?? []));
     }
-    this.#redraw();
   }
 
-  async #send(text: string, streamingBehavior: "steer" | "followUp"): Promise<void> {
-    const attachments = this.#attachments.splice(0);
+  async #send(input: Input, streamingBehavior: "steer" | "followUp"): Promise<void> {
     this.agent.report(undefined);
     try {
       const client = await this.agent.client();
-      await client.request("session/prompt", { text, attachments, streamingBehavior });
+      await client.request("session/prompt", { ...input, streamingBehavior });
     } catch (error) {
-      this.compose(text, attachments);
-      this.agent.report(error);
+      this.#draft.add(input);
+      throw error;
     }
   }
 
+  async #complete(query: string): Promise<void> {
+    // Sending reports a server that is not there. Each keystroke need not.
+    const items = await this.agent
+      .client()
+      .then((client) => completions(client, query))
+      .catch(() => []);
+    this.#post({ type: "completions", query, items });
+  }
+
+  #attachFiles(files: vscode.Uri[]): void {
+    this.#draft.add({ attachments: files.map((file) => ({ uri: file.toString() })) });
+  }
+
   #redrawQuestions(): void {
-    if (this.approvals.question ?? this.dialogs.first) {
+    if (this.approvals.request ?? this.dialogs.first) {
       if (this.#view) this.#view.show(true);
-      else void vscode.commands.executeCommand("piRpc.chat.focus");
+      else void vscode.commands.executeCommand("piRpc.chat.focus", { preserveFocus: true });
     }
     this.#redraw();
   }
 
   /** However fast events come, the page gets one message a frame, with only what has changed. */
   #redraw(): void {
-    if (!this.#frame) this.#frame = setTimeout(() => this.#draw(), FRAME_MS);
+    this.#frame ??= setTimeout(() => this.#draw(), FRAME_MS);
   }
 
   #draw(): void {
     this.#frame = undefined;
     if (!this.#view) return;
-    const { webview } = this.#view;
-    const post = (message: ToWebview) => void webview.postMessage(message);
-    const { items = [], reply = [] } = this.agent.view ?? {};
-    const all = [...items, ...reply];
+    const { view, problem } = this.agent;
+    const all = [...(view?.items ?? []), ...(view?.reply ?? [])];
     const changed = [...all.entries()].filter(([index, item]) => item !== this.#drawn[index]);
     this.#drawn = all;
-    post({ type: "draw", length: all.length, changed, status: this.#status() });
-    for (const text of this.#drafts.splice(0)) post({ type: "compose", text });
-  }
-
-  #status(): Status {
-    const { view, problem } = this.agent;
-    const { question } = this.approvals;
-    const dialog = this.dialogs.first;
-    const {
-      phase = "idle",
-      queue = [],
-      diagnostics = [],
-      modelFallbackMessage,
-    } = view?.state ?? {};
-    return {
-      activity: (question ?? dialog) ? "Waiting for you" : ACTIVITIES[phase],
-      queue: queue.map((item) => item.text),
-      attachments: this.#attachments.map(labelOf),
-      diagnostics: modelFallbackMessage
-        ? [{ severity: "warning", message: modelFallbackMessage }, ...diagnostics]
-        : diagnostics,
-      question,
-      dialog,
+    const status = statusOf({
+      view,
       problem,
-    };
+      request: this.approvals.request,
+      dialog: this.dialogs.first,
+      attachments: this.#draft.labels,
+    });
+    this.#post({ type: "draw", length: all.length, changed, status, now: Date.now() });
   }
-}
 
-function labelOf({ uri, range }: Attachment): string {
-  const name = basename(vscode.Uri.parse(uri).path);
-  if (!range) return name;
-  const first = range.start.line + 1;
-  const last = range.end.line + (range.end.character ? 1 : 0);
-  return last > first ? `${name}:${first}-${last}` : `${name}:${first}`;
+  #post(message: ToWebview): void {
+    void this.#view?.webview.postMessage(message);
+  }
 }

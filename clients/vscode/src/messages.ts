@@ -1,26 +1,33 @@
 // What the extension and its webview say to each other.
-import type { Approval, Diagnostic, Dialog, DialogAnswer, Item } from "pi-rpc-client";
+import type { Approval, Attempt, Diagnostic, Dialog, DialogAnswer } from "pi-rpc-client";
+import type { Image, Item, Job, PlanStep } from "pi-rpc-client";
 
-/** The commands that a button in the chat can run. */
-export type Action =
-  | "piRpc.restart"
-  | "piRpc.openSettings"
-  | "piRpc.stop"
-  | "piRpc.trustProject"
-  | "piRpc.showProposal";
+/** One of the extension's commands, which a button in the chat can run. */
+export type Action = `piRpc.${string}`;
+
+export interface Button {
+  title: string;
+  command: Action;
+  args?: unknown[];
+}
 
 export interface Problem {
   text: string;
-  actions: { title: string; command: Action }[];
+  actions: Button[];
 }
 
 export interface Question {
   id: string;
+  callId: string;
   title: string;
-  /** Exactly what will run. Absent for a change that the diff editor shows. */
+  /** Exactly what will run. Absent for a change to a file. */
   detail?: string;
+  /** The change to a file, as a unified diff. */
+  patch?: string | undefined;
   /** What "Always" would cover. Without it, that answer is not offered. */
   always?: string | undefined;
+  /** The rules that can be saved for the project. */
+  rules?: string[] | undefined;
   caution?: string | undefined;
 }
 
@@ -28,23 +35,56 @@ export interface Question {
 export interface Status {
   /** Absent when there is nothing to stop. */
   activity?: string;
-  queue: string[];
+  queue: { id: string; text: string; followUp: boolean }[];
+  /** The labels of what goes with the next prompt. */
   attachments: string[];
   diagnostics: Diagnostic[];
   question?: Question;
   dialog?: Dialog;
+  /** The child or the attempt that the question or the dialog comes from. */
+  asker?: string;
   problem?: Problem;
+  /** Why no prompt can be sent yet. */
+  setup?: string;
+  /** How the last run ended, if it can be taken up again. */
+  unfinished?: "interrupted" | "failed";
+  plan: PlanStep[];
+  jobs: readonly Job[];
+  attempts: readonly Attempt[];
+  /** The model, the permissions and the like, each with the command that changes it. */
+  settings: (Button & { hint: string })[];
+  /** There are messages before the first that is drawn. */
+  earlier: boolean;
+}
+
+export interface Completion {
+  /** What is put in the box. */
+  text: string;
+  description?: string;
 }
 
 export type ToWebview =
-  | { type: "draw"; length: number; changed: [number, Item][]; status: Status }
-  | { type: "compose"; text: string };
+  | { type: "draw"; length: number; changed: [number, Item][]; status: Status; now: number }
+  /** Puts `text` ahead of what is in the box, in the place of `replaces` if that is still there. */
+  | { type: "compose"; text: string; replaces?: string }
+  | { type: "completions"; query: string; items: Completion[] };
 
 export type FromWebview =
   | { type: "ready" }
+  | { type: "draft"; text: string }
   | { type: "send"; text: string; behavior: "steer" | "followUp" }
-  | { type: "answer"; id: string; decision: Approval["decision"] }
+  | { type: "answer"; id: string; decision: Approval["decision"]; reason?: string }
   | { type: "reply"; id: string; value: DialogAnswer["value"] }
   | { type: "dismiss" }
+  | { type: "complain"; text: string }
+  /** The query starts with `@` for files, or with `/` for commands. */
+  | { type: "complete"; query: string }
+  | { type: "attachImage"; name: string; image: Image }
+  | { type: "attachFile"; path: string }
+  | { type: "pickFiles" }
   | { type: "detach"; index: number }
-  | { type: "action"; command: Action };
+  | { type: "takeBackQueue" | "retry" | "loadEarlier" }
+  | { type: "stopCall" | "backgroundCall" | "stopJob" | "stopAttempt"; id: string }
+  | { type: "open"; path: string; line?: number }
+  | { type: "copy"; text: string }
+  | { type: "action"; command: Action; args?: unknown[] };

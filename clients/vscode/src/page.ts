@@ -1,12 +1,9 @@
 import { randomUUID } from "node:crypto";
-import * as vscode from "vscode";
 
-/** The chat's page. It can run our script and load our styles, and nothing else at all. */
-export function page(webview: vscode.Webview, assets: vscode.Uri): string {
+/** The chat's page. It can run our script and load our styles, and fetch nothing else at all. */
+export function page(source: string, asset: (name: string) => string): string {
   const nonce = randomUUID();
-  const asset = (name: string) =>
-    webview.asWebviewUri(vscode.Uri.joinPath(assets, name)).toString();
-  const policy = `default-src 'none'; base-uri 'none'; form-action 'none'; style-src ${webview.cspSource}; script-src 'nonce-${nonce}'`;
+  const policy = `default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; style-src ${source}; script-src 'nonce-${nonce}'`;
   return `<!doctype html>
 <html lang="en">
   <head>
@@ -17,18 +14,27 @@ export function page(webview: vscode.Webview, assets: vscode.Uri): string {
   </head>
   <body>
     <main id="scroller">
+      <div id="earlier"></div>
       <div id="transcript" role="log" aria-label="Conversation"></div>
-      <p id="welcome">Ask about this project, or say what to change. You can keep typing while the agent works, to steer it.</p>
+      <p id="welcome">Ask about this project, or say what to change. Type @ to attach a file. You can keep typing while the agent works, to steer it.</p>
     </main>
     <footer>
       <div id="panels"></div>
+      <div id="question"></div>
       <div id="dialog"></div>
-      <textarea id="input" rows="2" aria-label="Message"></textarea>
+      <div id="chips"></div>
+      <div id="box">
+        <ul id="completions" role="listbox" aria-label="Suggestions" hidden></ul>
+        <textarea id="input" rows="2" aria-label="Message" aria-autocomplete="list" aria-controls="completions"></textarea>
+      </div>
       <div class="row">
+        <button id="attach" class="quiet" title="Attach files or images">Attach…</button>
         <span id="activity" role="status"></span>
         <button id="stop" class="secondary" title="Stop (Escape)" hidden>Stop</button>
+        <button id="later" class="secondary" title="Send once the agent has finished (Alt+Enter)" hidden>Follow up</button>
         <button id="send" title="Send (Enter)">Send</button>
       </div>
+      <div id="settings"></div>
     </footer>
     <script nonce="${nonce}" src="${asset("main.js")}"></script>
   </body>

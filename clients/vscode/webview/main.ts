@@ -1,102 +1,106 @@
 import type { Item } from "pi-rpc-client/view";
-import type { FromWebview, Status, ToWebview } from "../src/messages.js";
-import { dialogCard } from "./dialog.js";
+import type { Status, ToWebview } from "../src/messages.js";
+import { setClock, tick } from "./clock.js";
+import { button, byId, section } from "./dom.js";
+import { post, run } from "./host.js";
+import { InputBox } from "./input-box.js";
 import { panels } from "./panels.js";
-import { Transcript } from "./transcript.js";
+import { approvalCard, dialogCard } from "./questions.js";
+import { replySources, Transcript } from "./transcript.js";
 
 /** A draw is followed by a rest this many times as long, so a huge reply cannot hold up typing. */
 const REST = 4;
+const COPIED_MS = 1500;
 
-const host = acquireVsCodeApi<{ draft: string }>();
-const post = (message: FromWebview) => host.postMessage(message);
-const byId = (id: string) => document.getElementById(id) as HTMLElement;
-const input = byId("input") as HTMLTextAreaElement;
 const scroller = byId("scroller");
 const transcript = new Transcript(byId("transcript"));
+const box = new InputBox(() => (scroller.scrollTop = scroller.scrollHeight));
 
 /** Messages that come faster than frames are merged, so the page never falls behind. */
 let next: { length: number; changed: Map<number, Item>; status: Status } | undefined;
-let status: Status | undefined;
 let restUntil = 0;
+/** Earlier messages were asked for, and must not push away what the user is reading. */
+let loadingEarlier = false;
+
+const drawPanels = panels(byId("panels"));
+const drawQuestion = section(byId("question"), ({ question, asker }: Partial<Status>) =>
+  question ? [approvalCard(question, asker, box)] : [],
+);
+const drawDialog = section(byId("dialog"), ({ dialog, asker }: Partial<Status>) => {
+  if (!dialog) return [];
+  const card = dialogCard(dialog, asker);
+  // Not from someone who is in the middle of typing.
+  if (document.hasFocus() && box.isEmpty) {
+    queueMicrotask(() => card.querySelector<HTMLElement>("input, textarea")?.focus());
+  }
+  return [card];
+});
+const drawSettings = section(byId("settings"), (settings: Status["settings"]) =>
+  settings.map(({ title, hint, command }) => button(title, "quiet", () => run(command), hint)),
+);
+const drawEarlier = section(byId("earlier"), (earlier: boolean) => {
+  const load = () => {
+    loadingEarlier = true;
+    post({ type: "loadEarlier" });
+  };
+  return earlier ? [button("Show earlier messages", "link", load)] : [];
+});
 
 function draw(): void {
   if (!next) return;
-  const start = performance.now();
-  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-  transcript.draw(next.length, next.changed);
-  // What has been typed into a dialog must outlast other changes.
-  if (next.status.dialog?.questionId !== status?.dialog?.questionId) drawDialog(next.status);
-  // Buttons that were replaced on every frame could not be clicked.
-  if (JSON.stringify(next.status) !== JSON.stringify(status)) drawStatus((status = next.status));
-  const height = scroller.scrollHeight; // Reading it lays the page out, which is most of the cost.
-  if (atEnd) scroller.scrollTop = height;
+  const { length, changed, status } = next;
+  const { question, dialog, asker } = status;
   next = undefined;
+  const start = performance.now();
+  const fromEnd = scroller.scrollHeight - scroller.scrollTop;
+  const atEnd = fromEnd - scroller.clientHeight < 40;
+  transcript.draw(length, changed);
+  transcript.waitOn(question?.callId);
+  drawEarlier(status.earlier);
+  drawPanels(status);
+  drawQuestion({ question, asker });
+  drawDialog({ dialog, asker });
+  drawSettings(status.settings);
+  box.show(status);
+  const height = scroller.scrollHeight; // Reading it lays the page out, which is most of the cost.
+  if (loadingEarlier && changed.has(0)) {
+    loadingEarlier = false;
+    scroller.scrollTop = height - fromEnd;
+  } else if (atEnd) {
+    scroller.scrollTop = height;
+  }
   const end = performance.now();
   restUntil = end + REST * (end - start);
 }
 
-function drawStatus(shown: Status): void {
-  const { activity } = shown;
-  byId("panels").replaceChildren(...panels(shown, post));
-  byId("activity").textContent = activity ? `${activity}…` : "";
-  byId("stop").hidden = !activity;
-  byId("send").textContent = activity ? "Steer" : "Send";
-  input.placeholder = activity ? "Steer the agent" : "Ask the agent";
-}
-
-function drawDialog({ dialog }: Status): void {
-  const place = byId("dialog");
-  const hadFocus = place.contains(document.activeElement);
-  place.replaceChildren();
-  if (hadFocus) input.focus();
-  if (!dialog) return;
-  place.append(
-    dialogCard(dialog, (value) => post({ type: "reply", id: dialog.questionId, value })),
-  );
-  // Not from someone who is in the middle of typing.
-  if (document.hasFocus() && !input.value)
-    place.querySelector<HTMLElement>("input, textarea")?.focus();
-}
-
-function setDraft(draft: string): void {
-  input.value = draft;
-  host.setState({ draft });
-}
-
-function send(behavior: "steer" | "followUp"): void {
-  if (!input.value.trim() && !status?.attachments.length) return;
-  post({ type: "send", text: input.value, behavior });
-  setDraft("");
-  scroller.scrollTop = scroller.scrollHeight;
-}
-
-function stop(): void {
-  post({ type: "action", command: "piRpc.stop" });
+/** Links and copy buttons are drawn from Markdown, and have no listeners of their own. */
+function activate(event: Event): void {
+  const target = (event.target as Element).closest<HTMLElement>("a.file, button.copy");
+  if (!target) return;
+  event.preventDefault();
+  const { path, line } = target.dataset;
+  if (path) return post({ type: "open", path, line: Number(line) || undefined });
+  const code = target.previousElementSibling?.textContent.replace(/\n$/, "");
+  post({ type: "copy", text: replySources.get(target) ?? code ?? "" });
+  target.classList.add("copied");
+  setTimeout(() => target.classList.remove("copied"), COPIED_MS);
 }
 
 window.addEventListener("message", ({ data }: MessageEvent<ToWebview>) => {
-  if (data.type === "compose") {
-    setDraft([data.text, input.value].filter(Boolean).join("\n\n"));
-    if (document.hasFocus()) input.focus();
-    return;
-  }
+  if (data.type === "compose") return box.compose(data.text, data.replaces);
+  if (data.type === "completions") return box.suggestions.show(data.query, data.items);
+  setClock(data.now);
   if (!next) setTimeout(() => requestAnimationFrame(draw), restUntil - performance.now());
   next = { ...data, changed: new Map([...(next?.changed ?? []), ...data.changed]) };
 });
 window.addEventListener("focus", () => {
-  if (document.activeElement === document.body) input.focus();
+  if (document.activeElement === document.body) box.focus();
 });
-input.addEventListener("input", () => host.setState({ draft: input.value }));
-input.addEventListener("keydown", (event) => {
-  if (event.isComposing) return;
-  if (event.key === "Escape" && status?.activity) stop();
-  if (event.key !== "Enter" || event.shiftKey) return;
-  event.preventDefault();
-  send(event.altKey ? "followUp" : "steer");
+document.addEventListener("click", activate);
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target instanceof HTMLAnchorElement) activate(event);
 });
-byId("send").addEventListener("click", () => send("steer"));
-byId("stop").addEventListener("click", stop);
+setInterval(tick, 1000);
 
-input.value = host.getState()?.draft ?? "";
-if (document.hasFocus()) input.focus();
+if (document.hasFocus()) box.focus();
 post({ type: "ready" });

@@ -1,24 +1,47 @@
-import type { Diagnostic } from "pi-rpc-client";
-import type { FromWebview, Problem, Question, Status } from "../src/messages.js";
-import { button, element } from "./dom.js";
+// What stands between the transcript and the input box.
+import type { Attempt, Diagnostic, Job, PlanStep } from "pi-rpc-client";
+import type { Problem, Status } from "../src/messages.js";
+import { timeSince } from "./clock.js";
+import { plain } from "./code.js";
+import { button, element, fold, row, section } from "./dom.js";
+import { post, run } from "./host.js";
+import { fileLink } from "./links.js";
 
-type Post = (message: FromWebview) => void;
+const STEP_MARKS = { pending: "○", in_progress: "●", completed: "✓" };
+const UNDER_WAY: Attempt["status"][] = ["starting", "working", "checking"];
 
-/** What stands between the transcript and the input box. */
-export function panels(status: Status, post: Post): HTMLElement[] {
-  const { diagnostics, problem, question, queue, attachments } = status;
-  return [
-    ...diagnosticsPanel(diagnostics.filter((each) => !isUntrusted(each))),
-    ...(diagnostics.some(isUntrusted) ? [trustPanel(post)] : []),
-    ...(problem ? [problemPanel(problem, post)] : []),
-    ...(question ? [questionPanel(question, post)] : []),
-    ...queue.map((text) => element("div", "queued", `Queued: ${text}`)),
-    ...attachments.map((label, index) => {
-      const chip = button(`${label} ×`, "chip", () => post({ type: "detach", index }));
-      chip.title = "Remove this attachment";
-      return chip;
-    }),
+/** Returns the function that draws the panels in `root`. Each is redrawn only when it changes. */
+export function panels(root: HTMLElement): (status: Status) => void {
+  const panel = <Key extends keyof Status>(key: Key, render: (value: Status[Key]) => Node[]) => {
+    const draw = section(root.appendChild(element("div", "")), render);
+    return (status: Status) => draw(status[key]);
+  };
+  const all = [
+    panel("problem", (problem) => (problem ? [problemPanel(problem)] : [])),
+    panel("setup", (text) => (text ? [setupPanel(text)] : [])),
+    panel("diagnostics", (diagnostics) => [
+      ...diagnosticsPanel(diagnostics.filter((each) => !isUntrusted(each))),
+      ...(diagnostics.some(isUntrusted) ? [trustPanel()] : []),
+    ]),
+    panel("plan", (plan) => (plan.length ? [planPanel(plan)] : [])),
+    panel("attempts", attemptRows),
+    panel("jobs", (jobs) => jobs.map(jobRow)),
+    panel("unfinished", (how) => (how ? [unfinishedRow(how)] : [])),
+    panel("queue", queueRows),
   ];
+  return (status) => all.forEach((draw) => draw(status));
+}
+
+/** One line: text that is cut to fit, and controls that are not. */
+function line(text: string, ...controls: Node[]): HTMLElement {
+  const label = element("span", "title", text);
+  label.title = text;
+  return element("div", "line", label, ...controls);
+}
+
+function named(made: HTMLElement, label: string): HTMLElement {
+  made.ariaLabel = label;
+  return made;
 }
 
 function isUntrusted({ code }: Diagnostic): boolean {
@@ -26,10 +49,14 @@ function isUntrusted({ code }: Diagnostic): boolean {
 }
 
 /** In place of the server's message, whose advice is for the command line. */
-function trustPanel(post: Post): HTMLElement {
-  const trust = () => post({ type: "action", command: "piRpc.trustProject" });
+function trustPanel(): HTMLElement {
   const text = "This project's .pi folder can run code, so it is not loaded. ";
-  return element("div", "notice", text, button("Trust it", "link", trust));
+  return element(
+    "div",
+    "notice",
+    text,
+    button("Trust it", "link", () => run("piRpc.trustProject")),
+  );
 }
 
 /** One line, the most serious, that unfolds into them all. */
@@ -44,37 +71,108 @@ function diagnosticsPanel(diagnostics: Diagnostic[]): HTMLElement[] {
   return [element("details", "", summary, ...lines)];
 }
 
-function problemPanel({ text, actions }: Problem, post: Post): HTMLElement {
-  const buttons = actions.map(({ title, command }, index) =>
-    button(title, index ? "secondary" : "", () => post({ type: "action", command })),
+function problemPanel({ text, actions }: Problem): HTMLElement {
+  const buttons = actions.map(({ title, command, args = [] }, index) =>
+    button(title, index ? "secondary" : "", () => run(command, ...args)),
   );
   const dismiss = button("Dismiss", "secondary", () => post({ type: "dismiss" }));
-  const panel = element("div", "card problem", element("p", "", text));
-  panel.append(element("div", "row", ...buttons, dismiss));
+  const panel = element(
+    "div",
+    "card problem",
+    element("p", "", plain(text)),
+    row(...buttons, dismiss),
+  );
   panel.role = "alert";
   return panel;
 }
 
-function questionPanel({ id, title, detail, always, caution }: Question, post: Post): HTMLElement {
-  const showDiff = () => post({ type: "action", command: "piRpc.showProposal" });
-  const allowAlways = () => post({ type: "answer", id, decision: "allowAlways" });
-  const heading = element("p", "", element("strong", "", `${title}?`));
-  if (detail === undefined) heading.append(" ", button("Show the diff", "link", showDiff));
+function setupPanel(text: string): HTMLElement {
   const panel = element(
     "div",
-    "card question",
-    heading,
-    ...(detail === undefined ? [] : [element("pre", "", detail)]),
-    ...(caution ? [element("p", "", element("strong", "", caution))] : []),
-    ...(always ? [element("p", "", `Always covers ${always}.`)] : []),
-    element(
-      "div",
-      "row",
-      button("Allow", "", () => post({ type: "answer", id, decision: "allow" })),
-      ...(always ? [button("Always", "secondary", allowAlways)] : []),
-      button("Deny", "secondary", () => post({ type: "answer", id, decision: "deny" })),
+    "card",
+    element("p", "", element("strong", "", "Sign in to a model's provider to begin.")),
+    fold("aside", "Details", element("p", "", text)),
+    row(
+      button("Sign In", "", () => run("piRpc.signIn")),
+      button("Choose a Model", "secondary", () => run("piRpc.pickModel")),
     ),
   );
   panel.role = "alert";
   return panel;
+}
+
+/** Folded, it still says which step is in hand. */
+function planPanel(plan: PlanStep[]): HTMLElement {
+  const done = plan.filter(({ status }) => status === "completed").length;
+  const current = plan.find(({ status }) => status === "in_progress");
+  const steps = plan.map(({ content, status }) => {
+    const mark = named(element("span", "mark", STEP_MARKS[status]), status.replace("_", " "));
+    mark.role = "img";
+    return element("li", status, mark, element("span", "", content));
+  });
+  const inHand = element("span", "step", current ? ` · ${current.content}` : "");
+  const title = element("span", "", `Plan ${done}/${plan.length}`, inHand);
+  const panel = fold("plan", title, element("ul", "", ...steps));
+  panel.open = done < plan.length && plan.length <= 8;
+  return panel;
+}
+
+function jobRow({ jobId, command, startedAt, outputPath }: Job): HTMLElement {
+  const stop = button("■", "quiet", () => post({ type: "stopJob", id: jobId }), "End this job");
+  const output = outputPath ? [fileLink(outputPath, undefined, "output")] : [];
+  return line(`${jobId}: ${command}`, timeSince(startedAt), ...output, named(stop, `End ${jobId}`));
+}
+
+function attemptRows(attempts: readonly Attempt[]): HTMLElement[] {
+  const over = attempts.every(({ status }) => !UNDER_WAY.includes(status));
+  return attempts.map(({ number, model, status, sessionId, size, usage, ...said }) => {
+    const facts = [
+      `Attempt ${number}: ${status}`,
+      size?.files && `+${size.added} −${size.removed}`,
+      usage.cost.total && `$${usage.cost.total.toFixed(2)}`,
+    ];
+    const controls: HTMLElement[] = [];
+    const add = (title: string, act: () => void) =>
+      controls.push(named(button(title, "link", act), `${title} attempt ${number}`));
+    if (sessionId && UNDER_WAY.includes(status)) {
+      add("End", () => post({ type: "stopAttempt", id: sessionId }));
+    } else if (sessionId) {
+      if (size?.files) add("Diff", () => run("piRpc.showAttempt", sessionId));
+      if (over && size?.files) add("Apply", () => run("piRpc.applyAttempt", sessionId));
+      if (over) add("Discard", () => run("piRpc.discardAttempt", sessionId));
+    }
+    const words = [model, said.error?.message, said.conflict, said.text].filter(Boolean).join("\n");
+    const title = element("span", "title", facts.filter(Boolean).join(" · "));
+    const summary = element("summary", "", title, element("span", "controls", ...controls));
+    const check = said.check?.output ? [element("pre", "", plain(said.check.output))] : [];
+    return element(
+      "details",
+      `attempt ${status}`,
+      summary,
+      element("div", "notice", words),
+      ...check,
+    );
+  });
+}
+
+function unfinishedRow(how: NonNullable<Status["unfinished"]>): HTMLElement {
+  const [text, title] =
+    how === "failed" ? ["The run failed.", "Retry"] : ["The run was interrupted.", "Continue"];
+  return line(
+    text,
+    button(title, "", () => post({ type: "retry" })),
+  );
+}
+
+function queueRows(queue: Status["queue"]): HTMLElement[] {
+  const hint = "Put the queued messages back in the box";
+  const takeBack = button("Take back", "link", () => post({ type: "takeBackQueue" }), hint);
+  return queue.map(({ text, followUp }, index) => {
+    const made = line(
+      `${followUp ? "Follow-up" : "Queued"}: ${text}`,
+      ...(index ? [] : [takeBack]),
+    );
+    made.classList.add("queued");
+    return made;
+  });
 }

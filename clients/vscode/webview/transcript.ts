@@ -1,106 +1,112 @@
-import type { Item, ToolItem } from "pi-rpc-client/view";
-import { element } from "./dom.js";
-import { Markdown } from "./markdown.js";
-
-const MARKS = { pending: "○", running: "●", done: "✓", failed: "✗" };
-const SIGNS: Partial<Record<string, string>> = { "+": "added", "-": "removed", "@": "hunk" };
+import type { Attached, Item } from "pi-rpc-client/view";
+import { CallRow } from "./call.js";
+import { plain } from "./code.js";
+import { element, fold } from "./dom.js";
+import { copyButton, Markdown } from "./markdown.js";
 
 interface Row {
-  key: string;
-  root: HTMLElement;
+  readonly root: HTMLElement;
   show(item: Item): void;
+  waitOn?(callId: string | undefined): void;
 }
 
-/** The conversation, in which a row is kept, with its fold, as its item changes. */
-export class Transcript {
-  readonly #rows: Row[] = [];
+/** The Markdown of the reply that each of these buttons copies. */
+export const replySources = new WeakMap<Element, string>();
 
-  constructor(private readonly root: HTMLElement) {}
+/** A conversation, in which a row is kept, with its fold, as its item changes. */
+export class Transcript {
+  readonly #rows: { key: string; row: Row }[] = [];
+  #shown: string[] = [];
+
+  constructor(
+    readonly root: HTMLElement,
+    private readonly isChilds = false,
+  ) {}
 
   draw(length: number, changed: ReadonlyMap<number, Item>): void {
-    for (const row of this.#rows.splice(length)) row.root.remove();
+    for (const { row } of this.#rows.splice(length)) row.root.remove();
     for (const [index, item] of [...changed].sort(([a], [b]) => a - b)) {
       if (index >= length) continue;
       const key = item.kind === "tool" ? `tool ${item.id}` : item.kind;
-      let row = this.#rows[index];
-      if (row?.key !== key) {
-        const fresh = { key, ...rowFor(item) };
-        if (row) row.root.replaceWith(fresh.root);
-        else this.root.append(fresh.root);
-        row = this.#rows[index] = fresh;
+      let kept = this.#rows[index];
+      if (kept?.key !== key) {
+        const row = this.#rowFor(item);
+        if (kept) kept.row.root.replaceWith(row.root);
+        else this.root.append(row.root);
+        kept = this.#rows[index] = { key, row };
       }
-      row.show(item);
+      kept.row.show(item);
+    }
+  }
+
+  /** Draws a whole list, for a child, whose items come again each time that one changes. */
+  show(items: readonly Item[]): void {
+    const before = this.#shown;
+    this.#shown = items.map((item) => JSON.stringify(item));
+    const changed = [...items.entries()].filter(([index]) => this.#shown[index] !== before[index]);
+    this.draw(items.length, new Map(changed));
+  }
+
+  /** Says which call waits for the user's approval. */
+  waitOn(callId: string | undefined): void {
+    for (const { row } of this.#rows) row.waitOn?.(callId);
+  }
+
+  #rowFor(item: Item): Row {
+    switch (item.kind) {
+      case "tool":
+        return new CallRow(item, () => new Transcript(element("div", "list"), true), this.isChilds);
+      case "text":
+        return replyRow();
+      case "thinking":
+        return asideRow("Thinking");
+      case "summary":
+        return asideRow("Summary of earlier messages");
+      default:
+        return plainRow();
     }
   }
 }
 
-function rowFor(item: Item): Omit<Row, "key"> {
-  switch (item.kind) {
-    case "tool":
-      return toolRow();
-    case "text":
-      return proseRow();
-    case "thinking":
-      return proseRow("Thinking");
-    case "summary":
-      return proseRow("Summary of earlier messages");
-    default:
-      return plainRow();
-  }
-}
+type Prose = Extract<Item, { text: string }>;
 
-function fold(className: string, title: string, body: HTMLElement): HTMLElement {
-  return element("details", className, element("summary", "", title), body);
-}
-
-function proseRow(title?: string) {
+function replyRow(): Row {
   const markdown = new Markdown();
-  return {
-    root: title ? fold("aside", title, markdown.root) : markdown.root,
-    show: ({ text }: Extract<Item, { text: string }>) => markdown.show(text),
+  const copy = copyButton("Copy the reply");
+  const show = ({ text }: Prose) => {
+    markdown.show(text);
+    replySources.set(copy, text);
   };
-}
-
-function plainRow() {
-  const root = element("div", "");
-  const show = (item: Extract<Item, { kind: "user" | "notice" }>) => {
-    root.className = item.kind === "notice" ? `notice ${item.level}` : "user";
-    const attachments = (item.kind === "user" ? item.attachments : []).map(({ title, text }) =>
-      text ? fold("aside", title, element("pre", "", text)) : element("div", "aside", title),
-    );
-    root.replaceChildren(item.text, ...attachments);
-  };
-  return { root, show };
+  return { root: element("div", "reply", markdown.root, copy), show };
 }
 
 /** Its body is drawn only while it is unfolded. */
-function toolRow() {
-  const summary = element("summary", "");
-  const body = element("pre", "");
-  const root = element("details", "", summary, body);
-  let tool: ToolItem;
-  const fill = () => {
-    const atEnd = body.scrollHeight - body.scrollTop - body.clientHeight < 4;
-    body.replaceChildren(...(root.open ? bodyOf(tool) : []));
-    if (atEnd && tool.status === "running") body.scrollTop = body.scrollHeight;
-  };
-  root.addEventListener("toggle", fill);
-  const show = (item: ToolItem) => {
-    tool = item;
-    root.className = `tool ${item.status}`;
-    summary.title = `${item.title} (${item.status})`;
-    summary.replaceChildren(element("span", "mark", MARKS[item.status]), item.title);
-    if (root.open) fill();
+function asideRow(title: string): Row {
+  const markdown = new Markdown();
+  const root = fold("aside", title, markdown.root);
+  let source = "";
+  root.addEventListener("toggle", () => markdown.show(source));
+  const show = ({ text }: Prose) => {
+    source = text;
+    if (root.open) markdown.show(text);
   };
   return { root, show };
 }
 
-function bodyOf({ patch, args, output }: ToolItem): (Node | string)[] {
-  if (patch) {
-    const lines = patch.trimEnd().split("\n").slice(2);
-    return lines.map((line) => element("div", SIGNS[line.charAt(0)] ?? "", line));
-  }
-  if (typeof args.command === "string")
-    return [element("div", "hunk", `$ ${args.command}`), output];
-  return [output || JSON.stringify(args, null, 2)];
+function plainRow(): Row {
+  const root = element("div", "");
+  const show = (item: Extract<Item, { kind: "user" | "notice" }>) => {
+    root.className = item.kind === "notice" ? `notice ${item.level}` : "user";
+    if (item.kind === "notice") root.replaceChildren(plain(item.text));
+    else root.replaceChildren(item.text, ...item.attachments.map(attached));
+  };
+  return { root, show };
+}
+
+function attached({ title, text, image }: Attached): HTMLElement {
+  if (!image) return fold("aside", title, element("pre", "", text));
+  const picture = element("img", "");
+  picture.alt = title;
+  picture.src = `data:${image.mimeType};base64,${image.data}`;
+  return picture;
 }

@@ -1,0 +1,32 @@
+import type { TextRange } from "pi-rpc-client";
+
+type Position = TextRange["start"];
+
+function compare(a: Position, b: Position): number {
+  return a.line - b.line || a.character - b.character;
+}
+
+/** Returns where a range's text is after an edit, or `undefined` if none of it is left. */
+export function movedRange(
+  { start, end }: TextRange,
+  edit: { range: TextRange; text: string },
+): TextRange | undefined {
+  const { start: from, end: to } = edit.range;
+  const lines = edit.text.split(/\r\n|\r|\n/);
+  const newEnd = {
+    line: from.line + lines.length - 1,
+    character: (lines.length > 1 ? 0 : from.character) + (lines.at(-1)?.length ?? 0),
+  };
+  const shifted = ({ line, character }: Position) => ({
+    line: line + newEnd.line - to.line,
+    character: line === to.line ? character + newEnd.character - to.character : character,
+  });
+  // Text that is typed at either edge stays outside.
+  if (compare(end, from) <= 0) return { start, end };
+  if (compare(to, start) <= 0) return { start: shifted(start), end: shifted(end) };
+  const moved = {
+    start: compare(start, from) < 0 ? start : { line: from.line, character: from.character },
+    end: compare(to, end) < 0 ? shifted(end) : newEnd,
+  };
+  return compare(moved.start, moved.end) < 0 ? moved : undefined;
+}

@@ -1,0 +1,129 @@
+// The cards that wait for the user: an approval, and a question of the model's or an extension's.
+import type { Approval, Dialog, DialogAnswer } from "pi-rpc-client";
+import type { Question } from "../src/messages.js";
+import { codeSpan, diffLines, visible } from "./code.js";
+import { button, element, row } from "./dom.js";
+import { post, run } from "./host.js";
+import type { InputBox } from "./input-box.js";
+
+/** A new card takes no answer for this long, since a press that soon was meant for something else. */
+const GUARD_MS = 500;
+
+interface Card {
+  title: string;
+  asker: string | undefined;
+  /** It scrolls, so that the controls stay in sight. */
+  body: Node[];
+  controls: HTMLElement[];
+  onEscape: () => void;
+}
+
+function card({ title, asker, body, controls, onEscape }: Card): HTMLElement {
+  const from = asker ? [element("p", "asker", `${asker} asks:`)] : [];
+  const heading = element("p", "", element("strong", "", title));
+  const scrolling = element("div", "scrolling", ...from, heading, ...body);
+  const made = element("div", "card", scrolling, ...controls);
+  const buttons = controls.flatMap((control) => [...control.querySelectorAll("button")]);
+  let guarded = true;
+  for (const each of buttons) each.ariaDisabled = "true";
+  setTimeout(() => {
+    guarded = false;
+    for (const each of buttons) each.ariaDisabled = null;
+  }, GUARD_MS);
+  made.addEventListener("keydown", ({ key, repeat, isComposing }) => {
+    if (key === "Escape" && !repeat && !isComposing && !guarded) onEscape();
+  });
+  return made;
+}
+
+export function approvalCard(question: Question, asker: string | undefined, box: InputBox) {
+  const { id, title, detail, patch, always, rules, caution } = question;
+  const answer = (decision: Approval["decision"], reason?: string) =>
+    post({ type: "answer", id, decision, reason });
+  const choice = (label: string, decision: Approval["decision"], hint?: string) =>
+    button(label, decision === "allow" ? "" : "secondary", () => answer(decision), hint);
+
+  const body: Node[] = [];
+  if (caution) body.push(element("p", "caution", caution));
+  if (detail === undefined) {
+    body.push(button("Show the diff", "link", () => run("piRpc.showProposal")));
+    if (patch) body.push(element("pre", "diff", ...diffLines(patch)));
+  } else {
+    const language = title.startsWith("Run this command") ? "bash" : "json";
+    body.push(element("pre", "", codeSpan(visible(detail), language)));
+  }
+
+  const terms = element("div", "terms");
+  const buttons = row(choice("Allow", "allow"));
+  if (always) {
+    terms.append(element("p", "", `Always covers ${visible(always)}.`));
+    buttons.append(choice("Always", "allowAlways", "Allow it for the rest of this session"));
+  }
+  if (rules?.length) {
+    const listed = rules.flatMap((rule) => [" ", element("code", "", visible(rule))]);
+    terms.append(element("p", "", "Save rule keeps for this project:", ...listed));
+    buttons.append(choice("Save rule", "allowAndSave", "Allow it in later sessions too"));
+  }
+  const explain = () => answer("deny", box.take());
+  buttons.append(
+    choice("Deny", "deny", "Deny (Escape)"),
+    button("Deny with my text", "secondary with-text", explain, "Say what to do instead"),
+  );
+
+  const onEscape = () => answer("deny");
+  const made = card({
+    title: `${visible(title)}?`,
+    asker,
+    body,
+    controls: [terms, buttons],
+    onEscape,
+  });
+  made.classList.add("question");
+  made.role = "alert";
+  return made;
+}
+
+export function dialogCard(dialog: Dialog, asker: string | undefined): HTMLElement {
+  const { questionId: id, kind, title, message } = dialog;
+  const answer = (value?: DialogAnswer["value"]) => post({ type: "reply", id, value });
+  const body = message && kind !== "editor" ? [element("p", "", message)] : [];
+  const made = card({ title, asker, body, controls: controls(dialog, answer), onEscape: answer });
+  made.role = "dialog";
+  made.ariaLabel = title;
+  return made;
+}
+
+function controls(
+  { kind, title, message, options = [] }: Dialog,
+  answer: (value?: DialogAnswer["value"]) => void,
+): HTMLElement[] {
+  if (kind === "confirm") {
+    const yes = button("Yes", "", () => answer(true));
+    return [
+      row(
+        yes,
+        button("No", "secondary", () => answer(false)),
+      ),
+    ];
+  }
+  const cancel = button("Cancel", "secondary", () => answer());
+  if (kind === "select") {
+    const choices = options.map((option) => button(option, "secondary", () => answer(option)));
+    const list = element("div", "choices", ...choices);
+    list.addEventListener("keydown", (event) => {
+      const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+      if (!step) return;
+      event.preventDefault();
+      choices.at((choices.indexOf(event.target as HTMLElement) + step) % choices.length)?.focus();
+    });
+    return [list, row(cancel)];
+  }
+  const box = kind === "editor" ? element("textarea", "") : element("input", "");
+  const submit = () => answer(box.value);
+  box.ariaLabel = title;
+  if (box instanceof HTMLTextAreaElement) box.defaultValue = message ?? "";
+  box.onkeydown = ({ key, isComposing, repeat }) => {
+    if (kind === "input" && key === "Enter" && !isComposing && !repeat) submit();
+  };
+  return [box, row(button("OK", "", submit), cancel)];
+}
