@@ -1,7 +1,7 @@
-"""Draws attempts for `pi-rpc run --attempts`: their progress, and the table at the end."""
+"""Draws attempts for `pi-rpc run` and the chat: their progress, and the table at the end."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from rich.console import Console, RenderableType
@@ -20,33 +20,65 @@ _CHECK_LINES = 6
 _REPLY_LINES = 12
 
 
-class Progress:
-    """Shows a row for each attempt on a terminal, and a line for each step anywhere else."""
+class AttemptRows:
+    """Knows how each attempt stands, and gives a row for it."""
 
     def __init__(self) -> None:
         self._attempts: dict[int, Attempt] = {}
         self._doing: dict[int, str] = {}
+
+    def update(self, attempt: Attempt) -> bool:
+        """Returns whether the attempt's status has changed."""
+        before, self._attempts[attempt.number] = self._attempts.get(attempt.number), attempt
+        has_changed = before is not None and before.status != attempt.status
+        if has_changed:
+            self._doing.pop(attempt.number, None)
+        return has_changed
+
+    def note(self, session_id: str, doing: str) -> None:
+        """Notes what the attempt of this session is doing now."""
+        if number := self.number_of(session_id):
+            self._doing[number] = doing
+
+    def number_of(self, session_id: str) -> int | None:
+        numbers = (n for n, each in self._attempts.items() if each.session_id == session_id)
+        return next(numbers, None)
+
+    def rows(self) -> Iterator[tuple[Attempt, Text]]:
+        for attempt in self._attempts.values():
+            line = Text(no_wrap=True, overflow="ellipsis")
+            line.append(f"{attempt.number:>2}  {self._model_column(attempt)}  ")
+            line.append(f"{attempt.status:<9}", _STYLES.get(attempt.status, ""))
+            line.append(f"  {_spent(attempt.usage):>13}  ")
+            line.append(one_line(self._doing.get(attempt.number, "")), "dim")
+            yield attempt, line
+
+    def _model_column(self, attempt: Attempt) -> str:
+        ids = {n: one_line(each.model.partition("/")[2]) for n, each in self._attempts.items()}
+        return ids[attempt.number].ljust(max(map(len, ids.values())))
+
+
+class Progress:
+    """Shows a row for each attempt on a terminal, and a line for each step anywhere else."""
+
+    def __init__(self) -> None:
+        self._rows = AttemptRows()
         self._spinner = Spinner("dots" if sys.stderr.encoding.lower() == "utf-8" else "line")
         console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         is_live = sys.stderr.isatty() and not console.is_dumb_terminal
         self._live = Live(console=console, transient=True) if is_live else None
 
     def update(self, attempt: Attempt) -> None:
-        before, self._attempts[attempt.number] = self._attempts.get(attempt.number), attempt
-        if before and before.status != attempt.status:
-            self._doing.pop(attempt.number, None)
-            if not self._live:
-                model = f" on {attempt.model}" * (attempt.status == "working")
-                _say(attempt.number, f"{outcome_of(attempt)}{model}")
+        if self._rows.update(attempt) and not self._live:
+            model = f" on {attempt.model}" * (attempt.status == "working")
+            _say(attempt.number, f"{outcome_of(attempt)}{model}")
         self._draw()
 
     def note(self, session_id: str, doing: str) -> None:
         """Shows what the attempt of this session is doing now."""
-        for attempt in self._attempts.values():
-            if attempt.session_id == session_id:
-                self._doing[attempt.number] = doing
-                if not self._live:
-                    _say(attempt.number, doing)
+        self._rows.note(session_id, doing)
+        if not self._live and (number := self._rows.number_of(session_id)):
+            _say(number, doing)
         self._draw()
 
     def close(self) -> None:
@@ -58,21 +90,12 @@ class Progress:
         if not self._live:
             return
         rows = Table.grid(padding=(0, 2))
-        for attempt in self._attempts.values():
+        for attempt, line in self._rows.rows():
             mark: RenderableType = self._spinner if attempt.status in _AT_WORK else " "
-            line = Text(no_wrap=True, overflow="ellipsis")
-            line.append(f"{attempt.number:>2}  {self._model_column(attempt)}  ")
-            line.append(f"{attempt.status:<9}", _STYLES.get(attempt.status, ""))
-            line.append(f"  {_spent(attempt.usage):>13}  ")
-            line.append(one_line(self._doing.get(attempt.number, "")), "dim")
             line.truncate(self._live.console.width - 4, overflow="ellipsis")
             rows.add_row(mark, line)
         self._live.update(rows)
         self._live.start()
-
-    def _model_column(self, attempt: Attempt) -> str:
-        ids = {n: one_line(each.model.partition("/")[2]) for n, each in self._attempts.items()}
-        return ids[attempt.number].ljust(max(map(len, ids.values())))
 
 
 def print_comparison(result: AttemptsResult) -> None:

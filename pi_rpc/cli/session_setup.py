@@ -199,13 +199,19 @@ async def open_session(
     arguments: Arguments,
     approve: Approve | None = None,
     ask_user: AskUser | None = None,
+    *,
+    for_a_person: bool = False,
 ) -> SessionState:
-    """Opens the first session of a spawned server, and says so if it may surprise the user."""
+    """Opens the first session of a spawned server, and says so if it may surprise the user.
+
+    A person gets their unsent input back, and the optional tools.
+    """
     from pi_rpc.cli.terminal import complain  # The server itself need not wait for rich.
 
     directory = directory_for(arguments)
     try:
-        state = (await client.initialize(approve=approve, ask_user=ask_user)).session
+        opened = await client.initialize(approve=approve, ask_user=ask_user, hand_back=for_a_person)
+        state = opened.session
     except MissingSessionCwdError as missing:
         if arguments.cwd is None:
             advice = f"is needed, since the session's directory {missing.session_cwd} is gone."
