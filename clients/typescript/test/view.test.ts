@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { LiveView, type Item, type View } from "pi-rpc-client";
-import { viewOf } from "pi-rpc-client/view";
+import { ended, viewOf, withEarlier } from "pi-rpc-client/view";
 import { call, endless, project } from "./server.js";
 
 function outline(items: readonly Item[]): string[] {
@@ -107,6 +107,86 @@ test("a live view", async (t) => {
     await until(() => view.state.sessionId !== session);
     await client.request("session/resume", { session });
     await until(() => view.state.sessionId === session);
+  });
+  live.stop();
+});
+
+test("a live view of the work around a run", async (t) => {
+  const on = (lastMessageContains: string, reply: object) => ({
+    when: { lastMessageContains },
+    ...reply,
+  });
+  const plan = [{ content: "Look around", status: "in_progress" }];
+  const { start } = await project(t, [
+    on("Delegate", call("agent", { name: "scout", task: "Count sheep" })),
+    on("Count sheep", call("bash", { command: "echo baa" })),
+    on("baa", { text: "One sheep." }),
+    on("One sheep.", call("todo", { steps: plan })),
+    call("bash", { command: "sleep 600", background: true }),
+    call("bash", { command: "rm x" }),
+    { error: { status: 400, message: "No good" } },
+    "Better.",
+  ]);
+  const client = await start({ args: ["--tools", "+agent,+todo", "--deny", "bash(rm *)"] });
+  const changes = new EventEmitter();
+  let view!: View;
+  let running: View | undefined;
+  const live = new LiveView(client, {
+    onView(next) {
+      view = next;
+      if (next.items.some((item) => item.kind === "tool" && item.child)) running ??= next;
+      changes.emit("view");
+    },
+    onError: (error) => changes.emit("error", error),
+  });
+  await live.refresh();
+  await (
+    await client.prompt("Delegate")
+  ).result;
+  const firstCall = ({ items }: View) => items.find((item) => item.kind === "tool");
+
+  await t.test("has a child's work under its call, also after a new snapshot", async () => {
+    await live.refresh();
+    assert.deepEqual(outline(firstCall(view)?.child?.items ?? []), [
+      "user: Count sheep",
+      "done: echo baa",
+      "text: One sheep.",
+    ]);
+    assert.ok(!outline(view.items).includes("done: echo baa"));
+  });
+
+  await t.test("has the plan, the jobs and a denial", async () => {
+    assert.deepEqual(view.state.plan, plan);
+    assert.ok(outline(view.items).includes("denied: rm x"));
+    assert.deepEqual(
+      view.jobs.map(({ command }) => command),
+      ["sleep 600"],
+    );
+    await client.request("jobs/stop", { jobId: "job1" });
+    while (view.jobs.length) await once(changes, "view");
+  });
+
+  await t.test("leaves no call running once the server has gone", () => {
+    assert.ok(running && firstCall(running)?.startedAt);
+    assert.equal(firstCall(ended(running))?.status, "interrupted");
+  });
+
+  await t.test("knows of a failure until the retry", async () => {
+    assert.equal(view.failed, true);
+    await client.request("session/retry", { wait: true });
+    assert.equal(view.failed, false);
+  });
+
+  await t.test("puts earlier pages in front", async () => {
+    const snapshot = (limit: number) =>
+      client.request("session/snapshot", { history: true, limit });
+    let paged = viewOf(await snapshot(2));
+    assert.ok(paged.earlier);
+    while (paged.earlier) {
+      const page = await client.request("session/history", { cursor: paged.earlier, limit: 2 });
+      paged = withEarlier(paged, page);
+    }
+    assert.deepEqual(paged.items, viewOf(await snapshot(100)).items);
   });
   live.stop();
 });

@@ -1,0 +1,27 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { composed } from "../src/box-text.js";
+import { movedRange } from "../src/moved-range.js";
+
+test("handed-back text goes ahead of what is typed, and replaces only what is unedited", () => {
+  assert.equal(composed("typed", "back"), "back\n\ntyped");
+  assert.equal(composed("first", "second", "first"), "second");
+  assert.equal(composed("steer\n\nfirst\n\ntyped", "second", "first"), "second\n\nsteer\n\ntyped");
+  assert.equal(composed("first, edited", "second", "first"), "second\n\nfirst, edited");
+});
+
+function range(line: number, character: number, endLine = line, endCharacter = character) {
+  return { start: { line, character }, end: { line: endLine, character: endCharacter } };
+}
+
+test("attached lines follow edits", () => {
+  const after = (at: ReturnType<typeof range>, text: string) =>
+    movedRange(range(2, 0, 4, 0), { range: at, text });
+  assert.deepEqual(after(range(0, 0), "a\r\nb\r\n"), range(4, 0, 6, 0));
+  assert.deepEqual(after(range(2, 0), "above\n"), range(3, 0, 5, 0));
+  assert.deepEqual(after(range(3, 1), "inside\n"), range(2, 0, 5, 0));
+  assert.deepEqual(after(range(4, 0), "below\n"), range(2, 0, 4, 0));
+  assert.deepEqual(after(range(1, 0, 3, 0), ""), range(1, 0, 2, 0));
+  assert.deepEqual(after(range(3, 0, 9, 0), ""), range(2, 0, 3, 0));
+  assert.equal(after(range(1, 0, 5, 0), ""), undefined);
+});
