@@ -8,6 +8,7 @@ import { completions, openFile } from "./chat-files.js";
 import { statusOf } from "./chat-status.js";
 import type { Dialogs } from "./dialogs.js";
 import { Draft, type Input } from "./draft.js";
+import { changesOf, itemsOf } from "./item-changes.js";
 import type { FromWebview, ToWebview } from "./messages.js";
 import { page } from "./page.js";
 
@@ -34,8 +35,8 @@ export class Chat implements vscode.WebviewViewProvider {
     context.subscriptions.push(this.#draft);
     agent.onDidChange(() => this.#redraw());
     agent.onDidReturnInput((event) => this.#draft.takeBack(event));
-    approvals.onDidChange(() => this.#redrawQuestions());
-    dialogs.onDidChange(() => this.#redrawQuestions());
+    approvals.onDidChange(() => this.#redraw());
+    dialogs.onDidChange(() => this.#redraw());
   }
 
   resolveWebviewView(view: vscode.WebviewView): void {
@@ -167,14 +168,6 @@ export class Chat implements vscode.WebviewViewProvider {
     this.#draft.add({ attachments: files.map((file) => ({ uri: file.toString() })) });
   }
 
-  #redrawQuestions(): void {
-    if (this.approvals.request ?? this.dialogs.first) {
-      if (this.#view) this.#view.show(true);
-      else void vscode.commands.executeCommand("piRpc.chat.focus", { preserveFocus: true });
-    }
-    this.#redraw();
-  }
-
   /** However fast events come, the page gets one message a frame, with only what has changed. */
   #redraw(): void {
     this.#frame ??= setTimeout(() => this.#draw(), FRAME_MS);
@@ -184,8 +177,8 @@ export class Chat implements vscode.WebviewViewProvider {
     this.#frame = undefined;
     if (!this.#view) return;
     const { view, problem } = this.agent;
-    const all = [...(view?.items ?? []), ...(view?.reply ?? [])];
-    const changed = [...all.entries()].filter(([index, item]) => item !== this.#drawn[index]);
+    const all = itemsOf(view);
+    const changes = changesOf(this.#drawn, all);
     this.#drawn = all;
     const status = statusOf({
       view,
@@ -194,7 +187,7 @@ export class Chat implements vscode.WebviewViewProvider {
       dialog: this.dialogs.first,
       attachments: this.#draft.labels,
     });
-    this.#post({ type: "draw", length: all.length, changed, status, now: Date.now() });
+    this.#post({ type: "draw", changes, status, now: Date.now() });
   }
 
   #post(message: ToWebview): void {

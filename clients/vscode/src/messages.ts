@@ -1,6 +1,7 @@
 // What the extension and its webview say to each other.
 import type { Approval, Attempt, Diagnostic, Dialog, DialogAnswer } from "pi-rpc-client";
-import type { Image, Item, Job, PlanStep } from "pi-rpc-client";
+import type { Image, Job, PlanStep } from "pi-rpc-client";
+import type { Changes } from "./item-changes.js";
 
 /** One of the extension's commands, which a button in the chat can run. */
 export type Action = `piRpc.${string}`;
@@ -29,6 +30,8 @@ export interface Question {
   /** The rules that can be saved for the project. */
   rules?: string[] | undefined;
   caution?: string | undefined;
+  /** The child or the attempt that it comes from. */
+  asker?: string | undefined;
 }
 
 /** Everything around the transcript. */
@@ -40,14 +43,14 @@ export interface Status {
   attachments: string[];
   diagnostics: Diagnostic[];
   question?: Question;
-  dialog?: Dialog;
-  /** The child or the attempt that the question or the dialog comes from. */
-  asker?: string;
+  dialog?: Dialog & Pick<Question, "asker">;
   problem?: Problem;
   /** Why no prompt can be sent yet. */
   setup?: string;
   /** How the last run ended, if it can be taken up again. */
   unfinished?: "interrupted" | "failed";
+  /** The session works in a private copy of the project. */
+  inCopy?: boolean;
   plan: PlanStep[];
   jobs: readonly Job[];
   attempts: readonly Attempt[];
@@ -64,7 +67,7 @@ export interface Completion {
 }
 
 export type ToWebview =
-  | { type: "draw"; length: number; changed: [number, Item][]; status: Status; now: number }
+  | { type: "draw"; changes: Changes; status: Status; now: number }
   /** Puts `text` ahead of what is in the box, in the place of `replaces` if that is still there. */
   | { type: "compose"; text: string; replaces?: string }
   | { type: "completions"; query: string; items: Completion[] };

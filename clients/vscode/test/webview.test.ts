@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import type { Item, ToolItem } from "pi-rpc-client";
 import { chromium } from "playwright-core";
+import { changesOf } from "../src/item-changes.js";
 import type { FromWebview, Question, Status, ToWebview } from "../src/messages.js";
 import { page as html } from "../src/page.js";
 
@@ -19,7 +20,16 @@ const IDLE: Status = {
 };
 
 function tool(id: string, fields: Partial<ToolItem>): ToolItem {
-  return { kind: "tool", id, name: "bash", title: id, args: {}, status: "done", output: "", ...fields };
+  return {
+    kind: "tool",
+    id,
+    name: "bash",
+    title: id,
+    args: {},
+    status: "done",
+    output: "",
+    ...fields,
+  };
 }
 
 function asking(id: string, fields: Partial<Question> = {}): Partial<Status> {
@@ -52,8 +62,7 @@ test("the chat's page", async (t) => {
   const draw = (items: Item[], status: Partial<Status> = {}) =>
     tell({
       type: "draw",
-      length: items.length,
-      changed: [...items.entries()],
+      changes: changesOf([], items),
       status: { ...IDLE, ...status },
       now: Date.now(),
     });
@@ -63,7 +72,11 @@ test("the chat's page", async (t) => {
     return all.filter(({ type }) => !["ready", "draft", "complete"].includes(type));
   };
   const answerable = (text: string) =>
-    page.locator(".card", { hasText: text }).locator(".row button:not([aria-disabled])").first().waitFor();
+    page
+      .locator(".card", { hasText: text })
+      .locator(".row button:not([aria-disabled])")
+      .first()
+      .waitFor();
   const check = (name: string, body: () => Promise<void>) =>
     t.test(name, async () => {
       await page.goto(ORIGIN);
@@ -89,7 +102,10 @@ test("the chat's page", async (t) => {
     assert.deepEqual(await sent(), []);
   });
 
-  for (const [key, decision] of [["Enter", "allow"], ["Escape", "deny"]] as const) {
+  for (const [key, decision] of [
+    ["Enter", "allow"],
+    ["Escape", "deny"],
+  ] as const) {
     await check(`${key}, held, answers once, and neither sends nor stops`, async () => {
       await draw([], asking("one"));
       await answerable("one");
@@ -106,26 +122,39 @@ test("the chat's page", async (t) => {
     });
   }
 
-  await check("a long approval keeps its rule and buttons in sight, and hides nothing", async () => {
-    const plan = Array.from({ length: 8 }, () => ({ content: "A step", status: "pending" as const }));
-    const detail = `echo \u202e\r${"line\n".repeat(300)}`;
-    const question = asking("one", { detail, always: "this command", rules: ["bash(echo *)"] });
-    await draw([], { ...question, plan, asker: "scout" });
-    await page.getByText("scout asks:").waitFor();
-    await page.getByText(String.raw`\u{202e}\u{d}`).waitFor();
-    for (const part of [page.getByText("bash(echo *)"), button("Deny"), button("Steer")]) {
-      const box = await part.boundingBox();
-      assert.ok(box && box.y >= 0 && box.y + box.height <= 500);
-    }
-    await input.fill("Use printf");
-    await button("Deny with my text").click();
-    const reason = "Use printf";
-    assert.deepEqual(await sent(), [{ type: "answer", id: "one", decision: "deny", reason }]);
-  });
+  await check(
+    "a long approval keeps its rule and buttons in sight, and hides nothing",
+    async () => {
+      const plan = Array.from({ length: 8 }, () => ({
+        content: "A step",
+        status: "pending" as const,
+      }));
+      const detail = `echo \u202e\r${"line\n".repeat(300)}`;
+      const question = asking("one", {
+        detail,
+        always: "this command",
+        rules: ["bash(echo *)"],
+        asker: "scout",
+      });
+      await draw([], { ...question, plan });
+      await page.getByText("scout asks:").waitFor();
+      await page.getByText(String.raw`\u{202e}\u{d}`).waitFor();
+      for (const part of [page.getByText("bash(echo *)"), button("Deny"), button("Steer")]) {
+        const box = await part.boundingBox();
+        assert.ok(box && box.y >= 0 && box.y + box.height <= 500);
+      }
+      await input.fill("Use printf");
+      await button("Deny with my text").click();
+      const reason = "Use printf";
+      assert.deepEqual(await sent(), [{ type: "answer", id: "one", decision: "deny", reason }]);
+    },
+  );
 
   await check("a choice is made by keyboard", async () => {
     const options = ["SQLite", "Postgres"];
-    await draw([], { dialog: { sessionId: "s", questionId: "q", kind: "select", title: "Which?", options } });
+    await draw([], {
+      dialog: { sessionId: "s", questionId: "q", kind: "select", title: "Which?", options },
+    });
     await answerable("Which?");
     await input.press("Shift+Tab");
     for (const key of ["ArrowDown", "Enter"]) await page.keyboard.press(key);
@@ -150,30 +179,38 @@ test("the chat's page", async (t) => {
     assert.deepEqual(await sent(), [{ type: "send", text: "back\n\ntyped", behavior: "followUp" }]);
   });
 
-  await check("a reply has colours, aligned cells, and links to nothing but files and the web", async () => {
-    const text = [
-      "See src/cart.py:12, `cart.py`, [it](a%20b.py#L3), [that](b.py:4) and https://example.com/a.py:1.",
-      "Not example.com:8080, `os.path`, [this](command:workbench.action.quit) or <b>this</b>.",
-      "| n |\n|--:|\n| 1 |",
-      "```python\ndef f(): return '<i>'\n```",
-    ].join("\n\n");
-    await draw([{ kind: "text", text }]);
-    await page.locator(".hljs-keyword", { hasText: "def" }).waitFor();
-    assert.equal(await page.locator("td").evaluate((td) => getComputedStyle(td).textAlign), "right");
-    assert.equal(await page.getByRole("log").locator("b, i").count(), 0);
-    assert.deepEqual(await page.locator("a[href]").allInnerTexts(), ["https://example.com/a.py:1"]);
-    for (const link of await page.locator("a.file").all()) await link.press("Enter");
-    await button("Copy the code").press("Enter");
-    await button("Copy the reply").press("Enter");
-    assert.deepEqual(await sent(), [
-      { type: "open", path: "src/cart.py", line: 12 },
-      { type: "open", path: "cart.py" },
-      { type: "open", path: "a b.py", line: 3 },
-      { type: "open", path: "b.py", line: 4 },
-      { type: "copy", text: "def f(): return '<i>'" },
-      { type: "copy", text },
-    ]);
-  });
+  await check(
+    "a reply has colours, aligned cells, and links to nothing but files and the web",
+    async () => {
+      const text = [
+        "See src/cart.py:12, `cart.py`, [it](a%20b.py#L3), [that](b.py:4) and https://example.com/a.py:1.",
+        "Not example.com:8080, `os.path`, [this](command:workbench.action.quit) or <b>this</b>.",
+        "| n |\n|--:|\n| 1 |",
+        "```python\ndef f(): return '<i>'\n```",
+      ].join("\n\n");
+      await draw([{ kind: "text", text }]);
+      await page.locator(".hljs-keyword", { hasText: "def" }).waitFor();
+      assert.equal(
+        await page.locator("td").evaluate((td) => getComputedStyle(td).textAlign),
+        "right",
+      );
+      assert.equal(await page.getByRole("log").locator("b, i").count(), 0);
+      assert.deepEqual(await page.locator("a[href]").allInnerTexts(), [
+        "https://example.com/a.py:1",
+      ]);
+      for (const link of await page.locator("a.file").all()) await link.press("Enter");
+      await button("Copy the code").press("Enter");
+      await button("Copy the reply").press("Enter");
+      assert.deepEqual(await sent(), [
+        { type: "open", path: "src/cart.py", line: 12 },
+        { type: "open", path: "cart.py" },
+        { type: "open", path: "a b.py", line: 3 },
+        { type: "open", path: "b.py", line: 4 },
+        { type: "copy", text: "def f(): return '<i>'" },
+        { type: "copy", text },
+      ]);
+    },
+  );
 
   await check("output has no escape codes, and unfolds", async () => {
     const output = `first\n${"more\n".repeat(20)}10%\r\x1b[32m100%\x1b[0m\r\n\x1b[3`;
@@ -198,8 +235,13 @@ test("the chat's page", async (t) => {
 
   await check("earlier messages leave what is being read in its place", async () => {
     const prompts = (from: number): Item[] =>
-      Array.from({ length: 30 }, (_, n) => ({ kind: "user", text: `p${from + n}`, attachments: [] }));
-    const place = async () => (await page.getByText("p30", { exact: true }).boundingBox())?.y ?? NaN;
+      Array.from({ length: 30 }, (_, n) => ({
+        kind: "user",
+        text: `p${from + n}`,
+        attachments: [],
+      }));
+    const place = async () =>
+      (await page.getByText("p30", { exact: true }).boundingBox())?.y ?? NaN;
     await draw(prompts(30), { earlier: true });
     await button("Show earlier messages").click();
     const before = await place();

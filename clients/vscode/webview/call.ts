@@ -1,10 +1,10 @@
 import type { Item, ToolItem } from "pi-rpc-client/view";
+import { itemsOf } from "../src/item-changes.js";
 import { duration, now, timeSince } from "./clock.js";
 import { codeSpan, diffLines, languageOf, plain } from "./code.js";
 import { button, element, section } from "./dom.js";
 import { post } from "./host.js";
 import { fileLink, withPlaces } from "./links.js";
-import { Markdown } from "./markdown.js";
 
 const MARKS = { pending: "○", running: "●", done: "✓", failed: "✗", denied: "⊘", interrupted: "■" };
 /** Output with more lines than this opens on its end, until the user asks for it all. */
@@ -28,6 +28,7 @@ export class CallRow {
   readonly #drawControls;
   #tool: ToolItem;
   #child: List | undefined;
+  #hadPatch = false;
   #whole = false;
   #waiting = false;
   #approvedAt = 0;
@@ -48,7 +49,8 @@ export class CallRow {
 
   show(tool: ToolItem): void {
     // What a call changed is worth seeing without a click.
-    if (tool.patch && !this.#tool.patch && !this.isChilds) this.root.open = true;
+    if (tool.patch && !this.#hadPatch && !this.isChilds) this.root.open = true;
+    this.#hadPatch = !!tool.patch;
     this.#tool = tool;
     this.#drawHead();
     if (this.root.open) this.#fill();
@@ -88,30 +90,23 @@ export class CallRow {
     this.#fill();
   }
 
-  #fill(): void {
-    const { name, args, output, child, status } = this.#tool;
-    if (!this.root.open) {
-      this.#output.replaceChildren();
-      return;
-    }
-    if (name === "agent" && typeof args.task === "string") {
-      if (!this.#body.firstChild) this.#body.append(element("div", "task", args.task));
-      if (child) {
-        this.#child ??= this.newList();
-        this.#child.show([...child.items.filter(({ kind }) => kind !== "user"), ...child.reply]);
-      }
-      const parts = this.#child ? [this.#child.root] : [];
-      // The result repeats a child's last words, and adds to them only if it failed.
-      if (status !== "running" && (!child || status !== "done")) {
-        const answer = new Markdown();
-        answer.show(output);
-        parts.push(answer.root);
-      }
-      for (const old of [...this.#body.children].slice(1)) if (old !== parts[0]) old.remove();
-      this.#body.append(...parts.filter((part) => !part.parentNode));
+  /** A child's task, and then its work. The result adds to that only if something went wrong. */
+  #fillChild(task: string): void {
+    const { child, status, output } = this.#tool;
+    if (!this.#child) {
+      this.#child = this.newList();
       this.#body.classList.add("child");
-      return;
+      this.#body.replaceChildren(element("div", "task", task), this.#child.root);
     }
+    const work = itemsOf(child).filter(({ kind }) => kind !== "user");
+    const showsResult = status !== "running" && !(child && status === "done");
+    this.#child.show(showsResult ? [...work, { kind: "text", text: output }] : work);
+  }
+
+  #fill(): void {
+    const { name, args } = this.#tool;
+    if (!this.root.open) return this.#output.replaceChildren();
+    if (name === "agent" && typeof args.task === "string") return this.#fillChild(args.task);
     const { nodes, lines } = bodyOf(this.#tool, this.#whole);
     this.#output.replaceChildren(...nodes);
     this.#more.hidden = lines <= SHORT_LINES;
@@ -154,10 +149,7 @@ function controlsOf({ id, path, line, durationMs = 0, note, since, ...can }: Con
 /** A command's output is cut to its end, and anything else to its start. */
 function bodyOf({ name, patch, args, output, path, status }: ToolItem, whole: boolean) {
   const most = whole ? Infinity : SHORT_LINES;
-  if (patch) {
-    const lines = diffLines(patch);
-    return { nodes: lines.slice(0, most), lines: lines.length };
-  }
+  if (patch) return diffLines(patch, most);
   const { command } = args;
   const isCommand = typeof command === "string";
   const text = plain(output) || (isCommand ? "" : JSON.stringify(args, null, 2));

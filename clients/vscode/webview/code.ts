@@ -38,7 +38,8 @@ export function languageOf(path = ""): string {
   return /[^./\\]*$/.exec(path)?.[0] ?? "";
 }
 
-export function diffLines(patch: string): HTMLElement[] {
+/** Returns the first `most` lines of a patch, drawn, and how many it has. */
+export function diffLines(patch: string, most = Infinity) {
   const language = languageOf(/^\+\+\+ (.*?)"?\s*$/m.exec(patch)?.[1]);
   const all = patch.replace(/\n$/, "").split(/\r?\n/);
   const lines = all.slice(
@@ -47,13 +48,14 @@ export function diffLines(patch: string): HTMLElement[] {
       all.findIndex((line) => line.startsWith("@@")),
     ),
   );
-  const shown = lines.slice(0, MAX_DIFF_LINES).map((line) => {
+  const shown = lines.slice(0, Math.min(most, MAX_DIFF_LINES)).map((line) => {
     if (/^[@\\]/.test(line)) return element("div", "hunk", line);
     const sign = line.charAt(0);
     return element("div", SIGNS[sign] ?? "", sign, codeSpan(visible(line.slice(1)), language));
   });
   const more = lines.length - shown.length;
-  return more ? [...shown, element("div", "hunk", `… and ${more} more lines`)] : shown;
+  if (more && most > MAX_DIFF_LINES) shown.push(element("div", "hunk", `… and ${more} more lines`));
+  return { nodes: shown, lines: lines.length };
 }
 
 /** Returns output without escape codes, and with only the last state of a line that was redrawn. */

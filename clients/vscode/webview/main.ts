@@ -1,4 +1,5 @@
 import type { Item } from "pi-rpc-client/view";
+import { withChanges } from "../src/item-changes.js";
 import type { Status, ToWebview } from "../src/messages.js";
 import { setClock, tick } from "./clock.js";
 import { button, byId, section } from "./dom.js";
@@ -16,19 +17,20 @@ const scroller = byId("scroller");
 const transcript = new Transcript(byId("transcript"));
 const box = new InputBox(() => (scroller.scrollTop = scroller.scrollHeight));
 
-/** Messages that come faster than frames are merged, so the page never falls behind. */
-let next: { length: number; changed: Map<number, Item>; status: Status } | undefined;
+let items: readonly Item[] = [];
+/** Set while a draw is due. Of messages that come faster than frames, only the last is drawn. */
+let next: Status | undefined;
 let restUntil = 0;
-/** Earlier messages were asked for, and must not push away what the user is reading. */
-let loadingEarlier = false;
+/** The first item, while earlier ones are on their way. They must not push it away. */
+let firstBefore: Item | undefined;
 
 const drawPanels = panels(byId("panels"));
-const drawQuestion = section(byId("question"), ({ question, asker }: Partial<Status>) =>
-  question ? [approvalCard(question, asker, box)] : [],
+const drawQuestion = section(byId("question"), (question: Status["question"]) =>
+  question ? [approvalCard(question, box)] : [],
 );
-const drawDialog = section(byId("dialog"), ({ dialog, asker }: Partial<Status>) => {
+const drawDialog = section(byId("dialog"), (dialog: Status["dialog"]) => {
   if (!dialog) return [];
-  const card = dialogCard(dialog, asker);
+  const card = dialogCard(dialog);
   // Not from someone who is in the middle of typing.
   if (document.hasFocus() && box.isEmpty) {
     queueMicrotask(() => card.querySelector<HTMLElement>("input, textarea")?.focus());
@@ -40,7 +42,7 @@ const drawSettings = section(byId("settings"), (settings: Status["settings"]) =>
 );
 const drawEarlier = section(byId("earlier"), (earlier: boolean) => {
   const load = () => {
-    loadingEarlier = true;
+    firstBefore = items[0];
     post({ type: "loadEarlier" });
   };
   return earlier ? [button("Show earlier messages", "link", load)] : [];
@@ -48,23 +50,22 @@ const drawEarlier = section(byId("earlier"), (earlier: boolean) => {
 
 function draw(): void {
   if (!next) return;
-  const { length, changed, status } = next;
-  const { question, dialog, asker } = status;
+  const status = next;
   next = undefined;
   const start = performance.now();
   const fromEnd = scroller.scrollHeight - scroller.scrollTop;
   const atEnd = fromEnd - scroller.clientHeight < 40;
-  transcript.draw(length, changed);
-  transcript.waitOn(question?.callId);
+  transcript.show(items);
+  transcript.waitOn(status.question?.callId);
   drawEarlier(status.earlier);
   drawPanels(status);
-  drawQuestion({ question, asker });
-  drawDialog({ dialog, asker });
+  drawQuestion(status.question);
+  drawDialog(status.dialog);
   drawSettings(status.settings);
   box.show(status);
   const height = scroller.scrollHeight; // Reading it lays the page out, which is most of the cost.
-  if (loadingEarlier && changed.has(0)) {
-    loadingEarlier = false;
+  if (firstBefore && firstBefore !== items[0]) {
+    firstBefore = undefined;
     scroller.scrollTop = height - fromEnd;
   } else if (atEnd) {
     scroller.scrollTop = height;
@@ -91,7 +92,8 @@ window.addEventListener("message", ({ data }: MessageEvent<ToWebview>) => {
   if (data.type === "completions") return box.suggestions.show(data.query, data.items);
   setClock(data.now);
   if (!next) setTimeout(() => requestAnimationFrame(draw), restUntil - performance.now());
-  next = { ...data, changed: new Map([...(next?.changed ?? []), ...data.changed]) };
+  items = withChanges(items, data.changes);
+  next = data.status;
 });
 window.addEventListener("focus", () => {
   if (document.activeElement === document.body) box.focus();

@@ -24,6 +24,7 @@ export function panels(root: HTMLElement): (status: Status) => void {
       ...(diagnostics.some(isUntrusted) ? [trustPanel()] : []),
     ]),
     panel("plan", (plan) => (plan.length ? [planPanel(plan)] : [])),
+    panel("inCopy", (inCopy) => (inCopy ? [copyRow()] : [])),
     panel("attempts", attemptRows),
     panel("jobs", (jobs) => jobs.map(jobRow)),
     panel("unfinished", (how) => (how ? [unfinishedRow(how)] : [])),
@@ -115,6 +116,14 @@ function planPanel(plan: PlanStep[]): HTMLElement {
   const panel = fold("plan", title, element("ul", "", ...steps));
   panel.open = done < plan.length && plan.length <= 8;
   return panel;
+}
+
+function copyRow(): HTMLElement {
+  return line(
+    "In a private copy",
+    button("Apply", "link", () => run("piRpc.applyAttempt")),
+    button("Discard", "link", () => run("piRpc.discardAttempt")),
+  );
 }
 
 function jobRow({ jobId, command, startedAt, outputPath }: Job): HTMLElement {

@@ -1,6 +1,6 @@
 // The cards that wait for the user: an approval, and a question of the model's or an extension's.
 import type { Approval, Dialog, DialogAnswer } from "pi-rpc-client";
-import type { Question } from "../src/messages.js";
+import type { Question, Status } from "../src/messages.js";
 import { codeSpan, diffLines, visible } from "./code.js";
 import { button, element, row } from "./dom.js";
 import { post, run } from "./host.js";
@@ -36,8 +36,8 @@ function card({ title, asker, body, controls, onEscape }: Card): HTMLElement {
   return made;
 }
 
-export function approvalCard(question: Question, asker: string | undefined, box: InputBox) {
-  const { id, title, detail, patch, always, rules, caution } = question;
+export function approvalCard(question: Question, box: InputBox) {
+  const { id, title, detail, patch, always, rules, caution, asker } = question;
   const answer = (decision: Approval["decision"], reason?: string) =>
     post({ type: "answer", id, decision, reason });
   const choice = (label: string, decision: Approval["decision"], hint?: string) =>
@@ -47,7 +47,7 @@ export function approvalCard(question: Question, asker: string | undefined, box:
   if (caution) body.push(element("p", "caution", caution));
   if (detail === undefined) {
     body.push(button("Show the diff", "link", () => run("piRpc.showProposal")));
-    if (patch) body.push(element("pre", "diff", ...diffLines(patch)));
+    if (patch) body.push(element("pre", "diff", ...diffLines(patch).nodes));
   } else {
     const language = title.startsWith("Run this command") ? "bash" : "json";
     body.push(element("pre", "", codeSpan(visible(detail), language)));
@@ -83,8 +83,8 @@ export function approvalCard(question: Question, asker: string | undefined, box:
   return made;
 }
 
-export function dialogCard(dialog: Dialog, asker: string | undefined): HTMLElement {
-  const { questionId: id, kind, title, message } = dialog;
+export function dialogCard(dialog: NonNullable<Status["dialog"]>): HTMLElement {
+  const { questionId: id, kind, title, message, asker } = dialog;
   const answer = (value?: DialogAnswer["value"]) => post({ type: "reply", id, value });
   const body = message && kind !== "editor" ? [element("p", "", message)] : [];
   const made = card({ title, asker, body, controls: controls(dialog, answer), onEscape: answer });

@@ -15,18 +15,17 @@ export const replySources = new WeakMap<Element, string>();
 
 /** A conversation, in which a row is kept, with its fold, as its item changes. */
 export class Transcript {
-  readonly #rows: { key: string; row: Row }[] = [];
-  #shown: string[] = [];
+  readonly #rows: { key: string; row: Row; item?: Item }[] = [];
 
   constructor(
     readonly root: HTMLElement,
     private readonly isChilds = false,
   ) {}
 
-  draw(length: number, changed: ReadonlyMap<number, Item>): void {
-    for (const { row } of this.#rows.splice(length)) row.root.remove();
-    for (const [index, item] of [...changed].sort(([a], [b]) => a - b)) {
-      if (index >= length) continue;
+  show(items: readonly Item[]): void {
+    for (const { row } of this.#rows.splice(items.length)) row.root.remove();
+    for (const [index, item] of items.entries()) {
+      if (item === this.#rows[index]?.item) continue;
       const key = item.kind === "tool" ? `tool ${item.id}` : item.kind;
       let kept = this.#rows[index];
       if (kept?.key !== key) {
@@ -35,16 +34,9 @@ export class Transcript {
         else this.root.append(row.root);
         kept = this.#rows[index] = { key, row };
       }
+      kept.item = item;
       kept.row.show(item);
     }
-  }
-
-  /** Draws a whole list, for a child, whose items come again each time that one changes. */
-  show(items: readonly Item[]): void {
-    const before = this.#shown;
-    this.#shown = items.map((item) => JSON.stringify(item));
-    const changed = [...items.entries()].filter(([index]) => this.#shown[index] !== before[index]);
-    this.draw(items.length, new Map(changed));
   }
 
   /** Says which call waits for the user's approval. */

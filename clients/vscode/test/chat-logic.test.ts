@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import type { Item } from "pi-rpc-client";
 import { composed } from "../src/box-text.js";
+import { changesOf, withChanges } from "../src/item-changes.js";
 import { movedRange } from "../src/moved-range.js";
 
 test("handed-back text goes ahead of what is typed, and replaces only what is unedited", () => {
@@ -24,4 +26,16 @@ test("attached lines follow edits", () => {
   assert.deepEqual(after(range(1, 0, 3, 0), ""), range(1, 0, 2, 0));
   assert.deepEqual(after(range(3, 0, 9, 0), ""), range(2, 0, 3, 0));
   assert.equal(after(range(1, 0, 5, 0), ""), undefined);
+});
+
+test("a child's earlier items are not sent again", () => {
+  const call = { kind: "tool", id: "c", name: "agent", title: "", status: "running" } as const;
+  const parent = (...items: Item[]): Item[] => [
+    { ...call, args: {}, output: "", child: { sessionId: "s", seq: 0, items, reply: [] } },
+  ];
+  const old: Item = { kind: "text", text: "earlier" };
+  const [before, after] = [parent(old), parent(old, { kind: "text", text: "later" })];
+  const changes = changesOf(before, after);
+  assert.doesNotMatch(JSON.stringify(changes), /earlier/);
+  assert.deepEqual(withChanges(before, changes), after);
 });
