@@ -90,9 +90,11 @@ export class Chat implements vscode.WebviewViewProvider {
         this.#view = view;
         this.#drawn = [];
         this.#post({ type: "compose", text: this.#draft.text });
-        return this.#redraw();
+        this.#redraw();
+        return;
       case "draft":
-        return this.#draft.typed(message.text);
+        this.#draft.typed(message.text);
+        return;
       case "send":
         return this.#send(this.#draft.take(message.text), message.behavior);
       case "answer": {
@@ -102,24 +104,30 @@ export class Chat implements vscode.WebviewViewProvider {
         return;
       }
       case "reply":
-        return this.dialogs.answer(message.id, message.value);
+        this.dialogs.answer(message.id, message.value);
+        return;
       case "dismiss":
-        return agent.report(undefined);
+        agent.report(undefined);
+        return;
       case "complain":
         throw new Error(message.text);
       case "complete":
         return this.#complete(message.query);
       case "attachImage":
-        return this.#draft.attachImage(message.name, message.image);
+        this.#draft.attachImage(message.name, message.image);
+        return;
       case "attachFile":
-        return this.#attachFiles([vscode.Uri.file(resolve(this.#cwd, message.path))]);
+        this.#attachFiles([vscode.Uri.file(resolve(this.#cwd, message.path))]);
+        return;
       case "pickFiles": {
         const defaultUri = vscode.Uri.file(this.#cwd);
         const options = { defaultUri, canSelectMany: true, openLabel: "Attach" };
-        return this.#attachFiles((await vscode.window.showOpenDialog(options)) ?? []);
+        this.#attachFiles((await vscode.window.showOpenDialog(options)) ?? []);
+        return;
       }
       case "detach":
-        return this.#draft.detach(message.index);
+        this.#draft.detach(message.index);
+        return;
       case "takeBackQueue":
         return (await agent.client()).request("session/clearQueue", {});
       case "retry":
@@ -170,7 +178,7 @@ export class Chat implements vscode.WebviewViewProvider {
 
   /** However fast events come, the page gets one message a frame, with only what has changed. */
   #redraw(): void {
-    this.#frame ??= setTimeout(() => this.#draw(), FRAME_MS);
+    if (!this.#frame) this.#frame = setTimeout(() => this.#draw(), FRAME_MS);
   }
 
   #draw(): void {

@@ -96,7 +96,10 @@ export class Draft implements vscode.Disposable {
     if (!fresh.length) return;
     const text = fresh.flatMap((item) => item.text || []).join("\n\n");
     const extras = fresh.flatMap(extrasOf);
-    if (reason === "rewound") return this.#rewind(text, extras);
+    if (reason === "rewound") {
+      this.#rewind(text, extras);
+      return;
+    }
     this.#store({ returned: [...returned, ...fresh.map(({ id }) => id)].slice(-REMEMBERED_IDS) });
     this.#attach(extras);
     this.#compose(text);

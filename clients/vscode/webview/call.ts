@@ -105,8 +105,14 @@ export class CallRow {
 
   #fill(): void {
     const { name, args } = this.#tool;
-    if (!this.root.open) return this.#output.replaceChildren();
-    if (name === "agent" && typeof args.task === "string") return this.#fillChild(args.task);
+    if (!this.root.open) {
+      this.#output.replaceChildren();
+      return;
+    }
+    if (name === "agent" && typeof args.task === "string") {
+      this.#fillChild(args.task);
+      return;
+    }
     const { nodes, lines } = bodyOf(this.#tool, this.#whole);
     this.#output.replaceChildren(...nodes);
     this.#more.hidden = lines <= SHORT_LINES;

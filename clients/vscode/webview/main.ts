@@ -80,7 +80,10 @@ function activate(event: Event): void {
   if (!target) return;
   event.preventDefault();
   const { path, line } = target.dataset;
-  if (path) return post({ type: "open", path, line: Number(line) || undefined });
+  if (path) {
+    post({ type: "open", path, line: Number(line) || undefined });
+    return;
+  }
   const code = target.previousElementSibling?.textContent.replace(/\n$/, "");
   post({ type: "copy", text: replySources.get(target) ?? code ?? "" });
   target.classList.add("copied");
@@ -88,8 +91,14 @@ function activate(event: Event): void {
 }
 
 window.addEventListener("message", ({ data }: MessageEvent<ToWebview>) => {
-  if (data.type === "compose") return box.compose(data.text, data.replaces);
-  if (data.type === "completions") return box.suggestions.show(data.query, data.items);
+  if (data.type === "compose") {
+    box.compose(data.text, data.replaces);
+    return;
+  }
+  if (data.type === "completions") {
+    box.suggestions.show(data.query, data.items);
+    return;
+  }
   setClock(data.now);
   if (!next) setTimeout(() => requestAnimationFrame(draw), restUntil - performance.now());
   items = withChanges(items, data.changes);

@@ -68,7 +68,10 @@ export class Suggestions {
 
   #ask(): void {
     const query = this.#word();
-    if (!query) return this.close();
+    if (!query) {
+      this.close();
+      return;
+    }
     this.#query = query;
     this.#behind = true;
     this.#chooseFirst = false;
