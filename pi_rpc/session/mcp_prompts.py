@@ -19,9 +19,14 @@ def usage(prompt: Prompt) -> str:
     return " ".join(f"<{n}>" if needed else f"[{n}]" for n, needed in prompt.arguments.items())
 
 
+def may_name_prompt(text: str) -> bool:
+    """Tells whether sending a text may have to wait for a server."""
+    return text.startswith(f"/{PREFIX}")
+
+
 async def fill_prompt(servers: McpServers, text: str) -> Sequence[UserBlock] | None:
     """Returns the content of the server's prompt that a text names, if it names one."""
-    if not text.startswith(f"/{PREFIX}"):
+    if not may_name_prompt(text):
         return None
     name, *rest = text[1:].split(maxsplit=1)
     if name not in servers.prompts:

@@ -1,5 +1,6 @@
 """Keeps a session's MCP servers in step with its configuration."""
 
+import math
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
@@ -32,6 +33,7 @@ from pi_rpc.workspace.locations import absolute
 from pi_rpc.workspace.workspace import Workspace
 
 START_WAIT_SECONDS = 5.0
+_REMOTE_LEAVE_SECONDS = 1.0
 _MODULE = re.compile(r"""(?:^|\s)-m\s*["']?(\w+)""")
 
 
@@ -67,7 +69,7 @@ class McpServers:
         self._config_problems: list[Diagnostic] = []
         self._host: ServerHost | None = None
         self._running: list[_Running] = []
-        self._leaving: list[McpServer] = []
+        self._leaving: list[_Running] = []
         self._watchers: list[Callable[[], None]] = []
 
     @property
@@ -190,7 +192,7 @@ class McpServers:
 
     def _dismiss(self, running: _Running) -> None:
         running.server.stop()
-        self._leaving.append(running.server)
+        self._leaving.append(running)
 
     def _sign_in(self, config: ServerConfig) -> object:
         return stored.id if (stored := sign_in_for(config, self._model_runtime)) else None
@@ -205,9 +207,15 @@ class McpServers:
         return endpoint
 
     async def _wait_for_leavers(self) -> None:
-        for server in self._leaving:
-            await server.over.wait()
-        self._leaving = [server for server in self._leaving if not server.over.is_set()]
+        """Waits for the servers that were stopped, but not long for a remote one.
+
+        That may be refreshing its tokens. It goes on in the background, or they would be lost.
+        """
+        leavers, soon = list(self._leaving), anyio.current_time() + _REMOTE_LEAVE_SECONDS
+        for each in leavers:
+            with anyio.CancelScope(deadline=math.inf if each.config.entry.is_stdio else soon):
+                await each.server.over.wait()
+        self._leaving = [each for each in self._leaving if each not in leavers]
 
     def _server_problems(self) -> Iterator[Diagnostic]:
         taken: set[str] = set()

@@ -16,6 +16,7 @@ from pi_rpc.api.params import (
     SessionParams,
 )
 from pi_rpc.api.results import Cleared, Done, Queued
+from pi_rpc.session.mcp_prompts import may_name_prompt
 from pi_rpc.session.queues import Submission
 from pi_rpc.tools.bash import BashResult
 from pi_rpc.types.attachments import Attachment, Cursor
@@ -132,7 +133,7 @@ async def submit(
 ) -> PromptResult:
     """Gives input to the call's session. The prompts of every dialect come through here."""
     session = await call.session()
-    if session.services.extensions.command_for(text):
+    if session.services.extensions.command_for(text) or may_name_prompt(text):
         call.let_others_in()  # A command may take as long as a run.
     submission = await session.submit(
         text,

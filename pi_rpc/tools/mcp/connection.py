@@ -343,8 +343,7 @@ class Connection:
         return types.ElicitResult.model_validate(await self._calls.answer(_plain(params)))
 
     def _explain(self, error: BaseException) -> ServerError:
-        target = self._endpoint.target
-        oauth = target.oauth if isinstance(target, Address) else None
+        oauth = self._endpoint.oauth
         match error := _leaf(error):
             case ServerError():
                 return error

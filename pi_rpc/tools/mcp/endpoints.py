@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 from urllib.parse import urlsplit
 
+from pi_rpc.types.abort import AbortSignal
 from pi_rpc.workspace.hosts import is_this_machine
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
@@ -69,6 +70,8 @@ class OAuth:
     client_metadata_url: str | None = None
     scopes: Sequence[str] | None = None
     server_metadata_url: str | None = None
+    abandoned: AbortSignal = field(default_factory=AbortSignal)
+    """Abort this to cut off a refresh, which the library lets no cancellation reach."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,6 +101,10 @@ class Endpoint:
     """They are hidden wherever a model's key is."""
     suspects: Collection[str]
     """Other values of the entry. They are hidden only in the report of a failed connection."""
+
+    @property
+    def oauth(self) -> OAuth | None:
+        return self.target.oauth if isinstance(self.target, Address) else None
 
 
 def is_web_address(url: str) -> bool:

@@ -40,6 +40,7 @@ from pi_rpc.tools.mcp.endpoints import (
     UnauthorizedError,
     is_safe_for_tokens,
 )
+from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import StorageFailedError
 from pi_rpc.workspace.hosts import UnusableProxyError, proxy_for
 from pi_rpc.workspace.threads import run_in_daemon_thread
@@ -115,7 +116,7 @@ class Account:
             server_settings={self._url: settings},
             steps=_GivenServer(url) if (url := options.server_metadata_url) else None,
             http_client_factory=lambda: httpx2.AsyncClient(
-                transport=_ThroughProxies(self._certificates), trust_env=False
+                transport=_ThroughProxies(self._certificates, options.abandoned), trust_env=False
             ),
         )
         return app.auth(self._url, user_id=_USER)
@@ -227,7 +228,8 @@ class _GivenServer(OAuthSteps):
 class _ThroughProxies(httpx2.AsyncBaseTransport):
     """Chooses the proxy for each request, since the server says where these requests go."""
 
-    def __init__(self, certificates: ssl.SSLContext) -> None:
+    def __init__(self, certificates: ssl.SSLContext, abandoned: AbortSignal) -> None:
+        self._abandoned = abandoned
         self._certificates = certificates
         self._opened: list[httpx2.AsyncHTTPTransport] = []
 
@@ -238,7 +240,9 @@ class _ThroughProxies(httpx2.AsyncBaseTransport):
             raise OAuthError(str(error)) from None
         transport = httpx2.AsyncHTTPTransport(verify=self._certificates, proxy=proxy)
         self._opened.append(transport)
-        return await transport.handle_async_request(request)
+        with self._abandoned.scope():
+            return await transport.handle_async_request(request)
+        raise httpx2.ReadError("pi-rpc ended before the answer came", request=request)
 
     async def aclose(self) -> None:
         for transport in self._opened:

@@ -19,7 +19,7 @@ from pi_rpc.tools.mcp.results import (
     resources_as_result,
 )
 from pi_rpc.tools.tool import CallSummary, Exposure, Tool, ToolCall, ToolError
-from pi_rpc.types.abort import AbortSignal
+from pi_rpc.types.abort import AbortSignal, background_tasks
 from pi_rpc.types.errors import describe_exception
 from pi_rpc.types.jsonio import JsonObject, without_surrogates
 from pi_rpc.types.messages import UserBlock
@@ -151,8 +151,11 @@ class McpServer:
 
         environment = self._host.workspace.environment
         attempt.connection = connection = Connection(endpoint, environment, self._take_listing)
-        with connection.ending.following(self._stopping):
-            await connection.run()
+        async with background_tasks() as tasks:
+            if endpoint.oauth:
+                tasks.start_soon(_abort_when_cancelled, endpoint.oauth.abandoned)
+            with connection.ending.following(self._stopping):
+                await connection.run()
         if connection.failure is None:
             return None
         failure = self._quoted(str(connection.failure), endpoint.suspects)
@@ -298,6 +301,13 @@ class McpServer:
     def _redacted(self, text: str, suspects: Collection[str] = ()) -> str:
         secrets = self._host.workspace.options().secrets
         return without_surrogates(redact(text, [*suspects, *secrets]))
+
+
+async def _abort_when_cancelled(signal: AbortSignal) -> None:
+    try:
+        await anyio.sleep_forever()
+    finally:
+        signal.abort()
 
 
 def about_server(name: str, problem: str) -> str:

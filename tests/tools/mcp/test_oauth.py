@@ -5,12 +5,14 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 import time
 from urllib.parse import parse_qsl, urlsplit
 
 import anyio
 import pytest
 
+from pi_rpc import create_agent_session
 from pi_rpc.providers.auth.oauth_redirect import Redirect
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.runtime.factory import SessionFactory
@@ -306,3 +308,38 @@ async def test_the_commands_sign_in_and_out(project, server):
         await browse(next(line for line in login.stdout if line.startswith("http")).strip())
         assert login.stdout.read().strip() == "Signed in to the MCP server 's'."
     assert subprocess.check_output(command("logout", "mcp:s")) == b"Logged out of mcp:s.\n"
+
+
+@pytest.fixture
+def hung(server):
+    """Makes the next refresh hang. It gives the events of its start and of its release."""
+    begun, released = threading.Event(), threading.Event()
+    server.before_refresh = lambda: (begun.set(), released.wait())
+    yield begun, released
+    released.set()
+
+
+async def test_a_refresh_that_hangs_does_not_hold_up_the_exit(project, tokens_file, hung):
+    await sign_in(project)
+    let_expire(tokens_file)
+    async with create_agent_session(cwd=project):
+        await anyio.to_thread.run_sync(hung[0].wait)
+        start = time.monotonic()
+    assert time.monotonic() - start < 15  # The library gives up after 30 s.
+
+
+async def test_a_slow_refresh_holds_up_no_other_server_and_its_tokens_are_kept(
+    project, server, agent_dir, tokens_file, hung
+):
+    await sign_in(project)
+    let_expire(tokens_file)
+    async with create_agent_session(cwd=project) as session:
+        await anyio.to_thread.run_sync(hung[0].wait)
+        [(_, left)] = session.services.mcp.running
+        write_servers(agent_dir, t=unruly())
+        await session.reload()
+        await session.services.mcp.wait_for_tools()
+        assert (mcp_tools(session), left.over.is_set()) == (["mcp__t__run"], False)
+        hung[1].set()
+        await left.over.wait()
+    assert all(token in tokens_file.read_text() for token in server.refresh)

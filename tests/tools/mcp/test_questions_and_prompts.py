@@ -10,7 +10,17 @@ from pi_rpc.tools.mcp.elicitation import Interview
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.errors import InvalidParamsError
 from tests.support.children import agent, delegating, family, follow_children, of_child, results
-from tests.support.mcp import START_WAIT, connected, mcp_tools, problems, run, text_from, unruly
+from tests.support.mcp import (
+    START_WAIT,
+    connected,
+    mcp_tools,
+    problems,
+    run,
+    text_from,
+    unruly,
+    write_servers,
+)
+from tests.support.memory_server import served
 from tests.support.sessions import call, calls, said, scripted_session
 
 NAME = {"name": {"type": "string"}}
@@ -170,6 +180,20 @@ async def test_prompts_are_commands_and_a_server_needs_no_tools(project, monkeyp
         }.items():
             with pytest.raises(InvalidParamsError, match=problem):
                 await session.prompt(f"/mcp__s__{text}")
+
+
+async def test_a_prompt_that_the_server_keeps_waiting_holds_up_no_request(
+    project, agent_dir, monkeypatch
+):
+    monkeypatch.setattr(START_WAIT, 1000)
+    write_servers(agent_dir, s=unruly(PROMPTS + "handlers['prompts/get'] = lambda _: input()"))
+    async with served(project) as peer:
+        await peer.call("commands/list")
+        id = peer.post("session/prompt", text="/mcp__s__broken")
+        with anyio.fail_after(20):
+            await peer.call("session/rename", name="Meanwhile")
+        await peer.call("session/abort")
+        assert (await peer.response(id))["error"]["data"]["name"] == "Aborted"
 
 
 async def test_a_list_of_prompts_that_fails_does_not_cost_the_tools(project):
