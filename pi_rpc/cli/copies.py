@@ -10,6 +10,7 @@ from pi_rpc.cli.arguments import Arguments, command_line
 from pi_rpc.cli.attempts_view import conflict_advice, listed
 from pi_rpc.cli.session_setup import directory_for, factory_for
 from pi_rpc.cli.terminal import complain, one_line, plain, print_json, print_table
+from pi_rpc.resources.paths import is_folder
 from pi_rpc.runtime.create import create_agent_session_runtime
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.session.agent_session import AgentSession
@@ -56,6 +57,10 @@ async def _list(arguments: Arguments, factory: SessionFactory, cwd: Path) -> int
         print_table(["id", "state", "about"], rows)
     else:
         print(one_line(f"No private copy of {cwd} has unapplied work."))
+    for each in () if arguments.json else everywhere:
+        if not is_folder(Path(each.source)):
+            diff = command_line(arguments, "copies", "diff", each.session_id)
+            print(one_line(f"{each.source} has moved or is gone, and a copy of it is kept: {diff}"))
     return 0
 
 
@@ -65,7 +70,7 @@ async def _in_its_session(arguments: Arguments, factory: SessionFactory, cwd: Pa
         session_id = _find(arguments, factory, session_id).session_id
     stand_in = SessionManager.in_memory(cwd)
     async with create_agent_session_runtime(factory, session_manager=stand_in) as runtime:
-        if (await runtime.resume(session_id)).vetoed:
+        if (await runtime.resume(session_id, cwd=cwd)).vetoed:
             raise ConflictError("An extension refused to open the session.")
         act = {"diff": _diff, "apply": _apply, "undo": _undo}[arguments.action]
         await act(arguments, runtime.session)

@@ -18,7 +18,7 @@ from pi_rpc.session.children.link import ParentLink
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.options import KeptModel, Restrictions
 from pi_rpc.store.import_and_trash import trash_session
-from pi_rpc.store.layout import children_folder, project_folder
+from pi_rpc.store.layout import children_folder, listed_folder, project_folder
 from pi_rpc.store.listing import SessionSummary, latest_session, list_sessions
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.reader import read_header
@@ -360,7 +360,7 @@ class OpenSessions:
         header = read_header(path)
         trash_session(path, agent_dir=self.factory.home)
         if header:
-            folder = children_folder(path.parent, header["id"])
+            folder = children_folder(listed_folder(path), header["id"])
             for child in folder.glob("*.jsonl"):
                 with suppress(PiRpcError):
                     trash_session(child, agent_dir=self.factory.home)

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from pi_rpc.store.layout import claimed, file_name, is_safe_id, new_session_id, project_folder
+from pi_rpc.store.layout import claimed, file_in, is_safe_id, new_session_id, project_folder
 from pi_rpc.store.listing import stored_ids
 from pi_rpc.store.lock import SessionLock
 from pi_rpc.store.manager import SessionManager
@@ -52,10 +52,10 @@ def import_session(
         not is_safe_id(header["id"])
         or header["id"] in taken_ids
         or header["id"] in stored_ids(agent_dir=agent_dir, session_dir=session_dir)
-        or os.path.lexists(folder / file_name(header))
+        or os.path.lexists(file_in(folder, header))
     ):
         header["id"] = new_session_id()
-    writer = SessionWriter(folder / file_name(header), header, agent_dir)
+    writer = SessionWriter(file_in(folder, header), header, agent_dir)
     writer.diagnostics += found.diagnostics
     writer.create(found.entries)
     return SessionManager(header, directory, found.tree, writer)

@@ -15,6 +15,8 @@ from pi_rpc.types.errors import StrPath
 
 VERSION = 3
 CHILDREN = ".children"
+IN_COPIES = "private-copies"
+"""This subfolder hides a copy's session from pi, which would resume it in the original."""
 _LONGEST_NAME = 255
 
 
@@ -82,9 +84,15 @@ def children_folder(folder: Path, session_id: str) -> Path:
 
 
 def listed_folder(session_file: Path) -> Path:
-    """Returns the file's folder, or for a child that of the session which the user started."""
+    """Returns the project's folder of sessions, also for a file in one of its subfolders."""
     folder = session_file.parent
-    return folder.parent if folder.name.endswith(CHILDREN) else folder
+    return folder.parent if folder.name.endswith(CHILDREN) or folder.name == IN_COPIES else folder
+
+
+def file_in(folder: Path, header: SessionHeader) -> Path:
+    """Returns the path for a new session of this folder."""
+    is_apart = worktree_of(header) and not folder.name.endswith(CHILDREN)
+    return (folder / IN_COPIES if is_apart else folder) / file_name(header)
 
 
 def file_name(header: SessionHeader) -> str:

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, cast
 
 from pi_rpc.store.layout import (
     CHILDREN,
+    IN_COPIES,
     digest,
     is_safe_id,
     project_folder,
@@ -82,7 +83,7 @@ def list_sessions(
     scope = _SessionScope(agent_dir, session_dir, cwd)
     wanted = (query or "").casefold()
     sessions: list[SessionSummary] = []
-    for folder in scope.folders():
+    for folder in scope.listed_folders():
         files = _session_files(folder)
         searched = _cached_search_texts(agent_dir, folder, files) if wanted else {}
         sessions += [
@@ -158,9 +159,13 @@ class _SessionScope:
         names = (self._cwd, os.path.realpath(self._cwd))
         return list({project_folder(self._agent_dir, name) for name in names})
 
+    def listed_folders(self) -> list[Path]:
+        folders = self.folders()
+        return [*folders, *filter(os.path.isdir, (each / IN_COPIES for each in folders))]
+
     def headers(self) -> Iterator[tuple[Path, SessionHeader]]:
         """Yields each session's path and header, the most recently written first."""
-        files = [item for folder in self.folders() for item in _session_files(folder).items()]
+        files = [item for each in self.listed_folders() for item in _session_files(each).items()]
         files.sort(key=lambda item: (item[1].st_mtime_ns, item[0].name), reverse=True)
         for path, _ in files:
             try:

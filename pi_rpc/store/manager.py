@@ -9,7 +9,7 @@ from types import EllipsisType, MappingProxyType
 from typing import Self, cast
 
 from pi_rpc.store.layout import (
-    file_name,
+    file_in,
     listed_folder,
     new_entry_id,
     new_header,
@@ -105,7 +105,7 @@ class SessionManager:
         cwd, home = absolute(cwd), absolute(agent_dir or default_agent_dir())
         header = new_header(cwd, parent_session, worktree)
         folder = absolute(session_dir) if session_dir else project_folder(home, cwd)
-        return cls(header, cwd, writer=SessionWriter(folder / file_name(header), header, home))
+        return cls(header, cwd, writer=SessionWriter(file_in(folder, header), header, home))
 
     @classmethod
     def in_memory(
@@ -359,7 +359,7 @@ class SessionManager:
         header, writer = new_header(self._cwd, self.session_file, worktree), None
         if source := self._writer:
             writer = SessionWriter(
-                listed_folder(source.path) / file_name(header), header, source.agent_dir
+                file_in(listed_folder(source.path), header), header, source.agent_dir
             )
             if any(map(message_of, entries)):
                 writer.create(entries)

@@ -93,6 +93,10 @@ async def allowed_path(workspace: Workspace, arguments: JsonObject, *, write: bo
             raise ToolError(
                 f"{target} is in the original, but you work in a private copy. {advice}"
             )
+        from pi_rpc.workspace.copies.base import note_edit
+
+        with reporting_os_errors(f"use {name}"):
+            await run_in_daemon_thread(lambda: note_edit(copy, target))
     is_outside = write and bool(arguments.get("outsideSandbox"))
     # A failed edit quotes the file before anybody is asked, so credentials stay hidden even then.
     if is_outside and not await run_in_daemon_thread(lambda: os.path.lexists(path)):

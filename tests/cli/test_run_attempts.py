@@ -74,3 +74,11 @@ def test_bad_flags_are_refused(pi_rpc, words, problem):
     ran = pi_rpc(*words.split())
     assert ran.status != 0
     assert problem in ran.err
+
+
+@pytest.mark.slow
+def test_the_work_can_be_found_after_the_project_has_moved(pi_rpc, scripted, project):
+    (old := project / "old").mkdir()
+    pi_rpc("run", scripted(*attempt(41)), f"--cwd={old}", "--attempts=1", "Answer.")
+    old.rename(project / "new")
+    assert pi_rpc(*advised(pi_rpc("copies").out, "copies diff")).out.endswith("+is 41\n")

@@ -1,7 +1,7 @@
 """Carries out a plan on the disk and in the editor, for a restore, an apply or an undo."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -38,11 +38,15 @@ class FileChange:
 
     @asynccontextmanager
     async def made(
-        self, signal: AbortSignal, previous: str | None = None
+        self,
+        signal: AbortSignal,
+        previous: str | None = None,
+        noted: Callable[[Backup], AbstractAsyncContextManager[None]] | None = None,
     ) -> AsyncIterator[Backup | None]:
         """Makes the change, and takes it back if the block raises.
 
         What it overwrites is backed up first, in a record that follows the record `previous`.
+        `noted` surrounds the change and any taking back, so that it can leave a trace of a kill.
         """
         checkpoints, record = self.checkpoints, self.plan.record
         written = NamedFiles({str(self.store.root / path) for path in self.plan.restored})
@@ -52,6 +56,8 @@ class FileChange:
                 backup = await self._back_up(previous) if self.plan.restored else None
                 contents = await read_blobs(self.store.git, record.blobs) if backup else {}
                 await self._require_unchanged()
+                if backup and noted:
+                    await stack.enter_async_context(noted(backup))
             with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
                 apply = partial(restoring.apply, self.store.root, contents=contents)
                 await to_thread.run_sync(apply, record.changes)

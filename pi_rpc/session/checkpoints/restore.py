@@ -23,8 +23,7 @@ from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import ConflictError, InvalidParamsError, NotFoundError
 from pi_rpc.types.messages import ToolCallBlock
 from pi_rpc.types.state import Diagnostic, Position, UndoRestoreResult
-from pi_rpc.workspace.checkpoints.changes import blob_sizes, combine
-from pi_rpc.workspace.checkpoints.git import read_blobs
+from pi_rpc.workspace.checkpoints.changes import combine
 from pi_rpc.workspace.checkpoints.listing import parents_of
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
@@ -58,18 +57,6 @@ class Restore:
         async with AsyncExitStack() as stack:
             with self._checkpoints.as_request(signal):
                 return await self._plan(stack)
-
-    async def files(self, signal: AbortSignal) -> dict[Path, tuple[int, bytes] | None]:
-        """Returns the mode and bytes that each file had then, if the agent has changed it since."""
-        async with AsyncExitStack() as stack:
-            with self._checkpoints.as_request(signal):
-                changes = (await self._plan(stack)).record.as_user_sees
-                blobs = blob_sizes(change.after for change in changes.values())
-                contents = await read_blobs(self._store.git, blobs) if blobs else {}
-        return {
-            self._store.root / path: then and (then.mode, contents[then.blob or ""])
-            for path, (_, then) in changes.items()
-        }
 
     async def check(self, signal: AbortSignal) -> None:
         """Raises whatever the restore would be refused with now."""

@@ -207,6 +207,20 @@ class Timeline:
             if any(one and one.left != one.wanted for one in (each.shown, each.stored))
         }
 
+    def left_by(self, moment: int) -> dict[str, tuple[int, Version | None]]:
+        """Returns each file as the session had left it by a moment, and the entry's number then."""
+        return {
+            path: ((when - 1) // 2, change.after)
+            for when, record in sorted(self._records.items())
+            if when <= moment
+            for path, change in record.as_user_sees.items()
+        }
+
+    def has_run_a_command_by(self, moment: int) -> bool:
+        """Tells whether every file had been looked at, as each is around a command."""
+        recorded = (self._moments[i] for i, r in self._results.items() if r["toolName"] == "bash")
+        return any(when <= moment and when in self._records for when in recorded)
+
     def removed_after(self, moment: int) -> set[str]:
         """Returns the ignored files and folders that commands removed after a moment."""
         return {path for record in self._after(moment) for path in record.removed}

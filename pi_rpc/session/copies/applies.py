@@ -25,6 +25,8 @@ class Applied(Record):
     paths: list[str]
     time_ns: int
     undone_ns: int | None = None
+    is_finished: bool = True
+    """This is false while the files are being changed, and so also after a kill."""
 
 
 class Applies:
@@ -35,6 +37,9 @@ class Applies:
     def add(self, applied: Applied) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         replace_file(self._folder / applied.key, encode_json(applied.to_json()), mode=0o600)
+
+    def remove(self, applied: Applied) -> None:
+        (self._folder / applied.key).unlink(missing_ok=True)
 
     def mark_undone(self, applied: Applied) -> None:
         self.add(applied.model_copy(update={"undone_ns": time.time_ns()}))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +11,9 @@ import anyio
 from anyio import to_thread
 
 from pi_rpc.resources.paths import is_folder
-from pi_rpc.session.checkpoints.file_change import FileChange, shielded
+from pi_rpc.session.checkpoints.file_change import Backup, FileChange, shielded
 from pi_rpc.session.checkpoints.restore import say_how_to_recover
-from pi_rpc.session.checkpoints.restore_plan import Planner
+from pi_rpc.session.checkpoints.restore_plan import Plan, Planner
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.checkpoints.timeline import histories_undoing
 from pi_rpc.session.copies.applies import Applied, Applies
@@ -30,8 +30,15 @@ from pi_rpc.workspace.checkpoints.changes import blob_sizes
 from pi_rpc.workspace.checkpoints.git import add_blobs, read_blobs
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
-from pi_rpc.workspace.copies.base import MAX_FILE_BYTES, move_base, take_back_move
-from pi_rpc.workspace.copies.place import CopyPlace, copies_dir, load_place
+from pi_rpc.workspace.copies.base import (
+    MAX_FILE_BYTES,
+    has_move,
+    made_ns,
+    move_base,
+    note_edit,
+    take_back_move,
+)
+from pi_rpc.workspace.copies.place import CopyPlace, copies_dir, copy_around, load_place
 from pi_rpc.workspace.copies.scratch import LOCK, scratch_git
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
@@ -56,6 +63,9 @@ class Applier:
         async with AsyncExitStack() as stack:
             with checkpoints.as_request(signal):
                 store = await stack.enter_async_context(self._store_of(place.source, into))
+            if not dry_run:
+                await self._take_back_unfinished(place, store, signal)
+            with checkpoints.as_request(signal):
                 git = await stack.enter_async_context(scratch_git(place.folder.parent))
                 work = await read_work(git, place)
                 changes, named = choose(place, work.changes, paths)
@@ -72,16 +82,14 @@ class Applier:
             plan = planned.plan
             with checkpoints.as_request(signal):
                 await add_blobs(store.git, [planned.contents[each] for each in plan.record.blobs])
-            async with FileChange(checkpoints, store, plan).made(signal) as backup:
+                await to_thread.run_sync(_note_edits, place, store.root, plan.restored)
+            noted = partial(self._noted, place, plan.restored, can_be_undone=not into)
+            change = FileChange(checkpoints, store, plan)
+            async with change.made(signal, noted=None if store.is_temporary else noted) as backup:
                 key = backup.key if backup else str(time.time_ns())
-                new_base = {path: change.after for path, change in changes.items()}
+                new_base = {path: each.after for path, each in changes.items()}
                 with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
-                    async with AsyncExitStack() as rollback:
-                        await to_thread.run_sync(move_base, place, key, new_base, work.contents)
-                        rollback.push_async_callback(shielded, partial(take_back_move, place, key))
-                        if backup and not into:
-                            await to_thread.run_sync(self._note, place, key, plan.restored)
-                        rollback.pop_all()
+                    await to_thread.run_sync(move_base, place, key, new_base, work.contents)
         return ApplyResult(applied=plan.restored, protected=protected or None), plan.record
 
     async def undo(
@@ -94,16 +102,15 @@ class Applier:
                 store = await stack.enter_async_context(self._store_of(source, None))
                 if not (record := await to_thread.run_sync(store.records.get, applied.key)):
                     raise NotFoundError("checkpoint", "apply", "That apply has been pruned.")
-                planner = Planner(store, checkpoints.workspace.editor)
-                histories = histories_undoing(record, store.root)
-                plan = await planner.plan(histories, in_editor=record.buffers)
-                plan = await run_in_daemon_thread(partial(planner.finish, plan))
+                plan = await self._undoing(record, store)
                 if not force:
                     plan.refuse_conflicts()
                 place = await stack.enter_async_context(self._copy_of(applied))
             async with FileChange(checkpoints, store, plan).made(signal) as backup:
                 with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
-                    if not await to_thread.run_sync(take_back_move, place, applied.key):
+                    if await to_thread.run_sync(made_ns, place) < applied.time_ns:
+                        await to_thread.run_sync(take_back_move, place, applied.key)
+                    else:
                         await _move_base_back(place, applied.key, record, store)
                     applies = Applies(self.services.agent_dir, source)
                     await to_thread.run_sync(applies.mark_undone, applied)
@@ -117,7 +124,8 @@ class Applier:
     ) -> AsyncIterator[CheckpointStore]:
         """Gives the original's store. Applies to one directory take turns."""
         if not await to_thread.run_sync(is_folder, source):
-            raise NotFoundError("file", source, "The copy's work has nowhere to go, and is kept.")
+            advice = "The work is kept. Move the project back, or apply the copy's diff with git."
+            raise NotFoundError("file", source, advice)
         store = given or self.checkpoints.store_of(source, max_file_bytes=MAX_FILE_BYTES)
         async with store.in_use():
             with await locks.take_alone(store.folder / "applying"):
@@ -146,9 +154,14 @@ class Applier:
 
         return await run_in_daemon_thread(find)
 
-    def _note(self, place: CopyPlace, key: str, paths: list[str]) -> None:
+    @asynccontextmanager
+    async def _noted(
+        self, place: CopyPlace, paths: list[str], backup: Backup, *, can_be_undone: bool
+    ) -> AsyncIterator[None]:
+        """Lists an apply before its first file is changed, so that a kill can be made good."""
+        applies = Applies(self.services.agent_dir, place.source)
         applied = Applied(
-            key=key,
+            key=backup.key,
             copy_id=place.id,
             session_id=place.session_id,
             origin_id=place.origin_id,
@@ -156,7 +169,47 @@ class Applier:
             paths=paths,
             time_ns=time.time_ns(),
         )
-        Applies(self.services.agent_dir, place.source).add(applied)
+        async with AsyncExitStack() as ending:
+            ending.push_async_callback(shielded, partial(applies.remove, applied))
+            await to_thread.run_sync(applies.add, applied.model_copy(update={"is_finished": False}))
+            yield
+            if can_be_undone:
+                ending.pop_all()
+                await shielded(partial(applies.add, applied))
+
+    async def _take_back_unfinished(
+        self, place: CopyPlace, store: CheckpointStore, signal: AbortSignal
+    ) -> None:
+        """Takes back an apply that a kill cut short, in the files that have not changed since."""
+        checkpoints, applies = self.checkpoints, Applies(self.services.agent_dir, place.source)
+        with checkpoints.as_request(signal):
+            unfinished = await run_in_daemon_thread(partial(_unfinished, place, applies))
+        for applied in unfinished:
+            with checkpoints.as_request(signal):
+                record = await to_thread.run_sync(store.records.get, applied.key)
+                plan = await self._undoing(record or ChangeRecord(), store)
+            plan = replace(plan, files={p: f for p, f in plan.files.items() if not f.conflict})
+            async with FileChange(checkpoints, store, plan).made(signal):
+                await shielded(partial(applies.remove, applied))
+
+    async def _undoing(self, record: ChangeRecord, store: CheckpointStore) -> Plan:
+        planner = Planner(store, self.checkpoints.workspace.editor)
+        plan = await planner.plan(histories_undoing(record, store.root), in_editor=record.buffers)
+        return await run_in_daemon_thread(partial(planner.finish, plan))
+
+
+def _unfinished(place: CopyPlace, applies: Applies) -> list[Applied]:
+    """Returns the copy's applies that were killed before they had changed every file. It blocks."""
+    own = (each for each in applies.since() if each.copy_id == place.id and not each.undone_ns)
+    killed = (each for each in own if not each.is_finished and each.time_ns > made_ns(place))
+    return [each for each in killed if not has_move(place, each.key)]
+
+
+def _note_edits(place: CopyPlace, root: Path, names: list[str]) -> None:
+    """Makes ignored files count as work in an original that is itself a copy. It blocks."""
+    if outer := copy_around(place.source_top):
+        for name in names:
+            note_edit(outer, root / name)
 
 
 async def _move_base_back(

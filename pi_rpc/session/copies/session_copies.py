@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pi_rpc.session.checkpoints import run_diff
-from pi_rpc.session.checkpoints.restore import Restore, last_restore_time, undo_restore
+from pi_rpc.session.checkpoints.restore import last_restore_time, undo_restore
 from pi_rpc.session.checkpoints.restore_plan import some
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.copies.applies import Applied, Applies
@@ -57,20 +57,20 @@ class SessionCopies:
         self, entry_id: str | None, position: Position, signal: AbortSignal | None
     ) -> AsyncIterator["ProjectFiles"]:
         """Gives the files as they are now, or as they were at an entry that is not the leaf."""
+        from pi_rpc.session.copies.earlier_files import earlier_files
         from pi_rpc.session.copies.making import files_of
-        from pi_rpc.workspace.copies.snapshot import Content
 
         checkpoints, services, signal = self._checkpoints, self._services, signal or AbortSignal()
         workspace, earlier = checkpoints.workspace, {}
         if entry_id and (entry_id, position) != (self._manager.leaf_id, "at"):
-            earlier = await Restore(checkpoints, entry_id, position, None, force=True).files(signal)
+            earlier = await earlier_files(checkpoints, entry_id, position, signal)
         async with files_of(
             workspace.cwd,
             services.agent_dir,
             services.settings,
             workspace.editor,
             self._manager.session_id,
-            {path: each and Content(*each) for path, each in earlier.items()},
+            earlier,
             signal=signal,
         ) as files:
             yield files
@@ -162,7 +162,8 @@ class SessionCopies:
         applies = Applies(self._services.agent_dir, self._checkpoints.workspace.cwd)
         facts = []
         for each in applies.since(started_ms * 10**6)[-3:]:
-            what = "was applied here and then undone" if each.undone_ns else "was applied here"
+            what = "was applied here" if each.is_finished else "was applied here, perhaps in part"
+            what += " and then undone" * bool(each.undone_ns)
             files = ", ".join(each.paths[:30]) + (" and more" if each.paths[30:] else "")
             facts.append(f"Work from a private copy {what} ({each.key}). It changed: {files}.")
         return facts + ["Read those files again, unless you have done so since."] * bool(facts)

@@ -43,9 +43,11 @@ class CopyWork:
 
     async def discard(self, signal: AbortSignal) -> list[str]:
         """Puts the files back to the base, and returns those that changed."""
-        discarded = await self._go_back_to(Work({}, {}, ()), signal)
-        with self.checkpoints.as_request(signal):
-            await to_thread.run_sync(forget_work_set_aside, self.place.top)
+        now = await self._read(signal)
+        discarded = await self._go_back(now, Work({}, {}, ()))
+        with self.checkpoints.as_request(AbortSignal()):
+            for each in now.repositories:
+                await to_thread.run_sync(forget_work_set_aside, self.place.top / each)
         return list(map(self._name_of, discarded))
 
     @asynccontextmanager
@@ -56,10 +58,9 @@ class CopyWork:
             yield
         finally:
             with anyio.CancelScope(shield=True):
-                await self._go_back_to(before, AbortSignal())
+                await self._go_back(await self._read(AbortSignal()), before)
 
-    async def _go_back_to(self, earlier: Work, signal: AbortSignal) -> Changes:
-        now = await self._read(signal)
+    async def _go_back(self, now: Work, earlier: Work) -> Changes:
         steps = combine([invert(now.changes), earlier.changes])
         changes = {path: each for path, each in steps.items() if not each.after or is_kept(each)}
         contents = {**now.contents, **earlier.contents}

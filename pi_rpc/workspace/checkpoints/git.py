@@ -180,7 +180,8 @@ async def commit_backup(git: Git, name: str, files: Mapping[str, Version]) -> st
     """Makes the files easy to reach with plain git. Returns the ref."""
     ref = f"{BACKUP_REFS}/{name}"
     lines = [f"commit {ref}", f"committer pi-rpc <> {int(time.time())} +0000", "data <<END"]
-    stream = _lines([*lines, "Before a restore", "END"])
+    # The name makes the pack differ from one that a failed try has just left.
+    stream = _lines([*lines, f"Before a restore ({name})", "END"])
     stream += b"".join(
         f"M {_git_mode(version)} {version.blob} ".encode() + quoted(path.lstrip("/")) + b"\n"
         for path, version in files.items()

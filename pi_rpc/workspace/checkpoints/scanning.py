@@ -65,6 +65,12 @@ class KnownFiles:
         except FileNotFoundError:
             self.replace({})
 
+    def as_of(self, time_ns: int) -> dict[str, tuple[int, Version]]:
+        """Returns the last version that each file is known to have got by a time, and when."""
+        rows = _parse(self._path.read_bytes().splitlines())
+        timed = ((path, signature[3], version) for path, (signature, version) in rows if signature)
+        return {path: (when, version) for path, when, version in timed if when <= time_ns}
+
     def add(self, files: Mapping[str, Known]) -> None:
         self.files.update(files)
         with self._path.open("ab", buffering=0) as log:

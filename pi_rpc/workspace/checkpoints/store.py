@@ -141,6 +141,10 @@ class CheckpointStore:
     async def versions_of(self, paths: Iterable[str]) -> dict[str, Version | None]:
         return await self._scan().of((), paths)
 
+    async def seen_by(self, time_ns: int) -> dict[str, tuple[int, Version]]:
+        """Returns each file's last stored version from before a time, with the time it got it."""
+        return await run_in_daemon_thread(partial(self._known.as_of, time_ns))
+
     async def back_up(self, record: ChangeRecord) -> tuple[str, str]:
         """Keeps what these changes would overwrite. Returns the record's key and a git ref."""
         name = time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()

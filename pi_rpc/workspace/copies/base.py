@@ -8,14 +8,16 @@ import stat
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pi_rpc.types.jsonio import decode_json, encode_json
 from pi_rpc.workspace.atomic import replace_file
-from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version
+from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, blob_sizes
 from pi_rpc.workspace.checkpoints.git import Git, blob_id
 from pi_rpc.workspace.checkpoints.listing import Listing, list_files
+from pi_rpc.workspace.checkpoints.records import record_name
 from pi_rpc.workspace.checkpoints.users_git import Repositories
 from pi_rpc.workspace.copies.links import Relocation, names_of_top
 from pi_rpc.workspace.copies.place import CopyPlace
@@ -28,6 +30,8 @@ MAX_FILE_BYTES = 256 * 1024 * 1024
 _FILES = "base.json"
 _MOVES = "moves.json"
 _TOO_LARGE = "too-large.json"
+_EDITED = "edited"
+_ROWS_A_LINE = 500  # JSON is made and parsed with the interpreter locked.
 
 
 class BaseFile(NamedTuple):
@@ -46,14 +50,42 @@ class Work:
     contents: Mapping[str, bytes]
     known: Collection[str]
     """These are all the files of the base."""
+    repositories: Collection[str] = ()
+    """These are the top folder, as an empty string, and each repository that is nested in it."""
 
 
 def save_base(
     place: CopyPlace, files: Mapping[str, BaseFile], ignored: Iterable[str], too_large: list[str]
 ) -> None:
-    rows = [[path, *file] for path, file in files.items()]
+    """Writes a line with the ignored names, and then lines of files."""
+    rows, lines = ((path, *file) for path, file in files.items()), [encode_json(list(ignored))]
+    while batch := list(islice(rows, _ROWS_A_LINE)):
+        lines.append(encode_json(batch))
     (place.folder / _TOO_LARGE).write_bytes(encode_json(too_large))
-    (place.folder / _FILES).write_bytes(encode_json({"files": rows, "ignored": list(ignored)}))
+    (place.folder / _FILES).write_bytes(b"\n".join(lines))
+
+
+def made_ns(place: CopyPlace) -> int:
+    """Returns when the copy was made. It blocks."""
+    return (place.folder / _FILES).stat().st_mtime_ns
+
+
+def note_edit(place: CopyPlace, file: Path) -> None:
+    """Makes a coming change to this real path count as work, even if git ignores the file.
+
+    The base lacks what is ignored, so this keeps what the file holds beforehand. It blocks.
+    """
+    if not file.is_relative_to(place.top) or ".git" in file.relative_to(place.top).parts:
+        return
+    path = str(file.relative_to(place.top))
+    if (note := place.folder / _EDITED / record_name(path)).exists():
+        return
+    version, contents = None, dict[str, bytes]()
+    if file.is_file() and os.path.lexists(place.source_top / path):
+        version = _version_of(file, file.lstat(), contents)
+    _save_blobs(place, [version], contents)
+    note.parent.mkdir(exist_ok=True)
+    replace_file(note, encode_json([path, version]), mode=0o600)
 
 
 def left_out_for_size(place: CopyPlace) -> list[str]:
@@ -82,19 +114,24 @@ def move_base(
     place: CopyPlace, key: str, files: Mapping[str, Version | None], contents: Mapping[str, bytes]
 ) -> None:
     """Makes these versions the base, until the move of this key is taken back. It blocks."""
-    (place.folder / "blobs").mkdir(exist_ok=True)
-    for blob in {version.blob for version in files.values() if version and version.blob}:
-        replace_file(place.folder / "blobs" / blob, contents[blob], mode=0o600)
+    _save_blobs(place, files.values(), contents)
     _save_moves(place, _moves(place) | {key: dict(files)})
 
 
-def take_back_move(place: CopyPlace, key: str) -> bool:
-    """Returns whether there was such a move. It blocks."""
-    moves = _moves(place)
-    if found := key in moves:
-        del moves[key]
-        _save_moves(place, moves)
-    return found
+def has_move(place: CopyPlace, key: str) -> bool:
+    return key in _moves(place)
+
+
+def take_back_move(place: CopyPlace, key: str) -> None:
+    _save_moves(place, {each: files for each, files in _moves(place).items() if each != key})
+
+
+def _save_blobs(
+    place: CopyPlace, versions: Iterable[Version | None], contents: Mapping[str, bytes]
+) -> None:
+    (place.folder / "blobs").mkdir(exist_ok=True)
+    for blob in blob_sizes(versions):
+        replace_file(place.folder / "blobs" / blob, contents[blob], mode=0o600)
 
 
 def _moves(place: CopyPlace) -> dict[str, dict[str, Version | None]]:
@@ -118,11 +155,13 @@ class _Comparison:
     def __init__(self, place: CopyPlace) -> None:
         self._place = place
         self._prefix = f"{place.top}/"
-        stored = decode_json((place.folder / _FILES).read_bytes())
-        self._made_ns = (place.folder / _FILES).stat().st_mtime_ns
-        self._files = {path: BaseFile(*row) for path, *row in stored["files"]}
-        self._ignored = Listing(hidden=set(stored["ignored"]))
-        self._moved = {p: v for files in _moves(place).values() for p, v in files.items()}
+        ignored, *lines = (place.folder / _FILES).read_bytes().split(b"\n")
+        self._made_ns = made_ns(place)
+        # Plain tuples of numbers are no work for the garbage collector, which stops every thread.
+        self._files = {path: tuple(row) for line in lines for path, *row in decode_json(line)}
+        self._ignored = Listing(hidden=set(decode_json(ignored)))
+        self._moved = self._edited_and_ignored()
+        self._moved |= {p: v for files in _moves(place).values() for p, v in files.items()}
         self._is_real = cache(lambda folder: os.path.realpath(folder) == folder)
 
     def work(self, listing: Listing) -> Work:
@@ -134,12 +173,25 @@ class _Comparison:
             if status and self._is_untouched(path, status):
                 continue
             read: dict[str, bytes] = {}
-            change = Change(self._before(path, read), status and self._after(path, status, read))
-            change = _without_widening(change)
+            after = status and _version_of(Path(self._prefix + path), status, read)
+            change = _without_widening(Change(self._before(path, read), after))
             if change.before != change.after:
                 changes[path] = change
                 contents |= read
-        return Work(changes, contents, {path for path in known if self._moved.get(path, True)})
+        in_base = {path for path in known if self._moved.get(path, True)}
+        return Work(changes, contents, in_base, listing.folders)
+
+    def _edited_and_ignored(self) -> dict[str, Version | None]:
+        """Returns the base of the noted files that have none yet. One made in the copy is new."""
+        notes = (self._place.folder / _EDITED).glob("[!.]*")
+        return {
+            path: Version(*before) if before and self._ignored.hides(path) else None
+            for path, before in (decode_json(each.read_bytes()) for each in notes)
+            if path not in self._files
+        }
+
+    def _file(self, path: str) -> BaseFile | None:
+        return BaseFile(*self._files[path]) if path in self._files else None
 
     def _status(self, path: str) -> os.stat_result | None:
         place = self._prefix + path
@@ -151,7 +203,7 @@ class _Comparison:
         return status if is_file and self._is_real(place.rpartition("/")[0]) else None
 
     def _is_untouched(self, path: str, status: os.stat_result) -> bool:
-        if path in self._moved or not (file := self._files.get(path)):
+        if path in self._moved or not (file := self._file(path)):
             return False
         # A second write in the same tick of the disk's clock would leave the same time.
         has_settled = file.changed_ns < self._made_ns or file.size > MAX_FILE_BYTES
@@ -163,7 +215,7 @@ class _Comparison:
             if (version := self._moved[path]) and version.blob:
                 read[version.blob] = (self._place.folder / "blobs" / version.blob).read_bytes()
             return version
-        if not (file := self._files.get(path)):
+        if not (file := self._file(path)):
             return None
         if file.size > MAX_FILE_BYTES:
             return Version(file.mode, file.size, None)
@@ -176,14 +228,14 @@ class _Comparison:
             data = into_copy(self._place).of_link(path, data)
         return kept_version(file.mode, data, read)
 
-    def _after(self, path: str, status: os.stat_result, read: dict[str, bytes]) -> Version:
-        place = Path(self._prefix + path)
-        if stat.S_ISLNK(status.st_mode):
-            return kept_version(status.st_mode, os.readlink(bytes(place)), read)  # noqa: PTH115
-        if status.st_size > MAX_FILE_BYTES or not os.access(place, os.R_OK):
-            return Version(status.st_mode, status.st_size, None, status.st_mtime_ns)
-        with os.fdopen(os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            return kept_version(status.st_mode, file.read(), read)
+
+def _version_of(file: Path, status: os.stat_result, read: dict[str, bytes]) -> Version:
+    if stat.S_ISLNK(status.st_mode):
+        return kept_version(status.st_mode, os.readlink(bytes(file)), read)  # noqa: PTH115
+    if status.st_size > MAX_FILE_BYTES or not os.access(file, os.R_OK):
+        return Version(status.st_mode, status.st_size, None, status.st_mtime_ns)
+    with os.fdopen(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as opened:
+        return kept_version(status.st_mode, opened.read(), read)
 
 
 def _without_widening(change: Change) -> Change:

@@ -97,9 +97,17 @@ class Merger:
         return Outcome(kept_version(mode, data, self._contents), is_merged=True)
 
     async def _merge_text(self, sides: list[Version]) -> bytes | None:
+        texts = [self._contents[each.blob or ""] for each in sides]
+        ours, base, theirs = ends = await run_in_daemon_thread(lambda: [*map(_line_end, texts)])
+        if None in ends or ours == base == theirs:
+            return await self._merge_lines(texts)
+        # One side changed every line's end, as git does with `core.autocrlf`.
+        merged = await self._merge_lines([each.replace(b"\r\n", b"\n") for each in texts])
+        return merged and merged.replace(b"\n", (theirs if ours == base else ours) or b"\n")
+
+    async def _merge_lines(self, texts: list[bytes]) -> bytes | None:
         files = [self._git.scratch / name for name in ("ours", "base", "theirs")]
-        for file, version in zip(files, sides, strict=True):
-            data = self._contents[version.blob or ""]
+        for file, data in zip(files, texts, strict=True):
             await run_in_daemon_thread(partial(file.write_bytes, data))
         output = await self._git.run("merge-file", *map(str, files), answers=_MERGE_STATUSES)
         if output.status == 255 and b"binary" not in output.warnings:
@@ -124,3 +132,9 @@ class Merger:
         output = await self._git.run("diff-tree", *options, *map(bytes.decode, trees))
         pairs = (line.split()[1:] for line in output.data.splitlines())
         return {old_files[int(a[1:])][0]: new_files[int(b[1:])][0] for a, b in pairs}
+
+
+def _line_end(text: bytes) -> bytes | None:
+    """Returns what all the lines end with, or `None` if they differ."""
+    with_return = text.count(b"\r\n")
+    return b"\n" if not with_return else b"\r\n" if with_return == text.count(b"\n") else None

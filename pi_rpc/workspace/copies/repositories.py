@@ -31,6 +31,8 @@ _LEFT_OUT = re.compile(
 # Only these come from included files, since a command may have included one that it cannot read.
 _FROM_ANYWHERE = r"^(user\.|filter\.|core\.(autocrlf|eol|excludesfile|attributesfile)$)"
 _MOST_LOG_BYTES = 16 * 1024 * 1024
+_STEP = re.compile(rb"^(\w+) (\w+) [^\t\n]*\t([\w-]+)", re.MULTILINE)
+_COMMITTING = (b"commit", b"cherry-pick", b"revert", b"am", b"merge", b"rebase")
 _NO_PUSH = "/dev/null/a-private-copy-does-not-push"
 
 
@@ -100,12 +102,25 @@ async def start_repository(git: Git, top: Path) -> None:
 
 
 def has_work_set_aside(top: Path) -> bool:
-    """Tells whether git holds work that the files may lack: a stash, or another moved branch."""
-    logs = top / ".git/logs"
+    """Tells whether git holds work that the files may lack: a stash, or commits that were left."""
+    if not (logs := top / ".git/logs").is_dir():
+        return False
     current = logs / os.fsdecode(read_file(top / ".git/HEAD", 4096)).removeprefix("ref: ").strip()
-    others = (log for log in logs.glob("refs/heads/**/*") if log.is_file() and log != current)
-    has_commits = (b"\tcommit" in read_file(log, _MOST_LOG_BYTES) for log in others)
-    return (logs / "refs/stash").exists() or any(has_commits)
+    others = (log for log in logs.glob("refs/heads/**/*") if log != current)
+    if (logs / "refs/stash").exists() or any(_made(_steps(log)) for log in others):
+        return True
+    steps = _steps(logs / "HEAD")  # Commits on a detached HEAD are in no other log.
+    left = {old for old, _, action in steps if action == b"checkout"} & _made(steps)
+    return bool(left - {new for _, new, _ in [*_steps(current), *steps[-1:]]})
+
+
+def _steps(log: Path) -> list[tuple[bytes, bytes, bytes]]:
+    """Returns the old commit, the new one and git's command, for each line of a ref's log."""
+    return _STEP.findall(read_file(log, _MOST_LOG_BYTES)) if log.is_file() else []
+
+
+def _made(steps: Sequence[tuple[bytes, bytes, bytes]]) -> set[bytes]:
+    return {new for _, new, action in steps if action in _COMMITTING}
 
 
 def forget_work_set_aside(top: Path) -> None:

@@ -93,10 +93,10 @@ def _may_hold_work(folder: Path) -> bool:
 async def _has_work(place: CopyPlace) -> bool:
     if not is_whole(place):
         return await run_in_daemon_thread(lambda: any(place.top.glob("*")))
-    if await run_in_daemon_thread(partial(has_work_set_aside, place.top)):
-        return True
     async with scratch_git(place.folder.parent) as git:
-        return bool((await unapplied_work(git, place)).changes)
+        work = await unapplied_work(git, place)
+    set_aside = (has_work_set_aside(place.top / each) for each in work.repositories)
+    return bool(work.changes) or await run_in_daemon_thread(partial(any, set_aside))
 
 
 def _is_a_source(place: CopyPlace) -> bool:

@@ -11,6 +11,8 @@ from pi_rpc.types.errors import (
     NotFoundError,
     StorageFailedError,
 )
+from pi_rpc.workspace.checkpoints import restoring
+from pi_rpc.workspace.checkpoints.records import record_name
 from tests.support.copies import (
     LINES,
     actions,
@@ -26,7 +28,7 @@ from tests.support.copies import (
 from tests.support.disks import files_limited_to
 from tests.support.editor import FakeEditor
 from tests.support.restores import restore, run, statuses, texts, warnings, write
-from tests.support.sessions import sent
+from tests.support.sessions import call, sent, write_settings
 
 pytestmark = pytest.mark.anyio
 
@@ -35,7 +37,8 @@ def lines_of(name):
     return LINES.replace("line", name)
 
 
-async def test_work_is_merged_around_the_users_and_can_be_undone(project):
+async def test_work_is_merged_around_the_users_and_can_be_undone(project, agent_dir):
+    write_settings(agent_dir, {"checkpoints": {"maxFileBytes": 1000}})  # An apply has its own.
     names = ("both", "renamed", "moved", "deleted", "mode", "same")
     committed(project, {name: lines_of(name) for name in names} | {"binary": b"\0a"})
     async with scripted_runtime(project) as (runtime, _):
@@ -48,7 +51,7 @@ async def test_work_is_merged_around_the_users_and_can_be_undone(project):
         (copy.cwd / "renamed").rename(copy.cwd / "by-agent")
         (copy.cwd / "deleted").unlink()
         (copy.cwd / "mode").chmod(0o755)
-        put(copy.cwd, {"binary": b"\0b", "same": "x", "new/file": "x", "big": bytes(11 * 2**20)})
+        put(copy.cwd, {"binary": b"\0b", "same": "x", "new/file": "x", "big": bytes(2000)})
         put(project, {"same": "x"})
         before, work = everything_in(project), await copy.diff()
         assert await actions(copy) == {
@@ -220,3 +223,64 @@ async def test_what_a_check_leaves_is_not_work(project):
         async with copy.copies.unchanged():
             put(copy.cwd, {"a": "2", "b": "2", "output/x": "2"})
         assert texts(copy.cwd) == {"a": "1", "b": "0"}
+
+
+@pytest.mark.parametrize("then", ["apply", "undo_restore"])
+async def test_an_apply_that_a_kill_cut_short_is_made_good(
+    project, agent_dir, tmp_path, monkeypatch, then
+):
+    committed(project, {"a": LINES})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        (copy.cwd / "a").rename(copy.cwd / "z")
+        put(copy.cwd, {"m": "1"})
+        change(project / "a", "line 2\n", "the user's\n")
+        mine = (project / "a").read_text()
+        store = agent_dir / "pi-rpc/checkpoints" / record_name(str(project)) / "applies"
+
+        def die(root, changes, contents):
+            """Keeps what a kill after the first file would leave on the disk."""
+            shutil.copytree(store, tmp_path / "left")
+            (root / "a").unlink()
+            raise OSError("killed")
+
+        with monkeypatch.context() as patched, pytest.raises(StorageFailedError):  # noqa: PT012
+            patched.setattr(restoring, "apply", die)
+            await copy.apply()
+        shutil.copytree(tmp_path / "left", store, dirs_exist_ok=True)
+
+        if then == "apply":
+            await copy.apply()
+            assert texts(project) == {"m": "1", "z": mine}
+        await copy.undo_restore()
+        assert texts(project) == {"a": mine}
+        assert await actions(copy) == {"a": "deleted apply", "m": "added apply", "z": "added merge"}
+
+
+async def test_ignored_files_that_the_model_edits_are_work(project):
+    committed(project, {".gitignore": "*.env\n", "old.env": "A=1\n"})
+    async with scripted_runtime(project) as (runtime, model):
+        outer = await copy_of(runtime)
+        copy = await copy_of(runtime, outer)
+        put(copy.cwd, {"output.env": "1"})
+        edit = call("edit", path="old.env", edits=[{"oldText": "1", "newText": "2"}])
+        await run(copy, model, [edit, write("new.env")])
+        await copy.apply()
+        assert await statuses(outer) == {"new.env": "added", "old.env": "modified"}
+        await outer.apply()
+        assert texts(project) == {".gitignore": "*.env\n", "old.env": "A=2\n", "new.env": "new\n"}
+
+
+async def test_a_change_of_line_ends_is_no_conflict(project):
+    committed(project, {"ours": LINES, "theirs": LINES})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        for name in ("ours", "theirs"):
+            change(project / name, "line 2\n", "user\n")
+            change(copy.cwd / name, "line 19\n", "agent\n")
+        change(project / "ours", "\n", "\r\n")
+        change(copy.cwd / "theirs", "\n", "\r\n")
+        await copy.apply()
+    wanted = LINES.replace("line 2\n", "user\n").replace("line 19\n", "agent\n")
+    for name in ("ours", "theirs"):
+        assert (project / name).read_bytes() == wanted.replace("\n", "\r\n").encode()

@@ -12,6 +12,8 @@ from pi_rpc.runtime.targets import fork_target
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import AbortedError, StorageFailedError
 from tests.support.copies import (
+    LINES,
+    change,
     committed,
     copy_of,
     everything_in,
@@ -21,7 +23,7 @@ from tests.support.copies import (
     stored_copies,
 )
 from tests.support.disks import files_limited_to
-from tests.support.restores import ids, run, statuses, texts, warnings, write
+from tests.support.restores import bash, ids, run, statuses, texts, warnings, write
 from tests.support.sessions import write_settings
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -210,7 +212,7 @@ async def test_an_abort_makes_no_copy_and_no_session(project, agent_dir):
             signal.abort()
             with pytest.raises(AbortedError, match="No private copy"):
                 await runtime.open_sessions.open_beside(target, source)
-        assert stored_copies(agent_dir) == list(agent_dir.glob("sessions/*/*.jsonl")) == []
+        assert stored_copies(agent_dir) == list(agent_dir.glob("sessions/**/*.jsonl")) == []
 
 
 async def test_a_full_disk_makes_no_copy_and_no_session(project, agent_dir):
@@ -219,5 +221,24 @@ async def test_a_full_disk_makes_no_copy_and_no_session(project, agent_dir):
     async with scripted_runtime(project) as (runtime, _):
         with files_limited_to(100_000), pytest.raises(StorageFailedError, match="No private copy"):
             await copy_of(runtime)
-        assert stored_copies(agent_dir) == list(agent_dir.glob("sessions/*/*.jsonl")) == []
+        assert stored_copies(agent_dir) == list(agent_dir.glob("sessions/**/*.jsonl")) == []
     assert everything_in(project) == before
+
+
+async def test_the_users_later_edits_are_not_in_an_earlier_fork_and_outlive_its_apply(project):
+    committed(project, {"seen": LINES, "untouched": "0"})
+    async with scripted_runtime(project, sandbox="off") as (runtime, model):
+        source = runtime.session
+        await run(source, model, [write("written", LINES), write("gone")], bash("true"))
+        entry, then = source.session_manager.leaf_id, texts(project)
+        await run(source, model)
+        for name in ("seen", "written"):
+            change(project / name, "line 2\n", "user\n")
+        (project / "gone").unlink()
+        copy = await copy_of(runtime, source, entry)
+        assert texts(copy.cwd) == then
+        change(copy.cwd / "seen", "line 19\n", "agent\n")
+        await copy.apply()
+    edited = LINES.replace("line 2\n", "user\n")
+    both = edited.replace("line 19\n", "agent\n")
+    assert texts(project) == {"seen": both, "written": edited, "untouched": "0"}

@@ -85,6 +85,7 @@ async def test_a_copy_with_work_survives_a_restart_until_it_is_discarded(project
     assert kept == {(worked.session_id, False), (stashed.session_id, False)}
     latest = latest_session(agent_dir=agent_dir, session_dir=None, cwd=project)
     assert latest == source.session_file
+    assert list(latest.parent.glob("*.jsonl")) == [latest]  # These are what pi would resume.
     async with scripted_runtime(project) as (runtime, _):
         await runtime.resume(worked.session_id)
         listed = await runtime.open_sessions.stored(worked.cwd, every_cwd=False, query=None)
@@ -111,3 +112,25 @@ async def test_what_a_killed_process_left_is_swept(project, agent_dir):
         os.utime(place.folder / "in-use", (0, 0))
     assert [each.path for each in await list_copies(agent_dir)] == [str(worked.cwd)]
     assert stored_copies(agent_dir) == [worked.folder]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("folder", "commands", "is_kept"),
+    [
+        (".", "checkout -q --detach; commit -qam Work; checkout -q main", True),
+        (".", "checkout -q --detach; commit -qam Work; checkout -qb b; checkout -q main", True),
+        (".", "commit -qam Work; checkout -q --detach; checkout -q main; revert -n HEAD", False),
+        ("nested", "stash", True),
+    ],
+)
+async def test_work_that_only_git_holds_keeps_a_copy(project, folder, commands, is_kept):
+    committed(project, {"a": "0"})
+    committed(project / "nested", {"a": "0"})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(copy.cwd / folder, {"a": "1"})
+        for command in commands.split(";"):
+            git(copy.cwd / folder, *command.split())
+        assert await copy.diff() == []
+    assert copy.cwd.exists() == is_kept
