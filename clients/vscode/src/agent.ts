@@ -1,39 +1,52 @@
 import { existsSync } from "node:fs";
-import { Client, isRpcError, LiveView, ServerExitedError, SpawnError } from "pi-rpc-client";
-import type { Handlers, QueueItem, View } from "pi-rpc-client";
+import { setTimeout } from "node:timers/promises";
+import { Client, ended, isRpcError, LiveView } from "pi-rpc-client";
+import type { EventParams, Handlers, InputReturned, ParamsOf } from "pi-rpc-client";
+import type { ServerExitedError, SessionState, View } from "pi-rpc-client";
 import * as vscode from "vscode";
 import { Buffers } from "./buffers.js";
+import type { LastSession } from "./last-session.js";
 import type { Problem } from "./messages.js";
+import { problemOf, SessionElsewhere } from "./problems.js";
 
-const SESSION_KEY = "sessionFile";
-const SETTINGS = { title: "Open Settings", command: "piRpc.openSettings" } as const;
-const RESTART = { title: "Restart", command: "piRpc.restart" } as const;
+const OPTIONAL_TOOLS = ["agent", "ask", "todo", "fetch"];
+/** After a reload, the old server may take this long to let go of its session. */
+const LEAVING_MS = 2000;
+const LOCK_POLL_MS = 250;
 
 /** The server: started on first use, and put back in its session after a crash or a reload. */
 export class Agent {
   view: View | undefined;
-  problem: Problem | undefined;
   readonly #changed = new vscode.EventEmitter<void>();
   readonly onDidChange = this.#changed.event;
-  readonly #returned = new vscode.EventEmitter<QueueItem[]>();
-  /** Input that was accepted and will not be delivered. */
+  readonly #returned = new vscode.EventEmitter<Pick<InputReturned, "reason" | "items">>();
+  /** Input that belongs back in the input box. */
   readonly onDidReturnInput = this.#returned.event;
-  readonly #returnedIds = new Set<string>();
   #client: Promise<Client> | undefined;
   #live: LiveView | undefined;
   #closing = false;
-  #sessionFile: string | undefined;
+  #error: unknown;
+  /** The open children and attempts. */
+  readonly #sideSessions = new Set<string>();
+  /**
+   * The session is an empty one, in the place of one that another window has. Were it remembered,
+   * that window would come back from a reload with an empty chat.
+   */
+  #standIn = false;
 
   constructor(
-    private readonly memory: vscode.Memento,
+    private readonly last: LastSession,
     private readonly log: vscode.OutputChannel,
     private readonly handlers: Handlers,
-  ) {
-    this.#sessionFile = memory.get(SESSION_KEY);
-  }
+  ) {}
 
   get running(): boolean {
     return !!this.#client;
+  }
+
+  get problem(): Problem | undefined {
+    if (this.#error === undefined) return undefined;
+    return problemOf(this.#error, !!this.view?.items.length);
   }
 
   client(): Promise<Client> {
@@ -44,15 +57,25 @@ export class Agent {
     return this.#client;
   }
 
-  async abort(): Promise<void> {
-    const answer = await (await this.#client)?.request("session/abort", {});
-    this.#giveBack(answer?.cleared);
+  async state(): Promise<SessionState> {
+    return (await this.client()).request("session/state", {});
   }
 
-  async trustProject(): Promise<void> {
-    const state = await (await this.client()).request("session/reload", { trustProject: true });
+  /** Shows a state that no event carries. */
+  adopt(state: SessionState): void {
     this.#live?.adopt(state);
-    void vscode.window.showInformationMessage("The project's .pi folder is trusted and loaded.");
+  }
+
+  async configure(params: ParamsOf<"session/configure">): Promise<void> {
+    this.adopt(await (await this.client()).request("session/configure", params));
+  }
+
+  async loadEarlier(): Promise<void> {
+    await this.#live?.loadEarlier();
+  }
+
+  async abort(): Promise<void> {
+    await (await this.#client)?.request("session/abort", {});
   }
 
   async restart(): Promise<void> {
@@ -60,6 +83,7 @@ export class Agent {
     await this.client();
   }
 
+  /** A run is left interrupted, with its queue, to be continued. */
   async close(): Promise<void> {
     this.#closing = true;
     await (await this.#client?.catch(() => undefined))?.close();
@@ -68,8 +92,14 @@ export class Agent {
 
   /** Shows an error in the chat, or with `undefined` takes it down. */
   report(error: unknown): void {
-    this.problem = error === undefined ? undefined : problemOf(error, !!this.view?.items.length);
+    this.#error = error;
     this.#changed.fire();
+  }
+
+  /** Makes this window's session the one that a reload opens. */
+  remember(): void {
+    const file = this.view?.state.sessionFile;
+    if (file && !this.#standIn) this.last.set(file);
   }
 
   async #start(): Promise<Client> {
@@ -85,7 +115,11 @@ export class Agent {
       initialize: {
         clientInfo: { name: vscode.env.appName },
         capabilities: { workspace: { workspaceEdit: { normalizesLineEndings: true } } },
-        initializationOptions: { fallBackToNewSession: true },
+        initializationOptions: {
+          fallBackToNewSession: true,
+          handBack: true,
+          optionalTools: OPTIONAL_TOOLS,
+        },
       },
       ...this.handlers,
       ...buffers.handlers,
@@ -96,75 +130,71 @@ export class Agent {
       this.#exited(exit);
     });
     this.report(undefined);
-    // Requests take effect in order, so the first view is of the resumed session.
-    await Promise.all([this.#resume(client), this.#follow(client)]);
+    client.onEvent((params) => this.#take(params));
+    const onError = (error: unknown) => {
+      if (!this.#closing && !client.gone.aborted) this.report(error);
+    };
+    const live = new LiveView(client, { onView: (view) => this.#show(view), onError });
+    this.#live = live;
+    // Requests take effect in order, so the first view is of the resumed session if it is free.
+    await Promise.all([this.#resume(client), live.refresh()]);
+    const locked = this.view?.state.diagnostics.find(({ code }) => code === "session_locked");
+    if (locked?.path) this.report(new SessionElsewhere(locked.path));
     return client;
   }
 
   /** A session that cannot be had, as when another window has it, leaves a new one in its place. */
   async #resume(client: Client): Promise<void> {
-    const session = this.#sessionFile;
+    const session = this.last.get();
     if (!session || !existsSync(session)) return;
-    await client.request("session/resume", { session }).catch((e: unknown) => this.report(e));
+    this.#standIn = true;
+    for (let waited = 0; ; waited += LOCK_POLL_MS) {
+      try {
+        await client.request("session/resume", { session });
+        this.#standIn = false;
+        return;
+      } catch (error) {
+        if (!isRpcError(error, "SessionLocked") || waited >= LEAVING_MS) return this.report(error);
+        await setTimeout(LOCK_POLL_MS);
+      }
+    }
   }
 
-  async #follow(client: Client): Promise<void> {
-    client.onEvent(({ event }) => {
-      if (event.type === "agent_settled" || event.type === "session_shutdown") {
-        this.#giveBack(event.cleared);
-      }
-    });
-    const onView = (view: View) => {
-      this.view = view;
-      if (view.state.sessionFile !== this.#sessionFile) {
-        this.#sessionFile = view.state.sessionFile;
-        void this.memory.update(SESSION_KEY, this.#sessionFile);
-      }
-      this.#changed.fire();
-    };
-    const onError = (error: unknown) => {
-      if (!this.#closing && !client.gone.aborted) this.report(error);
-    };
-    this.#live = new LiveView(client, { onView, onError });
-    await this.#live.refresh();
+  #take({ sessionId, event }: EventParams): void {
+    if (event.type === "session_open") this.#sideSessions.add(sessionId);
+    if (event.type === "session_select") this.#sideSessions.delete(sessionId);
+    if (this.#sideSessions.has(sessionId)) {
+      if (event.type === "session_shutdown") this.#sideSessions.delete(sessionId);
+    } else if (event.type === "input_returned") {
+      this.#returned.fire(event);
+    } else if (event.type === "agent_start" || event.type === "attempts_start") {
+      this.#standIn = false;
+      this.remember();
+    } else if (event.type === "session_start" && event.previousSessionId) {
+      this.#standIn = false;
+    } else if (event.type === "session_shutdown" && event.reason === "takenOver") {
+      this.#standIn = true;
+      const file = this.view?.state.sessionFile;
+      if (file) this.report(new SessionElsewhere(file, "Another window took this session over."));
+      this.#live?.refresh().catch((error: unknown) => this.report(error));
+    }
+  }
+
+  #show(view: View): void {
+    const switched = view.state.sessionFile !== this.view?.state.sessionFile;
+    this.view = view;
+    if (switched) this.remember();
+    if (view.state.phase === "idle" && isRpcError(this.#error, "Busy")) this.#error = undefined;
+    this.#changed.fire();
   }
 
   #exited(exit: ServerExitedError): void {
     this.#client = undefined;
+    this.#sideSessions.clear();
     if (this.view) {
-      const { state, items } = this.view;
-      this.#giveBack(state.queue);
-      this.view = {
-        ...this.view,
-        state: { ...state, phase: "idle", queue: [] },
-        items: items.map((item) =>
-          item.kind === "tool" && item.status === "running" ? { ...item, status: "failed" } : item,
-        ),
-      };
+      this.#returned.fire({ reason: "undelivered", items: this.view.state.queue });
+      this.view = ended(this.view);
     }
-    this.#returnedIds.clear();
     this.report(this.#closing ? undefined : exit);
   }
-
-  /** The same item can come back in a response and in an event. */
-  #giveBack(items: QueueItem[] = []): void {
-    const fresh = items.filter(({ id }) => !this.#returnedIds.has(id));
-    for (const { id } of fresh) this.#returnedIds.add(id);
-    if (fresh.length) this.#returned.fire(fresh);
-  }
-}
-
-function problemOf(error: unknown, hasHistory: boolean): Problem {
-  const text = error instanceof Error ? error.message : String(error);
-  if (error instanceof ServerExitedError && hasHistory) {
-    return { text, actions: [{ ...RESTART, title: "Restart and Resume" }] };
-  }
-  if (error instanceof SpawnError || error instanceof ServerExitedError) {
-    return { text, actions: [SETTINGS, { ...RESTART, title: "Try Again" }] };
-  }
-  if (isRpcError(error, "NoModel") || isRpcError(error, "AuthRequired")) {
-    const hint = "The agent has the environment that the editor was started with.";
-    return { text: `${text}\n${hint}`, actions: [RESTART] };
-  }
-  return { text, actions: [] };
 }

@@ -1,66 +1,82 @@
 import type { Approval, ApprovalRequest } from "pi-rpc-client";
 import * as vscode from "vscode";
-import type { Question } from "./messages.js";
 import type { Proposals } from "./proposals.js";
 
-type Decision = Approval["decision"];
+/** For this long after a diff opens, a click on its Allow was meant for the diff before. */
+const DOUBLE_CLICK_MS = 500;
 
 interface Pending {
   request: ApprovalRequest;
-  decide: (decision: Decision) => void;
+  decide: (approval: Approval) => void;
 }
 
-/** The call that waits for the user's word. The server asks about one at a time. */
+/** The calls that wait for the user's word. Attempts ask at once, and are shown in turn. */
 export class Approvals {
   readonly #changed = new vscode.EventEmitter<void>();
   readonly onDidChange = this.#changed.event;
-  #pending: Pending | undefined;
+  readonly #pending = new Set<Pending>();
   /** Opening and closing editors take time, and must not overtake each other. */
   #editors: Promise<unknown> = Promise.resolve();
+  /** The question whose diff has been open long enough to be answered there. */
+  #reviewed: string | undefined;
+  #arming: NodeJS.Timeout | undefined;
 
   constructor(private readonly proposals: Proposals) {}
 
-  get question(): Question | undefined {
-    if (!this.#pending) return undefined;
-    const {
-      questionId: id,
-      toolName,
-      title,
-      args,
-      change,
-      always,
-      caution,
-      parent,
-    } = this.#pending.request;
-    const asked = { id, title, always, caution };
-    if (change) return asked;
-    const isCommand = toolName === "bash" && typeof args.command === "string";
-    return isCommand
-      ? { ...asked, title: parent ? title : "Run this command", detail: String(args.command) }
-      : { ...asked, detail: JSON.stringify(args, null, 2) };
+  /** The one that has waited longest. */
+  get request(): ApprovalRequest | undefined {
+    return this.#first?.request;
   }
 
-  async ask(request: ApprovalRequest, signal: AbortSignal) {
-    const decision = await new Promise<Decision>((decide) => {
-      signal.addEventListener("abort", () => decide("deny"));
-      this.#pending = { request, decide };
-      this.#changed.fire();
-      this.showProposal();
+  async ask(request: ApprovalRequest, signal: AbortSignal): Promise<Approval> {
+    return new Promise((resolve) => {
+      const decide = (approval: Approval) => {
+        const wasShown = this.#first === pending;
+        this.#pending.delete(pending);
+        if (wasShown) this.#showNext();
+        resolve(approval);
+      };
+      const pending = { request, decide };
+      signal.addEventListener("abort", () => decide({ decision: "deny" }));
+      this.#pending.add(pending);
+      if (this.#first === pending) this.#showNext();
     });
-    this.#pending = undefined;
-    this.#changed.fire();
-    this.#inTurn(() => this.proposals.close());
-    return { decision };
   }
 
-  /** With `id`, a late click cannot answer the next question. */
-  answer(decision: Decision, id?: string): void {
-    if (id === undefined || id === this.question?.id) this.#pending?.decide(decision);
+  /** Takes the question's `id`, so that a late click cannot answer the next question. */
+  answer(decision: Approval["decision"], id: string | undefined, reason?: string): void {
+    if (id === this.request?.questionId) this.#first?.decide({ decision, reason });
+  }
+
+  /** Answers the question whose change is in the diff editor. */
+  answerReviewed(decision: Approval["decision"]): void {
+    this.answer(decision, this.#reviewed);
   }
 
   showProposal(): void {
-    const { change, patch } = this.#pending?.request ?? {};
-    if (change) this.#inTurn(() => this.proposals.show(change, patch));
+    const { request } = this;
+    this.#inTurn(async () => {
+      this.#arm(undefined);
+      await this.proposals.close();
+      if (!request?.change || request !== this.request) return;
+      await this.proposals.show(request.change, request.patch);
+      this.#arming = setTimeout(() => this.#arm(request.questionId), DOUBLE_CLICK_MS);
+    });
+  }
+
+  get #first(): Pending | undefined {
+    return [...this.#pending][0];
+  }
+
+  #showNext(): void {
+    this.#changed.fire();
+    this.showProposal();
+  }
+
+  #arm(id: string | undefined): void {
+    clearTimeout(this.#arming);
+    this.#reviewed = id;
+    void vscode.commands.executeCommand("setContext", "piRpc.reviewing", id !== undefined);
   }
 
   #inTurn(step: () => Promise<void>): void {

@@ -1,45 +1,38 @@
 import { basename } from "node:path";
 import type { FileChange } from "pi-rpc-client";
 import * as vscode from "vscode";
+import type { Texts } from "./texts.js";
 
-export const SCHEME = "pi-rpc";
-
-/** Read-only documents that show a change before it is made. */
-export class Proposals implements vscode.TextDocumentContentProvider {
-  readonly #texts = new Map<string, string>();
-  #count = 0;
-
-  provideTextDocumentContent(uri: vscode.Uri): string {
-    return this.#texts.get(uri.toString()) ?? "";
-  }
+/** Shows a change before it is made. */
+export class Proposals {
+  constructor(private readonly texts: Texts) {}
 
   /** Opens the diff editor, or the patch itself for a binary or huge file. */
   async show({ path, before = "", after }: FileChange, patch = ""): Promise<void> {
     const name = basename(path);
-    // Focus stays put, so that keys meant for the chat or a file do not land here.
-    const options = { preview: true, preserveFocus: true };
+    const { Active, Beside } = vscode.ViewColumn;
+    // Covering the user's editor would swallow their keys, even with the focus preserved. And a
+    // preview would close the preview tab that is there, with its undo history.
+    const viewColumn = vscode.window.tabGroups.activeTabGroup.tabs.length ? Beside : Active;
+    const options = { viewColumn, preview: false, preserveFocus: true };
     if (after === undefined) {
-      await vscode.window.showTextDocument(this.#document(`${name}.diff`, patch), options);
+      const document = this.texts.add(`${name}.diff`, patch);
+      await vscode.commands.executeCommand("vscode.open", document, options);
     } else {
-      const sides = [this.#document(name, before), this.#document(name, after)];
+      const sides = [this.texts.add(name, before), this.texts.add(name, after)];
       await vscode.commands.executeCommand("vscode.diff", ...sides, `${name} (proposed)`, options);
     }
   }
 
   async close(): Promise<void> {
+    const { scheme } = this.texts;
     const tabs = vscode.window.tabGroups.all.flatMap((group) => group.tabs);
     const ours = tabs.filter(({ input }) =>
       input instanceof vscode.TabInputTextDiff
-        ? input.modified.scheme === SCHEME
-        : input instanceof vscode.TabInputText && input.uri.scheme === SCHEME,
+        ? input.modified.scheme === scheme
+        : input instanceof vscode.TabInputText && input.uri.scheme === scheme,
     );
-    this.#texts.clear();
+    this.texts.clear();
     if (ours.length) await vscode.window.tabGroups.close(ours, true);
-  }
-
-  #document(name: string, text: string): vscode.Uri {
-    const uri = vscode.Uri.from({ scheme: SCHEME, path: `/${name}`, query: `${++this.#count}` });
-    this.#texts.set(uri.toString(), text);
-    return uri;
   }
 }

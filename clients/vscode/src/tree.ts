@@ -1,4 +1,4 @@
-import { isRpcError, type BranchResult, type Client, type TreeNode } from "pi-rpc-client";
+import type { TreeNode } from "pi-rpc-client";
 import * as vscode from "vscode";
 import type { Agent } from "./agent.js";
 import { outline, type Row } from "./outline.js";
@@ -24,7 +24,8 @@ export class SessionTree implements vscode.TreeDataProvider<Row> {
     this.view.onDidChangeVisibility(refresh);
     let shown = "";
     agent.onDidChange(() => {
-      const { sessionId, leafId, phase } = agent.view?.state ?? {};
+      const { sessionId, leafId, phase, name } = agent.view?.state ?? {};
+      if (name !== this.view.description) this.view.description = name;
       const key = [agent.running, sessionId, leafId, phase].join();
       if (key !== shown) refresh();
       shown = key;
@@ -77,37 +78,4 @@ function labelOf({ type, role, preview }: TreeNode): string {
   if (type !== "message") return "Summary";
   const text = role === "assistant" ? preview.replaceAll(/^#+ |\*\*|`/g, "") : preview;
   return text || "(no text)";
-}
-
-/** Goes on from a reply, or from just before a prompt. Undefined if the user backs out. */
-export async function branch(
-  client: Client,
-  { id, role }: TreeNode,
-  restoreFiles: boolean,
-): Promise<BranchResult | undefined> {
-  const params = {
-    entryId: id,
-    position: role === "user" ? "before" : "at",
-    restoreFiles,
-  } as const;
-  try {
-    return await client.request("session/branch", params);
-  } catch (error) {
-    if (!isRpcError(error, "Conflict")) throw error;
-    const confirmed = await vscode.window.showWarningMessage(
-      "These files have changed since the agent wrote them. Restore them anyway?",
-      { modal: true, detail: `${error.data.paths.join("\n")}\n\nThey are backed up first.` },
-      "Restore",
-    );
-    return confirmed && client.request("session/branch", { ...params, force: true });
-  }
-}
-
-export function announce({ restored, notRestored }: BranchResult): void {
-  // Not in a notification, which would draw a link that is in a file's name.
-  if (notRestored?.length) throw new Error(`Could not restore ${notRestored.join(", ")}.`);
-  if (restored) {
-    const files = restored.length === 1 ? "1 file" : `${restored.length} files`;
-    void vscode.window.showInformationMessage(`Restored ${files}.`);
-  }
 }
