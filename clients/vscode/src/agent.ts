@@ -152,7 +152,7 @@ export class Agent {
       try {
         await client.request("session/resume", { session });
         this.#standIn = false;
-        return;
+        return this.last.set(session);
       } catch (error) {
         if (!isRpcError(error, "SessionLocked") || waited >= LEAVING_MS) return this.report(error);
         await setTimeout(LOCK_POLL_MS);

@@ -73,7 +73,8 @@ function sessionCommands({ agent, attempts, restores, changes }: Parts): Command
     retry: async () => (await client()).request("session/retry", {}),
     compact: async () => (await client()).request("session/compact", {}),
     reload: () => reload("The settings, instructions and extensions are reloaded."),
-    trustProject: () => reload("The project's .pi folder is trusted and loaded.", { trustProject: true }),
+    trustProject: () =>
+      reload("The project's .pi folder is trusted and loaded.", { trustProject: true }),
     showCost: () => showCost(agent),
     showJobs: () => showJobs(agent),
 

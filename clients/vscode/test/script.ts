@@ -28,7 +28,7 @@ export function edit(path: string, oldText: string, newText: string) {
 }
 
 /** A command that prints a line, and ends when the test makes the named file. */
-function heldCommand(gate: string, then: string) {
+export function heldCommand(gate: string, then: string) {
   return call("bash", { command: `until [ -e ~/${gate} ]; do sleep 0.1; done; ${then}` });
 }
 

@@ -1,9 +1,8 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { readFile, writeFile } from "node:fs/promises";
-import { test } from "node:test";
-import { call, edit, on } from "./script.js";
-import { Workbench } from "./workbench.js";
+import { readFile, rm, writeFile } from "node:fs/promises";
+import { call, edit, on } from "../script.js";
+import type { Step, Workbench } from "../workbench.js";
 
 const EXTENSION = `
 def setup(pi):
@@ -56,38 +55,16 @@ const REPLIES = [
   { text: "We changed **the menu**.", repeat: true },
 ];
 
-test("commands and questions, in a light theme", async (t) => {
+export async function questions(bench: Workbench, step: Step): Promise<void> {
   const files = { ".pi/extensions/release.py": EXTENSION, "blob.bin": "\0\u0001" };
-  const bench = await Workbench.create(files, REPLIES, {
-    "workbench.colorTheme": "Light Modern",
-    "security.workspace.trust.enabled": false,
-  });
-  t.after(() => bench.close());
   const menu = bench.path("project/menu.txt");
   await writeFile(menu, "Café 2.50\n", "latin1");
   await bench.write(".pi/agent/settings.json", '{"compaction": {"keepRecentTokens": 1}}');
-  await bench.installAgent("");
-  await bench.open();
-  const { page, chat } = bench;
-  const log = chat.getByRole("log");
-  const status = page.locator(".statusbar");
-  const step = bench.steps(t);
+  await bench.begin(files, REPLIES);
+  const { page, chat, log } = bench;
 
-  await step("a missing key says what to set, and keeps the prompt", async () => {
-    await bench.icon.waitFor();
-    await bench.widenSidebar();
-    await bench.icon.click();
-    await status.getByText("No model").waitFor();
+  await step("a reply is drawn as Markdown", async () => {
     await bench.say("Show a plan");
-    await chat.getByRole("alert").getByText("ANTHROPIC_API_KEY").waitFor();
-    await bench.draft("Show a plan");
-  });
-
-  await step("after a restart the prompt goes through", async () => {
-    await bench.installAgent();
-    await bench.press("Restart");
-    await status.getByText(/scripted/i).waitFor();
-    await bench.press("Send");
     await bench.settled("That is all.");
     assert.deepEqual(await log.getByRole("cell").allInnerTexts(), ["Tea", "2.50"]);
     assert.equal(await log.locator("pre").textContent(), TOUR.split(/```\w*\n/)[1]);
@@ -163,42 +140,14 @@ test("commands and questions, in a light theme", async (t) => {
     await page.locator(".view-line", { hasText: /\+plain\stext/ }).waitFor();
   });
 
-  const restore = async () => {
-    await bench.branchAndRestore("Change the menu");
-    await page.getByRole("dialog").getByText("menu.txt").waitFor();
-  };
-
-  await step("a restore that meets a conflict asks first", async () => {
+  await step("compaction leaves a summary", async () => {
     await bench.press("Deny");
     await bench.settled("The blob stays.");
-    await bench.row("The blob stays.").waitFor();
-    await writeFile(menu, "Mine\n");
-    await restore();
-  });
-
-  await step("it restores only once that is confirmed", async () => {
-    await page.getByRole("dialog").getByRole("button", { name: "Cancel" }).click();
-    assert.equal(await readFile(menu, "latin1"), "Mine\n");
-    await restore();
-    await page.getByRole("dialog").getByRole("button", { name: "Restore" }).click();
-    await bench.draft("Change the menu");
-    assert.equal(await readFile(menu, "latin1"), "Café 2.50\n");
-  });
-
-  await step("compaction leaves a summary", async () => {
     await bench.command("Pi: Compact Context");
     await log.getByText("Summary of earlier messages").click();
     await log.locator("strong", { hasText: "the menu" }).first().waitFor();
-    await log.getByText("That is all.").waitFor({ state: "hidden" });
   });
 
-  await step("the status bar opens the model picker", async () => {
-    await status.getByText(/scripted/i).click();
-    await page.locator(".quick-input-list").getByText("scripted-model · current").waitFor();
-  });
-
-  await step("the status bar shows the model that was picked", async () => {
-    await bench.pick("Haiku");
-    await status.getByText(/Haiku/).waitFor();
-  });
-});
+  await rm(bench.path("project/.pi"), { recursive: true });
+  await rm(bench.path(".pi/agent/settings.json"));
+}
