@@ -16,7 +16,7 @@ from pi_rpc.runtime.open_sessions import OpenSessions
 from pi_rpc.runtime.targets import Target, Targets
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.branching import locate
-from pi_rpc.session.children.lineage import settle_ceiling, stored_parent
+from pi_rpc.session.children.lineage import settle_lineage
 from pi_rpc.session.options import Restrictions
 from pi_rpc.session.stored_restrictions import StoredRestrictions
 from pi_rpc.store.lock import is_wanted, want
@@ -102,8 +102,7 @@ async def stored_fork(
             raise MissingSessionCwdError(path, source.cwd, targets.cwd)
         fork = source.fork(leaf_id)
         StoredRestrictions(home, fork).save(StoredRestrictions(home, source).value)
-        ceiling = settle_ceiling(home, source, stored_parent(source), Restrictions())
-        settle_ceiling(home, fork, None, ceiling)
+        settle_lineage(home, fork, settle_lineage(home, source, Restrictions()).ceiling)
         return fork
 
     return replace(

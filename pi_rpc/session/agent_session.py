@@ -2,34 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING
 
-import anyio
 from anyio.abc import TaskGroup
-from pydantic import ValidationError
 
 from pi_rpc.providers.model import Model
-from pi_rpc.session import prompt_input
 from pi_rpc.session.approvals import Approvals
 from pi_rpc.session.branching import Brancher
 from pi_rpc.session.briefing import Briefing
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.children.agent_tool import agent_tool
 from pi_rpc.session.children.children import Children
-from pi_rpc.session.children.lineage import settle_ceiling, stored_parent
+from pi_rpc.session.children.lineage import settle_lineage
 from pi_rpc.session.children.rights import ChildHooks, ChildPolicy
 from pi_rpc.session.compaction import Compactor
 from pi_rpc.session.context_meter import ContextMeter
 from pi_rpc.session.copies.session_copies import SessionCopies, diagnostics_of, with_variables_of
 from pi_rpc.session.event_hub import Diagnostics, Drain, EventHub, Listener
-from pi_rpc.session.export.save import ExportFormat, export_session
+from pi_rpc.session.export.save import ExportFormat, save_export
 from pi_rpc.session.extension_host import ExtensionHost
 from pi_rpc.session.folder_instructions import FolderInstructions
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.history_writer import HistoryWriter
+from pi_rpc.session.intake import Intake
 from pi_rpc.session.job_news import JobNews, last_job_number
 from pi_rpc.session.lifecycle import Lifecycle
 from pi_rpc.session.mcp_notes import notes_on_servers
@@ -41,18 +38,19 @@ from pi_rpc.session.permissions import PermissionPolicy
 from pi_rpc.session.phase import Phases
 from pi_rpc.session.plan import SessionPlan
 from pi_rpc.session.preamble_log import PreambleLog
-from pi_rpc.session.prompt_input import CommandInfo, list_commands, run_command
-from pi_rpc.session.queues import Input, Queues, Submission
+from pi_rpc.session.prompt_input import CommandInfo, list_commands
+from pi_rpc.session.queues import Queues, Submission
 from pi_rpc.session.running_cost import CostMeter
 from pi_rpc.session.runs.driver import RunDriver
 from pi_rpc.session.runs.run_log import RunLogs
 from pi_rpc.session.runs.supervisor import Supervisor
 from pi_rpc.session.sandbox_choice import SandboxChoice
 from pi_rpc.session.services import AgentSessionServices
-from pi_rpc.session.stats import SessionStats, session_stats
+from pi_rpc.session.stats import SessionStats, current_stats
 from pi_rpc.session.stored_restrictions import StoredRestrictions
 from pi_rpc.session.surroundings import Surroundings
 from pi_rpc.session.toolbox import Toolbox, workspace_options
+from pi_rpc.session.user_choices import UserChoices
 from pi_rpc.session.user_shell import UserShell
 from pi_rpc.store.manager import SessionManager, SessionSnapshot
 from pi_rpc.store.tree import TreeNode
@@ -61,19 +59,18 @@ from pi_rpc.tools.builtin import optional_tools
 from pi_rpc.tools.jobs import Jobs
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.attachments import Attachment, GivenCursor, checked_cursor
-from pi_rpc.types.errors import StrPath, invalid_params
+from pi_rpc.types.attachments import Attachment, GivenCursor
+from pi_rpc.types.errors import StrPath
 from pi_rpc.types.jobs import Job
 from pi_rpc.types.jsonio import JsonSchema
 from pi_rpc.types.limits import GivenLimits, checked_limits
-from pi_rpc.types.messages import ImageBlock, Message, user_message
+from pi_rpc.types.messages import ImageBlock, Message
 from pi_rpc.types.models import ThinkingLevel
 from pi_rpc.types.permission_rules import GivenRules, PermissionRules
 from pi_rpc.types.questions import ApprovalRequest, asking_in
 from pi_rpc.types.state import (
     BranchResult,
     CompactionResult,
-    Configuration,
     ContextUsage,
     FileDiff,
     Interrupted,
@@ -123,14 +120,12 @@ class AgentSession:
         self.session_id = id = manager.session_id
         self.cwd = environment.root
         self.worktree = copy.place.describe() if copy else None
-        self._stored = stored = StoredRestrictions(services.agent_dir, manager)
-        options = stored.applied_to(options)
-        self._inherited = options.restrictions
+        stored = StoredRestrictions(services.agent_dir, manager)
         self.parent_link = link = options.parent_link
-        self.parent = link.call if link else stored_parent(manager)
-        self.ceiling = settle_ceiling(services.agent_dir, manager, self.parent, options.ceiling)
-        if not link:
-            options = replace(options, restrictions=options.restrictions & self.ceiling)
+        lineage = settle_lineage(services.agent_dir, manager, options.ceiling, link)
+        own_options = stored.applied_to(options)
+        options = lineage.applied_to(own_options)
+        self.parent, self.ceiling = lineage.parent, lineage.ceiling
         self._settings = settings = SessionSettings(services)
         hooks = ChildHooks(link.hooks, frontend.hooks(id)) if link else services.extensions.hooks
         self._events = events = EventHub(hooks, tasks)
@@ -221,6 +216,7 @@ class AgentSession:
             session=self,
             opener=options.child_opener,
             link=link,
+            ancestors=lineage.ancestors,
             hooks=hooks,
             events=events,
             history=history,
@@ -271,6 +267,19 @@ class AgentSession:
             logs=RunLogs(services.agent_dir, manager, queues, tools),
             children=children,
         )
+        self._intake = Intake(services, workspace, phases, queues, runs)
+        self._choices = UserChoices(
+            services=services,
+            phases=phases,
+            diagnostics=diagnostics,
+            settings=settings,
+            models=models,
+            tools=tools,
+            policy=self._policy,
+            sandbox=self._sandbox,
+            stored=stored,
+            inherited=own_options.restrictions,
+        )
         host = ExtensionHost(
             state=self.state,
             manager=manager,
@@ -306,7 +315,7 @@ class AgentSession:
         )
         for hook, handler in () if link else frontend.hooks(id).items():
             hooks.add(hook, handler)
-        stored.save(self._inherited & stored.value)
+        self._choices.store_restrictions()
 
     @property
     def session_file(self) -> Path | None:
@@ -387,7 +396,7 @@ class AgentSession:
     @property
     def restrictions(self) -> Restrictions:
         """Returns the user's choices of permissions and tools, which bind later sessions."""
-        return self._settings.restrictions(self._inherited)
+        return self._choices.restrictions
 
     @property
     def rights(self) -> tuple[Permissions, Sequence[str] | None, SandboxMode | None]:
@@ -438,20 +447,8 @@ class AgentSession:
 
     async def stats(self) -> SessionStats:
         """Returns counts and costs over the whole file, with every branch and compacted message."""
-
-        def cache_read_price(provider: str, model_id: str) -> float:
-            model = self.services.model_runtime.find(provider, model_id)
-            return model.info.cost.cache_read if model and model.info.cost else 0
-
-        count = partial(
-            session_stats,
-            [*self.session_manager.get_entries(), *self._history.waiting_usage],
-            session_id=self.session_id,
-            session_file=str(self.session_file) if self.session_file else None,
-            context_usage=self.context_usage,
-            cache_read_price=cache_read_price,
-        )
-        return await anyio.to_thread.run_sync(count)
+        waiting, runtime = self._history.waiting_usage, self.services.model_runtime
+        return await current_stats(self.session_manager, waiting, runtime, self.context_usage)
 
     def tree(self) -> list[TreeNode]:
         return self._history.tree()
@@ -514,26 +511,17 @@ class AgentSession:
 
         With `run_id`, raise `NoActiveRunError` unless that run is still going.
         """
-        self._runs.require_running(run_id)
-        terms = prompt_input.checked_terms(limits, output_schema)
-        if await run_command(self.services, self.phases, text, terms, signal):
-            return Submission("handled")
-        given = await prompt_input.prepare_input(
-            self.services,
-            self.workspace,
-            self.phases,
+        return await self._intake.submit(
             text,
             images,
             attachments,
-            checked_cursor(cursor),
-            terms,
+            cursor,
             streaming_behavior,
+            limits,
+            output_schema,
+            run_id,
             signal,
         )
-        if given is None:
-            return Submission("handled")
-        self._runs.require_running(run_id)
-        return self._runs.accept(given, streaming_behavior)
 
     async def steer(
         self, text: str, *, images: Sequence[ImageBlock] = (), cursor: GivenCursor | None = None
@@ -549,10 +537,7 @@ class AgentSession:
 
     def next_turn(self, text: str) -> Submission:
         """Delivers the text along with the next prompt."""
-        self.phases.require_open()
-        prompt_input.require_content(text)
-        message = user_message(prompt_input.expand(self.services, text))
-        return self._queues.add("nextTurn", Input(message, text))
+        return self._intake.next_turn(text)
 
     def retry(self, *, limits: GivenLimits | None = None) -> Submission:
         """Goes on after a run that failed, was aborted or was interrupted, with no new message."""
@@ -692,13 +677,11 @@ class AgentSession:
 
     async def set_model(self, model: str | Model, *, save_default: bool = True) -> None:
         """Uses another model from the next turn on, and by default for new sessions too."""
-        self.phases.require_open()
-        await self._change_model(self._models.resolve(model), "set", save_default)
+        await self._choices.set_model(model, save=save_default)
 
     async def cycle_model(self, *, backward: bool = False, save_default: bool = True) -> None:
         """Moves to the next of the scoped models, or else of all the usable ones."""
-        self.phases.require_open()
-        await self._change_model(self._models.neighbour(backward=backward), "cycle", save_default)
+        await self._choices.cycle_model(backward=backward, save=save_default)
 
     def configure(
         self,
@@ -714,36 +697,17 @@ class AgentSession:
         sandbox: SandboxMode | None = None,
     ) -> None:
         """Changes what is given, for this session only. One bad value changes nothing."""
-        try:
-            change = Configuration(
-                thinking_level=thinking_level,
-                steering_mode=steering_mode,
-                follow_up_mode=follow_up_mode,
-                auto_compaction=auto_compaction,
-                auto_retry=auto_retry,
-                active_tools=cast("list[str] | None", active_tools),
-                permissions=permissions,
-                permission_rules=cast("PermissionRules | None", permission_rules),
-                sandbox=sandbox,
-            )
-        except ValidationError as error:
-            raise invalid_params(error) from None
-        self.phases.require_open()
-        self._sandbox.check(change.sandbox)
-        if change.active_tools is not None:
-            self._tools.choose(change.active_tools)  # Early, since it can be refused.
-        self._settings.choose(change)
-        if change.permissions:
-            self._policy.choose(change.permissions)
-        if change.sandbox:
-            self._sandbox.choose(change.sandbox)
-        if rules := change.permission_rules:
-            self._policy.rules.configure(rules)
-        if change.permissions or change.sandbox or rules or change.active_tools is not None:
-            self._stored.save(self._settings.restrictions(self._stored.value & self._inherited))
-            self.diagnostics.announce()
-        if change.thinking_level:
-            self._models.set_thinking_level(change.thinking_level)
+        self._choices.configure(
+            thinking_level=thinking_level,
+            steering_mode=steering_mode,
+            follow_up_mode=follow_up_mode,
+            auto_compaction=auto_compaction,
+            auto_retry=auto_retry,
+            active_tools=active_tools,
+            permissions=permissions,
+            permission_rules=permission_rules,
+            sandbox=sandbox,
+        )
 
     async def reload(self, *, trust_project: bool = False) -> None:
         """Reads the settings, models, resources and extensions again. Trust is remembered."""
@@ -762,17 +726,4 @@ class AgentSession:
     ) -> Path:
         """Writes the whole session as JSONL, or its current branch as Markdown or HTML."""
         target = absolute(path, self.cwd)
-        write = partial(export_session, self.session_manager, target, format, overwrite=overwrite)
-        await anyio.to_thread.run_sync(write)
-        return target
-
-    async def _change_model(
-        self, model: Model, source: Literal["set", "cycle"], save: bool
-    ) -> None:
-        self._models.select(model, source, by_user=True)
-        if save:
-            default = {"defaultProvider": model.provider, "defaultModel": model.id}
-            if problem := await anyio.to_thread.run_sync(
-                self.services.settings_manager.save, default
-            ):
-                self.diagnostics.add(problem)
+        return await save_export(self.session_manager, target, format, overwrite=overwrite)

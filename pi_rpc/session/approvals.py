@@ -12,7 +12,8 @@ from pi_rpc.extensions.hooks import Hooks
 from pi_rpc.session.children.link import ParentLink
 from pi_rpc.session.event_hub import EventHub
 from pi_rpc.session.frontend import Frontend
-from pi_rpc.session.permissions import PermissionPolicy, RefusedError, Ruling, files_of
+from pi_rpc.session.permissions import PermissionPolicy, Ruling, files_of
+from pi_rpc.session.rules.refusal import RefusedError
 from pi_rpc.tools.arguments import check_arguments
 from pi_rpc.tools.tool import DeniedError, Preview, StaleReplyError, Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal, must_propagate

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING
 from pi_rpc.resources.paths import real
 from pi_rpc.session.options import SessionOptions, strictest
 from pi_rpc.session.protected_files import is_protected, places_of_git
-from pi_rpc.session.rules.refusal import RefusedError as RefusedError
+from pi_rpc.session.rules.refusal import RefusedError
 from pi_rpc.session.rules.rule_book import RuleBook, propose_for_file
 from pi_rpc.session.sandbox_choice import has_network
 from pi_rpc.session.services import AgentSessionServices

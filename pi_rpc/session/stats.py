@@ -3,7 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+
+import anyio
 
 from pi_rpc.store.normalize import message_of, usage_of
 from pi_rpc.types.entries import Entry
@@ -11,6 +14,10 @@ from pi_rpc.types.messages import Message, tool_calls_of
 from pi_rpc.types.records import Record
 from pi_rpc.types.state import ContextUsage
 from pi_rpc.types.usage import Usage, is_cost_unknown, prompt_tokens, sum_usage
+
+if TYPE_CHECKING:
+    from pi_rpc.providers.model_runtime import ModelRuntime
+    from pi_rpc.store.manager import SessionManager
 
 CacheReadPrice: TypeAlias = Callable[[str, str], float]
 """US dollars for a million tokens read from the cache, by provider and model id."""
@@ -100,6 +107,29 @@ class _Charge:
     """The provider and the model that was asked, if this paid for a reply."""
     warms_cache: bool = False
     rewrites_context: bool = False
+
+
+async def current_stats(
+    manager: "SessionManager",
+    waiting: Sequence[Entry],
+    runtime: "ModelRuntime",
+    context_usage: ContextUsage | None,
+) -> SessionStats:
+    """Counts an open session in a thread, with the entries that are `waiting` to be stored."""
+
+    def cache_read_price(provider: str, model_id: str) -> float:
+        model = runtime.find(provider, model_id)
+        return model.info.cost.cache_read if model and model.info.cost else 0
+
+    count = partial(
+        session_stats,
+        [*manager.get_entries(), *waiting],
+        session_id=manager.session_id,
+        session_file=str(manager.session_file) if manager.session_file else None,
+        context_usage=context_usage,
+        cache_read_price=cache_read_price,
+    )
+    return await anyio.to_thread.run_sync(count)
 
 
 def session_stats(

@@ -82,6 +82,7 @@ class Children:
     opener: ChildOpener | None
     link: ParentLink | None
     """This is set if the session is itself a child."""
+    ancestors: tuple[str, ...]
     hooks: Hooks
     events: EventHub
     history: HistoryWriter
@@ -158,7 +159,8 @@ class Children:
         stop: AbortSignal,
     ) -> ToolResult:
         assert self.opener, "a session without an opener has no such tool"
-        spending = Spending(serving.run, self.supervisor, self.history, serving.log.save)
+        onward = self.link.charge if self.link else None
+        spending = Spending(serving.run, self.supervisor, self.history, serving.log.save, onward)
         delegation = serving.recorder.delegation(call.id)
         link = self._link_for(serving, call, given, spending, delegation)
         try:
@@ -172,7 +174,7 @@ class Children:
         note = self.history.save_for_later(message_fields(if_interrupted(child, link.name)))
         try:
             self.events.deliver(ChildStart(tool_call_id=call.id, child_session_id=child.session_id))
-            result = await self._run(child, link, given.task, call, spending, stop)
+            result = await self._run(child, link, given.task, call, stop)
             serving.run.refused += [
                 each.model_copy(update={"session_id": each.session_id or child.session_id})
                 for each in result.refused or ()
@@ -212,6 +214,7 @@ class Children:
         return ParentLink(
             call=parent,
             top_call=own.top_call if own else parent,
+            elders=self.ancestors,
             name=given.label,
             depth=depth,
             is_read_only=read_only,
@@ -221,6 +224,7 @@ class Children:
             hooks=self.hooks,
             tool_names=tool_names,
             send=spending.send,
+            charge=spending.charge,
             delegation=None if in_copy else delegation,
         )
 
@@ -240,7 +244,6 @@ class Children:
         link: ParentLink,
         task: str,
         call: ToolCall,
-        spending: Spending,
         stop: AbortSignal,
     ) -> PromptResult:
         """Gives the child its task, and reports each of its tool calls until it has settled."""
@@ -250,7 +253,7 @@ class Children:
             if event.type == "tool_execution_start":
                 send.send_nowait(f"{event.title}\n")
             elif event.type == "tool_execution_end" and event.result.usage and child.model:
-                spending.charge(child.model, event.result.usage)
+                link.charge(child.model, event.result.usage)
             elif event.type == "agent_settled":
                 unsubscribe()
                 send.close()
@@ -259,7 +262,7 @@ class Children:
 
         with send, progress:
             child.phases.require_open()
-            child.session_manager.append(parent_entry(link.call, child.session_id))
+            child.session_manager.append(parent_entry(link, child.session_id))
             child.rename(link.name)
             unsubscribe = child.subscribe(hear)
             # The task is the model's text, so it is never read as a command or a template.

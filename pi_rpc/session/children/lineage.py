@@ -1,46 +1,81 @@
-"""Keeps who a child's parent is, and the most that it may do, for when the child is resumed.
+"""Keeps who a child's ancestors are, and the most that it may do, for when the child is resumed.
 
 This ceiling is apart from the restrictions that the user chose, since those bind the sessions that
 follow. A look at a read-only child must not make its parent read-only.
 """
 
-from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pi_rpc.session.options import Restrictions
+from pydantic import Field
+
+from pi_rpc.session.children.link import ParentLink
+from pi_rpc.session.options import Restrictions, SessionOptions
 from pi_rpc.session.stored_restrictions import StoredRestrictions
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.children import Parent
 from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.records import Record
 
 _ENTRY_TYPE = "pi-rpc.parent"
 _FIRST_ENTRIES = 4
 
 
-def parent_entry(parent: Parent, child_id: str) -> JsonObject:
-    data = {"childSessionId": child_id, "parent": parent.to_json()}
-    return {"type": "custom", "customType": _ENTRY_TYPE, "data": data}
+class _Origin(Record):
+    child_session_id: str
+    parent: Parent
+    elders: list[str] = Field(default=[])
 
 
-def stored_parent(manager: SessionManager) -> Parent | None:
-    """Returns the parent of a stored child. A fork of a child has the entry, but is no child."""
+@dataclass(frozen=True)
+class Lineage:
+    """All of this is empty for a session that is no child and no fork of one."""
+
+    parent: Parent | None
+    ancestors: tuple[str, ...]
+    """These are the ids of the parent, of its parent, and so on."""
+    ceiling: Restrictions
+
+    def applied_to(self, options: SessionOptions) -> SessionOptions:
+        """Adds the ceiling, except for a running child, which asks its parent at each use."""
+        if options.parent_link:
+            return options
+        return replace(options, restrictions=options.restrictions & self.ceiling)
+
+
+def parent_entry(link: ParentLink, child_id: str) -> JsonObject:
+    origin = _Origin(child_session_id=child_id, parent=link.call, elders=list(link.elders))
+    return {"type": "custom", "customType": _ENTRY_TYPE, "data": origin.to_json()}
+
+
+def settle_lineage(
+    agent_dir: Path, manager: SessionManager, given: Restrictions, link: ParentLink | None = None
+) -> Lineage:
+    """Stores a ceiling that is given, and returns the session's lineage."""
+    own = StoredRestrictions(agent_dir, manager, f"{manager.session_id} ceiling")
+    ceiling = own.value & given
+    own.save(ceiling)
+    if link:
+        parent, elders = link.call, link.elders
+    elif origin := _stored_origin(manager):
+        parent, elders = origin.parent, tuple(origin.elders)
+    else:
+        return Lineage(None, (), ceiling)
+    ancestors = (parent.session_id, *elders)
+    for ancestor in ancestors:  # The user may have restricted any of them since.
+        for key in (ancestor, f"{ancestor} ceiling"):
+            ceiling &= StoredRestrictions(agent_dir, manager, key).value
+    return Lineage(parent, ancestors, ceiling)
+
+
+def _stored_origin(manager: SessionManager) -> _Origin | None:
+    """A fork of a child has the entry too, but is no child."""
     for entry in manager.get_entries(limit=_FIRST_ENTRIES):
         if entry["type"] == "custom" and entry.get("customType") == _ENTRY_TYPE:
-            data = entry.get("data")
-            if isinstance(data, dict) and data.get("childSessionId") == manager.session_id:
-                with suppress(ValueError):
-                    return Parent.model_validate(data.get("parent"))
+            try:
+                origin = _Origin.model_validate(entry.get("data"))
+            except ValueError:
+                continue
+            if origin.child_session_id == manager.session_id:
+                return origin
     return None
-
-
-def settle_ceiling(
-    agent_dir: Path, manager: SessionManager, parent: Parent | None, given: Restrictions
-) -> Restrictions:
-    """Stores a ceiling that is given, and returns the session's, which is empty for most."""
-    own = StoredRestrictions(agent_dir, manager, f"{manager.session_id} ceiling")
-    own.save(own.value & given)
-    ceiling = own.value & given
-    if parent:  # The user may have restricted it since.
-        for key in (parent.session_id, f"{parent.session_id} ceiling"):
-            ceiling &= StoredRestrictions(agent_dir, manager, key).value
-    return ceiling

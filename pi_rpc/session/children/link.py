@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from pi_rpc.providers.model import Model
 from pi_rpc.providers.reply import Reply
 from pi_rpc.providers.request import ModelRequest
 from pi_rpc.types.children import Parent
+from pi_rpc.types.usage import Usage
 
 if TYPE_CHECKING:
     from pi_rpc.extensions.hooks import Hooks
@@ -35,6 +37,8 @@ class ParentLink:
     call: Parent
     top_call: Parent
     """This is the call in the session that the user talks to."""
+    elders: tuple[str, ...]
+    """These are the ids of the parent's own ancestors."""
     name: str
     depth: int
     """A child of the user's session is at 1."""
@@ -46,6 +50,8 @@ class ParentLink:
     tool_names: Callable[[], Sequence[str]]
     send: Callable[[ModelRequest, Reply], Awaitable[None]]
     """Sends a request within the limits of the parent's run, and charges it to that run."""
+    charge: Callable[[Model, Usage], None]
+    """Charges to the parent's run what was spent other than by a request, such as by a tool."""
     delegation: "Delegation | None"
     """Takes the child's changes to files. It is `None` for a child in a copy of its own."""
 

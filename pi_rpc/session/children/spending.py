@@ -27,6 +27,8 @@ class Spending:
     supervisor: Supervisor
     history: HistoryWriter
     save_run: Callable[[], None]
+    charge_parent: Callable[[Model, Usage], None] | None
+    """This is set if the parent is itself a child."""
     entries: dict[str, tuple[str, Usage]] = field(default_factory=dict)
     """For each model, the id of its entry and the usage so far."""
 
@@ -53,12 +55,18 @@ class Spending:
                     allowance.count_turn()
                 if allowance.limits_cost:
                     allowance.charge_unreported(request, message)
-                self.charge(request.model, message["usage"])
+                self._book(request.model, message["usage"])
         if fitted is not request and message["stopReason"] == "length":
             reply.overrule(Failure("limit", allowance.error("maxCost").message))
         return None
 
     def charge(self, model: Model, usage: Usage) -> None:
+        """Charges a tool's usage to each ancestor. A request passes through them all by itself."""
+        self._book(model, usage)
+        if self.charge_parent:
+            self.charge_parent(model, usage)
+
+    def _book(self, model: Model, usage: Usage) -> None:
         self.run.spend(usage)
         if total_tokens(usage) or usage["cost"]["total"]:
             entry_id, so_far = self.entries.get(model.key, (None, no_usage()))

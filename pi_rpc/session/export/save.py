@@ -1,7 +1,10 @@
 """Writes an export without harming what is already on the disk."""
 
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
+
+import anyio
 
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.errors import ConflictError, InvalidParamsError, StorageFailedError
@@ -16,6 +19,15 @@ _BY_SUFFIX: dict[str, ExportFormat] = {
     ".html": "html",
     ".htm": "html",
 }
+
+
+async def save_export(
+    manager: SessionManager, path: Path, format: ExportFormat | None, *, overwrite: bool
+) -> Path:
+    await anyio.to_thread.run_sync(
+        partial(export_session, manager, path, format, overwrite=overwrite)
+    )
+    return path
 
 
 def export_session(

@@ -11,7 +11,7 @@ from pi_rpc.extensions.hooks import Hooks
 from pi_rpc.session.approvals import Approvals
 from pi_rpc.session.briefing import Briefing
 from pi_rpc.session.checkpoints.recorder import Recorder
-from pi_rpc.session.permissions import RefusedError
+from pi_rpc.session.rules.refusal import RefusedError
 from pi_rpc.tools.arguments import check_arguments
 from pi_rpc.tools.tool import Tool, ToolCall, ToolError
 from pi_rpc.types.abort import AbortSignal

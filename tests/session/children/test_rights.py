@@ -1,5 +1,7 @@
 """A child never has more rights than its parent."""
 
+from pathlib import Path
+
 import anyio
 import pytest
 
@@ -168,3 +170,17 @@ async def test_a_rule_can_deny_the_tool_itself(project):
     async with family(project, script, permission_rules=rules) as (session, _, heard):
         assert (await session.prompt("Go")).refused[0].tool_name == "agent"
         assert not heard.of("child_start")
+
+
+async def test_a_resumed_grandchild_follows_later_restrictions_of_its_grandparent(project):
+    script = [calls(agent("TASK-A")), calls(agent("TASK-B")), "B", "A", "Done"]
+    settings = {"childAgents": {"maxDepth": 2}}
+    async with family(project, script, settings=settings) as (session, _, _):
+        children = follow_children(session)
+        await session.prompt("Go")
+        session.configure(permission_rules={"deny": ["edit(a)"]})
+    [result] = [each for each in children[0].messages if each["role"] == "toolResult"]
+    file = Path(result["details"]["sessionFile"])
+    async with resumed(project, file, writes("a"), "Done") as (grandchild, _, _):
+        await grandchild.prompt("Go on")
+        assert "rule edit(a) denies" in results(grandchild)[0][1]

@@ -2,8 +2,19 @@
 
 import pytest
 
+from pi_rpc import tool
+from pi_rpc.types.tools import ToolResult
+from pi_rpc.types.usage import no_usage
 from tests.session.runs.test_limits import costing, ended, priced_session
-from tests.support.children import WITH_AGENT, agent, delegating, of_child, of_parent, results
+from tests.support.children import (
+    WITH_AGENT,
+    agent,
+    delegating,
+    family,
+    of_child,
+    of_parent,
+    results,
+)
 from tests.support.kills import Kill, resumed
 from tests.support.sessions import call, calls, sent
 
@@ -87,3 +98,17 @@ async def test_a_model_without_a_price_is_no_way_round_a_cost_limit(project, age
     async with paid(project, agent_dir, script) as (session, _):
         assert (await session.prompt("Go", limits={"maxCost": 3})).outcome == "completed"
         assert "The price of p/odd is not known" in results(session)[0][1]
+
+
+async def test_what_a_grandchilds_tool_spends_counts_at_the_top(project):
+    @tool
+    async def research():
+        usage = no_usage()
+        usage["cost"]["total"] = 5
+        return ToolResult(content=[], usage=usage)
+
+    script = [calls(agent("A")), calls(agent("B")), calls(call("research")), "B", "A", "Done"]
+    options = {"settings": {"childAgents": {"maxDepth": 2}}, "custom_tools": [research]}
+    async with family(project, script, **options) as (session, _, _):
+        result = await session.prompt("Go")
+        assert int(result.usage["cost"]["total"]) == int((await session.stats()).cost) == 5
