@@ -2,12 +2,14 @@
 
 import gc
 import os
+import socket
 from pathlib import Path
 from tempfile import mkdtemp
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pi_rpc.workspace.hosts import is_this_machine
 from pi_rpc.workspace.sandbox.probe import probe
 
 settings.register_profile(
@@ -67,6 +69,22 @@ def agent_dir(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     return directory
+
+
+@pytest.fixture(autouse=True)
+def only_own_servers(monkeypatch):
+    """Stops and fails a test that dials another machine, or a port that no test can have opened."""
+    connect, strays = socket.socket.connect, []
+
+    def guarded(self, address):
+        if isinstance(address, tuple) and not (is_this_machine(address[0]) and address[1] > 1023):
+            strays.append(address)
+            raise ConnectionRefusedError(f"No test has set up {address}.")
+        return connect(self, address)
+
+    monkeypatch.setattr(socket.socket, "connect", guarded)
+    yield
+    assert strays == []
 
 
 @pytest.fixture
