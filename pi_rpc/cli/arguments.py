@@ -23,6 +23,7 @@ class Arguments(argparse.Namespace):
 
     command: str | None = None
     mode: str = "native"
+    as_pi: bool = False
     cwd: str | None = None
     session: str | None = None
     session_id: str | None = None

@@ -90,6 +90,7 @@ def parse_pi_arguments(argv: Sequence[str], *, as_pi: bool) -> Arguments:
     if line.has("--resume"):
         parser.error("--resume needs pi's terminal interface. Pass --session or --continue.")
     arguments = parse_arguments(line.as_ours(), on_error=parser.error)
+    arguments.as_pi = as_pi
     _choose_command(arguments, line, parser)
     return arguments
 

@@ -91,6 +91,7 @@ def factory_for(arguments: Arguments) -> Iterator[SessionFactory]:
         session_dir=arguments.session_dir,
         provider=arguments.provider,
         model=arguments.model,
+        refuses_unknown_model=arguments.as_pi,
         scoped_models=arguments.models,
         thinking_level=cast("ThinkingLevel | None", arguments.thinking),
         tools=arguments.tools,

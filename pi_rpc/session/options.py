@@ -98,6 +98,8 @@ class SessionOptions:
     """Answers the questions of extensions. Without it, every answer is no."""
     limits: GivenLimits | None = None
     """These hold for each run. They override the settings, and a prompt's override them."""
+    refuses_unknown_model: bool = field(default=False, repr=False)
+    """`pi-rpc-pi` sets this, so that as in pi no session opens if nothing matches `model`."""
     restrictions: Restrictions = field(default=Restrictions(), repr=False)
     """The runtime sets this when it switches sessions."""
     kept_model: KeptModel | None = field(default=None, repr=False)

@@ -56,7 +56,8 @@ def starting_model(
 ) -> Choice:
     """Chooses from the options, a resumed session's `stored` model and the defaults, in turn.
 
-    It changes nothing. It raises `NotFoundError` if the options name a provider that is unknown.
+    It changes nothing. It raises `NotFoundError` if the options name a provider that is unknown,
+    or refuse a model that is.
     """
     if isinstance(options.model, Model):
         return Choice(options.model)
@@ -65,6 +66,9 @@ def starting_model(
         name, level = runtime.split_level(options.model, options.provider)
         if options.provider:
             choice = Choice(runtime.resolve(name, options.provider), level=level)
+        elif options.refuses_unknown_model and _is_unknown(runtime, name):
+            advice = "`--list-models` lists them. Name one that is not listed as provider/id."
+            raise NotFoundError("model", name, _with_cause(runtime, advice))
         else:
             choice = replace(_asked_for(runtime, settings, name, default), level=level)
     elif options.provider:
@@ -74,6 +78,13 @@ def starting_model(
     if choice.model and (problem := runtime.address_problem(choice.model)):
         return replace(choice, problem=problem)
     return choice
+
+
+def _is_unknown(runtime: ModelRuntime, name: str) -> bool:
+    """Tells whether nothing matches a name. The endpoint of `ANTHROPIC_BASE_URL` takes any."""
+    prefix, slash, _ = name.partition("/")
+    has_provider = runtime.is_redirected or (slash and prefix in runtime.providers)
+    return not (has_provider or runtime.search(name))
 
 
 def _asked_for(

@@ -9,8 +9,10 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import anyio
 import pytest
 
+from pi_rpc import create_agent_session_runtime
 from pi_rpc.cli.arguments import parse_arguments, server_argv
 from pi_rpc.cli.pi_arguments import parse_pi_arguments, speaks_pi
 from pi_rpc.cli.pi_listings import export, print_models
@@ -181,6 +183,29 @@ def test_a_key_whose_provider_is_in_doubt_is_refused(flags, agent_dir):
     with pytest.raises(InvalidParamsError, match="--api-key") as raised, factory_for(arguments):
         pass
     assert KEY not in str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["nobody/none", "zzzz", "zzzz:high"])
+async def test_a_model_that_nothing_matches_ends_the_process_as_in_pi(name, caplog):
+    arguments, front = parsed(f"--mode rpc --model {name}"), MemoryFrontEnd(None, "lines", "rpc")
+    with factory_for(arguments) as factory:
+        async with serving(front, factory, startup_for(arguments)):
+            with front.server.ending.scope():
+                await anyio.sleep_forever()
+    assert front.server.exit_status == 1
+    assert f"There is no model '{name.partition(':')[0]}'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "as_pi", "id"),
+    [("anthropic/zzzz", True, "zzzz"), ("one-", True, "one-1"), ("zzzz", False, "zzzz")],
+)
+async def test_a_model_with_a_provider_or_a_match_is_kept(name, as_pi, id, agent_dir):
+    two_providers(agent_dir, "http://127.0.0.1:9", apiKey="none")
+    arguments = parse_pi_arguments(["--mode=rpc", f"--model={name}"], as_pi=as_pi)
+    with factory_for(arguments) as factory:
+        async with create_agent_session_runtime(factory) as runtime:
+            assert runtime.session.model.id == id
 
 
 def test_the_new_flags_reach_a_spawned_server():
