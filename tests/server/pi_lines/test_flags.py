@@ -49,7 +49,7 @@ def parsed(flags):
 def test_pis_spelling_means_what_ours_does(pis, ours, project, monkeypatch):
     monkeypatch.chdir(project)
     (project / "prompt.md").write_text("From a file")
-    assert parsed(pis) == vars(parse_arguments(shlex.split(ours))) | {"mode": "rpc"}
+    assert parsed(pis) == vars(parse_arguments(shlex.split(ours))) | {"mode": "rpc", "as_pi": True}
 
 
 @pytest.mark.parametrize(
