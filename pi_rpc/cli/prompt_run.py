@@ -204,7 +204,8 @@ class PromptRun:
             print(f"> {one_line(event.title)}", file=sys.stderr)
         elif event.type == "tool_execution_end" and event.is_error:
             last_line = text_of(event.result.content).strip().rpartition("\n")[2]
-            print(f"  {event.tool_name} failed: {one_line(last_line)[:200]}", file=sys.stderr)
+            how = "refused" if event.result.denied else "failed"
+            print(f"  {event.tool_name} {how}: {one_line(last_line)[:200]}", file=sys.stderr)
         elif event.type == "plan_update":
             print(plain(describe_plan(event.plan)), file=sys.stderr)
         elif event.type == "auto_retry_start":

@@ -12,7 +12,7 @@ from pi_rpc.session.folder_instructions import FolderInstructions
 from pi_rpc.session.surroundings import Surroundings, quoted
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.notes import SURROUNDINGS, notes_of
-from pi_rpc.tools.tool import HaltingToolError, Tool
+from pi_rpc.tools.tool import DeniedError, HaltingToolError, Tool
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.attachments import Cursor
 from pi_rpc.types.entries import Note
@@ -28,6 +28,10 @@ _READ_FIRST = (
     "Not run: this would write in a folder whose instructions you had not seen. You have them "
     "now. Send the call again, changed if they ask for that."
 )
+
+
+class _UnbriefedError(HaltingToolError, DeniedError):
+    """Nothing went wrong, so clients are to show the call as refused and not as failed."""
 
 
 class Briefing:
@@ -62,7 +66,7 @@ class Briefing:
         unseen = await self._instructions.load(changed, self._known_at_reply) if changed else []
         # Once is enough, or a file too long to stay in a small window would refuse every write.
         if unseen and {each.folder for each in unseen} - _folders(self._told_before_reply()):
-            raise HaltingToolError(_READ_FIRST)
+            raise _UnbriefedError(_READ_FIRST)
 
     async def notes_for(self, message: Message, entry_id: str, signal: AbortSignal) -> list[Note]:
         """Returns the notes to store with a message. What an abort cuts short is told later."""
@@ -89,15 +93,13 @@ class Briefing:
             return []
         if not folders:
             return []
-        found = await self._instructions.load(folders, _folders(self._manager.context.notes))
-        beside = text_of(message["content"])
-        return [
-            Note(
-                topic=_INSTRUCTIONS + each.folder,
-                text=self._instructions.describe(each, beside=beside),
-            )
-            for each in found[:_MOST_FOLDERS]
-        ]
+        notes, beside = [], text_of(message["content"])
+        for each in await self._instructions.load(folders):
+            topic = _INSTRUCTIONS + each.folder
+            told = self._manager.context.notes.get(topic)
+            if text := self._instructions.describe(each, beside=beside, told=told):
+                notes.append(Note(topic=topic, text=text))
+        return notes[:_MOST_FOLDERS]
 
     def _told_before_reply(self) -> Iterator[str]:
         """Yields the topics that the branch had when the model wrote its last reply."""

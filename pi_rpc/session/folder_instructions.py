@@ -12,6 +12,7 @@ from pi_rpc.session.event_hub import Diagnostics
 from pi_rpc.session.permissions import PermissionPolicy, files_of
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.session.surroundings import quoted
+from pi_rpc.store.layout import digest
 from pi_rpc.tools.tool import Tool
 from pi_rpc.tools.truncation import MAX_BYTES
 from pi_rpc.types.jsonio import JsonObject, without_surrogates
@@ -78,7 +79,9 @@ class FolderInstructions:
             return []
         return await run_in_daemon_thread(lambda: folders_with_context(self._workspace.cwd, paths))
 
-    async def load(self, folders: Iterable[Path], known: Collection[str]) -> list[Instructions]:
+    async def load(
+        self, folders: Iterable[Path], known: Collection[str] = ()
+    ) -> list[Instructions]:
         """Reads the files that the model may see, except in the folders that are `known`."""
         if self._policy.rules.problem:  # A rule that could not be read may hide them.
             return []
@@ -88,20 +91,22 @@ class FolderInstructions:
             self._diagnostics.add(diagnostic)
         return [each for each in found if await self._sandbox_shows(each.file.path)]
 
-    def describe(self, instructions: Instructions, *, beside: str) -> str:
-        """Returns the note for a file. `beside` is the text that the note is to follow."""
+    def describe(self, instructions: Instructions, *, beside: str, told: str | None) -> str | None:
+        """Returns the note for a file, or `None` if `told`, its last note, still holds.
+
+        `beside` is the text that the note is to follow.
+        """
         folder, file = instructions
+        text, name = self._workspace.redact(file.text.strip()), Path(folder, file.path.name)
+        in_full = _in_full(name, text)
+        version = digest(without_surrogates(text))[:8]
+        in_short = f"They are the text of {quoted(str(name))} above (version {version})."
+        if told and told.endswith((in_full, in_short)):
+            return None
         lead = f"The project has instructions for work in {quoted(folder)}. Follow them there."
-        text = self._workspace.redact(file.text.strip())
-        name = Path(folder, file.path.name)
-        if text == beside.strip():
-            return f"{lead} They are the text of {quoted(str(name))}, above."
-        data, rest = without_surrogates(text).encode(), ""
-        if len(data) > MAX_BYTES:  # Unlike the system prompt, this can overflow a run under way.
-            text = data[:MAX_BYTES].decode(errors="ignore")
-            line = text.count("\n") + 1
-            rest = f"\nThat is only the start. For more, read the file with offset={line}."
-        return without_surrogates(f"{lead}\n{instructions_block(ContextFile(name, text))}{rest}")
+        if told:
+            lead = f"The instructions for work in {quoted(folder)} have changed. Follow these."
+        return f"{lead}\n{in_short if text == beside.strip() else in_full}"
 
     def _read(
         self, folders: Iterable[Path], known: Collection[str], hidden: list[str], problems: Problems
@@ -126,6 +131,15 @@ class FolderInstructions:
             return not await self._workspace.sandbox.refusal(path, write=False)
         except OSError:
             return False
+
+
+def _in_full(name: Path, text: str) -> str:
+    data, rest = without_surrogates(text).encode(), ""
+    if len(data) > MAX_BYTES:  # Unlike the system prompt, this can overflow a run under way.
+        text = data[:MAX_BYTES].decode(errors="ignore")
+        line = text.count("\n") + 1
+        rest = f"\nThat is only the start. For more, read the file with offset={line}."
+    return without_surrogates(instructions_block(ContextFile(name, text)) + rest)
 
 
 def _is_foreign(root: Path, folder: Path) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from pi_rpc.extensions.hook_table import FileOps
+from pi_rpc.session.children.agent_tool import AGENT
 from pi_rpc.types.entries import BranchSummaryEntry, CompactionEntry
 from pi_rpc.types.jsonio import encode_json
 from pi_rpc.types.messages import (
@@ -119,6 +120,8 @@ def file_operations(
             read.append(call["arguments"].get("path"))
         elif call["name"] in ("write", "edit") and not _changed_nothing(result):
             modified.append(call["arguments"].get("path"))
+        elif call["name"] == AGENT and result and isinstance(told := result.get("details"), dict):
+            modified += _as_list(told.get("changedFiles"))  # Also those of a child that failed.
     return FileOps(
         read_files=sorted(_paths(read) - _paths(modified)), modified_files=sorted(_paths(modified))
     )

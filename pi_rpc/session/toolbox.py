@@ -10,7 +10,7 @@ from pi_rpc.session.children.agent_tool import ROLE
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.options import Restrictions, SessionOptions
 from pi_rpc.session.services import AgentSessionServices
-from pi_rpc.session.tool_lists import chosen_by, combined, named, unsigned
+from pi_rpc.session.tool_lists import allows, chosen_by, combined, named, unsigned
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.tools.builtin import DEFAULT_TOOL_NAMES, OPTIONAL_TOOL_NAMES, builtin_tools
 from pi_rpc.tools.jobs import Jobs
@@ -84,6 +84,18 @@ class Toolbox:
     def is_builtin(self, tool: Tool) -> bool:
         """Tells a built-in tool from a namesake, which the sandbox does not confine."""
         return (self._builtin.get(tool.name) or self._optional.get(tool.name)) is tool
+
+    def leaves_on(self, name: str) -> bool:
+        """Tells whether a built-in tool would be offered if it were among the defaults."""
+        tool, lists = self.all().get(name), (self._services.settings.default_tools, self.chosen)
+        return (
+            tool is not None
+            and self.is_builtin(tool)
+            and not self._no_builtin
+            and all(allows(each, name) for each in lists if each is not None)
+            and self._restrictions.allows_tool(name)
+            and (self._link is None or self._link.leaves_on(name))
+        )
 
     @property
     def diagnostics(self) -> Sequence[Diagnostic]:

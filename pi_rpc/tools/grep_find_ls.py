@@ -8,6 +8,7 @@ import heapq
 import json
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from pi_rpc.tools.tool import ToolCall, ToolError
 from pi_rpc.tools.truncation import list_result
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.tools import ToolResult
+from pi_rpc.workspace.path_patterns import places_of
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
@@ -52,22 +54,25 @@ class LsArguments(ToolArguments):
 
 
 async def _grep(workspace: Workspace, call: ToolCall) -> ToolResult:
-    request = {"limit": _GREP_LIMIT, **call.arguments, "tool": "grep", "denied": call.hidden_paths}
-    return await _search(workspace, request, limit_detail="matchLimitReached")
+    request = {"limit": _GREP_LIMIT, **call.arguments, "tool": "grep"}
+    return await _search(workspace, request, call.hidden_paths, limit_detail="matchLimitReached")
 
 
 async def _find(workspace: Workspace, call: ToolCall) -> ToolResult:
-    request = {"limit": _FIND_LIMIT, **call.arguments, "tool": "find", "denied": call.hidden_paths}
-    return await _search(workspace, request, limit_detail="resultLimitReached")
+    request = {"limit": _FIND_LIMIT, **call.arguments, "tool": "find"}
+    return await _search(workspace, request, call.hidden_paths, limit_detail="resultLimitReached")
 
 
-async def _search(workspace: Workspace, request: JsonObject, limit_detail: str) -> ToolResult:
+async def _search(
+    workspace: Workspace, request: JsonObject, hidden: Sequence[str], limit_detail: str
+) -> ToolResult:
     name = request.get("path") or "."
     root = await allowed_path(workspace, request)
     with reporting_os_errors(f"search {name}"):
         secrets = list(workspace.options().secrets)
+        denied = await run_in_daemon_thread(lambda: _places(hidden, str(workspace.cwd)))
         lines, facts = await _run_worker(
-            workspace, {**request, "path": str(root), "cwd": str(workspace.cwd), "secrets": secrets}
+            workspace, {**request, "path": str(root), "denied": denied, "secrets": secrets}
         )
     if "error" in facts:
         raise ToolError(f"Cannot search {name}: {facts['error']}")
@@ -85,6 +90,10 @@ async def _search(workspace: Workspace, request: JsonObject, limit_detail: str) 
     if "unreadable" in facts:
         notes.append("Some files could not be read.")
     return list_result(lines or ["No matches."], notes, details)
+
+
+def _places(patterns: Sequence[str], cwd: str) -> list[tuple[str, str]]:
+    return [place for each in patterns for place in places_of(each, cwd, restricts=True)]
 
 
 async def _run_worker(workspace: Workspace, request: JsonObject) -> tuple[list[str], JsonObject]:

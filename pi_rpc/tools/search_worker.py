@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pi_rpc.workspace.charsets import SAMPLE_BYTES, detect_charset
-from pi_rpc.workspace.path_patterns import PathPattern
+from pi_rpc.workspace.path_patterns import Places
 from pi_rpc.workspace.redaction import redact
 from pi_rpc.workspace.walking import Found, Glob, walk
 
@@ -43,7 +43,7 @@ class _Search:
         self._request = request
         self._root = Path(request["path"])
         self._matches = 0
-        self._denied = [PathPattern(p, request["cwd"], restricts=True) for p in request["denied"]]
+        self._denied = Places(request["denied"], restricts=True)
 
     def find(self) -> Iterator[str]:
         pattern = self._request["pattern"]
@@ -70,7 +70,7 @@ class _Search:
         selects = _selector(re.sub(rf"^(\.|{re.escape(str(self._root))})/", "/", pattern))
         for found in walk(self._root, partial(_note, "unreadable")):
             if selects(found.path.lower() if ignore_case else found.path, found.is_directory):
-                if any(each.matches(found.entry.path) for each in self._denied):
+                if self._request["denied"] and self._denied.matches(found.entry.path):
                     _note("denied")
                 else:
                     yield found

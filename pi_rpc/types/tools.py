@@ -38,7 +38,8 @@ class ToolResult(Record):
     is_error: bool = False
     """Whether the call failed."""
     denied: bool | None = None
-    """True if the user, a rule, the permissions or a hook refused the call. Else absent."""
+    """True if the user, a rule, the permissions or a hook refused the call, or if the model had
+    yet to see its folder's instructions. Else absent."""
     usage: Verbatim[Usage] | None = None
     """Tokens that the tool itself spent."""
     terminate: bool | None = None

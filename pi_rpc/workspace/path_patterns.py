@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -10,34 +10,13 @@ from pi_rpc.workspace.copies.place import CopyPlace, copy_around
 from pi_rpc.workspace.locations import absolute
 
 
-class PathPattern:
-    """A pattern covers what it matches and all below that. Making one looks at the disk.
+class Places:
+    """Holds folders, each with a glob for what it covers there. An empty glob covers it all."""
 
-    One that `restricts` is read widely: it ignores letter case, holds under every name that links
-    give a file, and if it is a bare name it holds outside the project too. One that allows holds
-    only for where a file really is.
-    """
-
-    def __init__(self, pattern: str, root: str, *, restricts: bool) -> None:
+    def __init__(self, places: Iterable[tuple[str, str]], *, restricts: bool) -> None:
         from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
         self._restricts = restricts
-        pattern = pattern.rstrip("/") or "/"
-        is_name = "/" not in pattern and pattern not in ("~", ".", "..")
-        parts = ["**", pattern] if is_name else pattern.split("/")
-        fixed = next((i for i, p in enumerate(parts) if re.search(r"[*?\[\\]", p)), len(parts))
-        prefix, rest = "/".join(parts[:fixed]) or "/" * pattern.startswith("/"), parts[fixed:]
-        places = {(_anchored(prefix, root), "/".join(rest))}
-        if restricts:
-            if rest == ["**"]:
-                rest = []  # To remove or move the folder is to change what it holds.
-            bases = {str(absolute(prefix, Path(root))), f"{root}/{prefix}"}
-            bases |= {"/"} if parts[0] == "**" and "/" not in pattern.removeprefix("**/") else set()
-            places = {(way(base), "/".join(rest)) for base in bases for way in _WAYS}
-            if is_name:
-                places.add((os.path.realpath(f"{root}/{pattern}"), ""))
-        if copy := copy_around(root):
-            places |= {each for place in places for each in _mirrored(place, copy, restricts)}
         self._places = [
             (
                 self._fold(base).rstrip("/") + "/",
@@ -60,6 +39,39 @@ class PathPattern:
 
     def _fold(self, text: str) -> str:
         return text.casefold() if self._restricts else text
+
+
+class PathPattern(Places):
+    """A pattern covers what it matches and all below that. Making one looks at the disk.
+
+    One that `restricts` is read widely: it ignores letter case, holds under every name that links
+    give a file, and if it is a bare name it holds outside the project too. One that allows holds
+    only for where a file really is.
+    """
+
+    def __init__(self, pattern: str, root: str, *, restricts: bool) -> None:
+        super().__init__(places_of(pattern, root, restricts=restricts), restricts=restricts)
+
+
+def places_of(pattern: str, root: str, *, restricts: bool) -> set[tuple[str, str]]:
+    """Returns where a pattern holds. Call it outside the sandbox, which hides a copy's record."""
+    pattern = pattern.rstrip("/") or "/"
+    is_name = "/" not in pattern and pattern not in ("~", ".", "..")
+    parts = ["**", pattern] if is_name else pattern.split("/")
+    fixed = next((i for i, p in enumerate(parts) if re.search(r"[*?\[\\]", p)), len(parts))
+    prefix, rest = "/".join(parts[:fixed]) or "/" * pattern.startswith("/"), parts[fixed:]
+    places = {(_anchored(prefix, root), "/".join(rest))}
+    if restricts:
+        if rest == ["**"]:
+            rest = []  # To remove or move the folder is to change what it holds.
+        bases = {str(absolute(prefix, Path(root))), f"{root}/{prefix}"}
+        bases |= {"/"} if parts[0] == "**" and "/" not in pattern.removeprefix("**/") else set()
+        places = {(way(base), "/".join(rest)) for base in bases for way in _WAYS}
+        if is_name:
+            places.add((os.path.realpath(f"{root}/{pattern}"), ""))
+    if copy := copy_around(root):
+        places |= {each for place in places for each in _mirrored(place, copy, restricts)}
+    return places
 
 
 def _mirrored(place: tuple[str, str], copy: CopyPlace, restricts: bool) -> list[tuple[str, str]]:

@@ -38,7 +38,7 @@ def test_a_pipe_gets_the_answer_alone_and_the_rest_goes_to_standard_error(pi_rpc
     assert (ran.status, ran.out) == (0, f"{SPELT_OUT}\n")
     label, title, failure = ran.err.splitlines()
     assert (label, title) == (SCRIPTED, r"> touch \x1b[2J")
-    assert failure.startswith("  bash failed: Not run")
+    assert failure.startswith("  bash refused: Not run")
 
 
 def test_json_gives_every_event_and_a_failed_run_fails_the_command(pi_rpc, scripted, agent_dir):

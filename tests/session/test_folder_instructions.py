@@ -156,3 +156,23 @@ async def test_a_long_file_is_cut_and_says_where_it_goes_on(project, web):
     text, _ = await after(project, READ)
     assert "read the file with offset=513" in text
     assert len(text) < 60_000
+
+
+@pytest.mark.parametrize("first", [READ, calls(call("read", path="web/AGENTS.md"))])
+async def test_an_edited_file_is_told_again_and_the_earlier_requests_stay(project, web, first):
+    script = [first, READ, "A", READ, READ, "B", READ, "C"]
+    async with scripted_session(project, *script) as (session, model, _):
+        for text in (RULE, "Use tabs.", RULE):
+            (web / "AGENTS.md").write_text(text)
+            await session.prompt("Go")
+    assert times_told(model, "Use tabs.") == [0, 0, 0, 0, 1, 1, 1, 1]
+    assert times_told(model) == [0, 1, 1, 1, 1, 1, 1, 2]
+    assert times_told(model, "have changed")[-1] == 2
+
+
+async def test_the_write_that_waits_is_no_failure_and_asks_for_no_rule(project):
+    write = calls(call("write", path="web/b", content="b"))
+    async with scripted_session(project, write, write, "A") as (session, _, heard):
+        result = await session.prompt("Go")
+    assert [each.result.denied for each in heard.of("tool_execution_end")] == [True, None]
+    assert (result.outcome, result.refused, result.changed_files) == ("completed", None, ["web/b"])

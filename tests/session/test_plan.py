@@ -1,6 +1,9 @@
 """The `todo` tool, and the plan that is read from the branch."""
 
 from pi_rpc import SessionManager, tool
+from pi_rpc.runtime.create import create_agent_session_runtime
+from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.testing import ScriptedModel
 from pi_rpc.types.tools import ToolResult
 from tests.support.sessions import Door, call, calls, said, scripted_session, sent, summary, words
 
@@ -92,3 +95,15 @@ async def test_a_programs_own_todo_makes_no_plan(project):
     async with scripted_session(project, *script, **options) as (session, _, heard):
         await session.prompt("Go")
         assert (said(session, "toolResult"), updates(heard)) == (["mine"], [])
+
+
+async def test_an_imported_session_has_its_plan(project, tmp_path):
+    with ScriptedModel([calls(todo("A")), "Done."]) as model:
+        factory = SessionFactory(environ=model.environment, **ON)
+        async with create_agent_session_runtime(factory, cwd=project) as runtime:
+            await runtime.session.prompt("Go")
+            file = await runtime.session.export(tmp_path / "out.jsonl")
+            await runtime.new_session()
+            assert runtime.session.state().plan is None
+            await runtime.import_session(file)
+            assert contents(runtime.session.state().plan) == ["A"]

@@ -24,3 +24,9 @@ def test_a_failed_call_lists_no_file_unless_it_may_have_changed_it():
     ]
     files = file_operations(messages, [])
     assert (files.read_files, files.modified_files) == (["seen"], ["cut"])
+
+
+def test_the_files_that_a_child_changed_are_listed_even_if_it_failed():
+    answer = result("a", "It failed.") | {"isError": True, "details": {"changedFiles": ["x.py"]}}
+    files = file_operations([assistant(call("a", "agent", task="Go")), answer], [])
+    assert files.modified_files == ["x.py"]

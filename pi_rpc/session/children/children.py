@@ -223,6 +223,7 @@ class Children:
             sandbox=self.sandbox,
             hooks=self.hooks,
             tool_names=tool_names,
+            leaves_on=self.tools.leaves_on,
             send=spending.send,
             charge=spending.charge,
             delegation=None if in_copy else delegation,

@@ -48,6 +48,7 @@ class ParentLink:
     sandbox: "SandboxChoice"
     hooks: "Hooks"
     tool_names: Callable[[], Sequence[str]]
+    leaves_on: Callable[[str], bool]
     send: Callable[[ModelRequest, Reply], Awaitable[None]]
     """Sends a request within the limits of the parent's run, and charges it to that run."""
     charge: Callable[[Model, Usage], None]

@@ -12,7 +12,8 @@ from pi_rpc.session.permissions import PermissionPolicy
 from pi_rpc.session.rules.rule_book import RuleBook
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.session.toolbox import Toolbox
-from pi_rpc.types.permission_rules import PermissionRules
+from pi_rpc.tools.mcp.names import matches
+from pi_rpc.types.permission_rules import PermissionRules, Rule, parse_rule
 from pi_rpc.types.state import Permissions
 from pi_rpc.workspace.workspace import Workspace
 
@@ -97,10 +98,23 @@ def tools_for_child(
         # A tool of an extension, a server or the client would change the original, not the copy.
         and (tool.read_only or tools.is_builtin(tool) or not in_copy)
     ]
-    rules = policy.rules.current
-    may_run = policy.mode != "readOnly" and not {"bash", "*"} & {*rules.deny, *rules.ask}
-    if read_only and may_run and {"read", "bash"} <= active.keys():
-        # They stand in for bash, without which it could not find a file.
-        known = tools.all()
-        names += [n for n in _SEARCH_TOOLS if n in known and tools.is_builtin(known[n])]
+    # A search stands in for bash, without which the child could not find a file. It must not get
+    # round a `read` or a `bash` of the user's own, which may keep to other files.
+    are_plain = all(name in active and tools.is_builtin(active[name]) for name in ("read", "bash"))
+    if read_only and are_plain and policy.mode != "readOnly":
+        rules = policy.rules.current
+        restricting = [parse_rule(each) for each in (*rules.deny, *rules.ask)]
+        names += [
+            name
+            for name in _SEARCH_TOOLS
+            if tools.leaves_on(name) and not any(_bars(rule, name) for rule in restricting)
+        ]
     return list(dict.fromkeys(names))
+
+
+def _bars(rule: Rule, program: str) -> bool:
+    """Tells whether a rule is about all of bash, or about any use of a program."""
+    if rule.pattern is None:
+        return matches("bash", rule.tool)
+    named = rule.pattern.split()[0].strip("'\"").removesuffix(":*").rpartition("/")[2]
+    return rule.tool == "bash" and matches(program, named.casefold())

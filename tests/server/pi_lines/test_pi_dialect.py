@@ -317,3 +317,15 @@ async def test_a_childs_approval_arrives_and_its_events_do_not(project):
         assert (project / "a.txt").read_text() == "a"
         assert [each["toolName"] for each in front.events("tool_execution_start")] == ["agent"]
         assert len(front.events("agent_start")) == 1
+
+
+async def test_the_model_asks_through_pis_dialogs(project):
+    asks = calls(call("ask", question="Which?", choices=["a", "b"]))
+    async with served(project, asks, "Done.", tools=["+ask"]) as front:
+        await front.call("prompt", message="Go")
+        choice = await front.answer_dialog(value="Something else…")
+        typed = await front.answer_dialog(value="c")
+        end = await front.event("tool_execution_end")
+        assert (choice["method"], choice["options"][:2]) == ("select", ["a", "b"])
+        assert (typed["method"], typed["title"]) == ("input", "Which?")
+        assert text_of(end["result"]["content"]) == "The user wrote: c"

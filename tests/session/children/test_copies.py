@@ -125,3 +125,16 @@ async def test_a_child_works_in_its_parents_copy_and_leaves_it_there(project):
     async with family(project, *scripts, settings={"childAgents": {"maxDepth": 2}}) as (s, _, _):
         assert (await s.prompt("Go")).changed_files == ["b"]
         assert texts(project) == {"a": LINES, "b": "new\n"}
+
+
+@pytest.mark.slow
+async def test_rules_hide_a_file_from_a_search_of_the_copy_and_of_the_original(project):
+    for name in ("relative", "absolute", "open"):
+        (project / name).write_text("needle\n")
+    searches = calls(*(call("grep", pattern="needle", path=path) for path in (".", str(project))))
+    rules = {"deny": ["read(./relative)", f"read({project}/absolute)"]}
+    options = {"tools": ["+agent", "+grep"], "permission_rules": rules}
+    async with family(project, in_copy(searches, "A"), **options) as (session, _, _):
+        children = follow_children(session)
+        await session.prompt("Go")
+    assert [text.split("\n\n")[0] for _, text in results(children[0])] == ["open:1: needle"] * 2

@@ -184,3 +184,37 @@ async def test_a_resumed_grandchild_follows_later_restrictions_of_its_grandparen
     async with resumed(project, file, writes("a"), "Done") as (grandchild, _, _):
         await grandchild.prompt("Go on")
         assert "rule edit(a) denies" in results(grandchild)[0][1]
+
+
+@tool(name="read", read_only=True)
+async def guarded_read(path: str):
+    raise AssertionError
+
+
+@pytest.mark.parametrize(
+    ("options", "searches"),
+    [
+        ({"tools": ["+agent", "-grep"]}, ["find", "ls"]),
+        ({"tools": ["agent", "read", "bash", "ls"]}, ["ls"]),
+        ({"exclude_tools": ["find"]}, ["grep", "ls"]),
+        ({"settings": {"defaultTools": ["-ls"]}}, ["grep", "find"]),
+        ({"permission_rules": {"deny": ["bash(grep *)", "bash(git push *)"]}}, ["find", "ls"]),
+        ({"permission_rules": {"ask": ["bash(*)"]}}, []),
+        ({"custom_tools": [guarded_read]}, []),
+    ],
+)
+async def test_a_read_only_child_gets_no_search_that_the_user_took_away(project, options, searches):
+    async with family(project, one_child(readOnly=True), **options) as (session, _, _):
+        children = follow_children(session)
+        await session.prompt("Go")
+        assert children[0].active_tools == ["read", *searches]
+
+
+async def test_nor_does_a_read_only_grandchild(project):
+    last = {"text": "B", "expect": {"tools": ["read", "find", "ls"]}}
+    script = [calls(agent("TASK-A")), calls(agent("TASK-B", readOnly=True)), last, "A", "Done"]
+    options = {"settings": {"childAgents": {"maxDepth": 2}}, "tools": ["+agent", "-grep"]}
+    async with family(project, script, **options) as (session, _, _):
+        children = follow_children(session)
+        await session.prompt("Go")
+        assert results(children[0]) == [(False, "B")]
