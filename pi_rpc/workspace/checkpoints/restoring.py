@@ -77,7 +77,7 @@ def _put(root: Path, path: str, version: Version | None, contents: Mapping[str, 
 
 def _write(place: Path, data: bytes, mode: int) -> None:
     if not place.exists():
-        replace_file(place, data, mode=0o600)
+        replace_file(place, data, mode=mode)  # After a kill, another mode would seem the user's.
     elif place.read_bytes() != data:
         _set_mode(place, mode | stat.S_IWUSR)
         rewrite_file(place, data)

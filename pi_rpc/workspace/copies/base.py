@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from pi_rpc.types.collector import collector_paused
 from pi_rpc.types.jsonio import decode_json, encode_json
 from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, blob_sizes
@@ -157,8 +158,8 @@ class _Comparison:
         self._prefix = f"{place.top}/"
         ignored, *lines = (place.folder / _FILES).read_bytes().split(b"\n")
         self._made_ns = made_ns(place)
-        # Plain tuples of numbers are no work for the garbage collector, which stops every thread.
-        self._files = {path: tuple(row) for line in lines for path, *row in decode_json(line)}
+        with collector_paused():
+            self._files = {path: tuple(row) for line in lines for path, *row in decode_json(line)}
         self._ignored = Listing(hidden=set(decode_json(ignored)))
         self._moved = self._edited_and_ignored()
         self._moved |= {p: v for files in _moves(place).values() for p, v in files.items()}

@@ -12,6 +12,7 @@ from pi_rpc.types.errors import (
     StorageFailedError,
 )
 from pi_rpc.workspace.checkpoints import restoring
+from pi_rpc.workspace.checkpoints.changes import Change, Version
 from pi_rpc.workspace.checkpoints.records import record_name
 from tests.support.copies import (
     LINES,
@@ -284,3 +285,9 @@ async def test_a_change_of_line_ends_is_no_conflict(project):
     wanted = LINES.replace("line 2\n", "user\n").replace("line 19\n", "agent\n")
     for name in ("ours", "theirs"):
         assert (project / name).read_bytes() == wanted.replace("\n", "\r\n").encode()
+
+
+def test_a_new_file_has_its_mode_from_the_first_moment(project, monkeypatch):
+    monkeypatch.setattr("pathlib.Path.chmod", lambda *_: pytest.fail("A kill could come first."))
+    restoring.apply(project, {"run": Change(None, Version(0o100700, 1, "blob"))}, {"blob": b"1"})
+    assert everything_in(project) == {"run": (0o100700, b"1")}
