@@ -9,7 +9,7 @@ import anyio
 
 from pi_rpc.extensions.hook_table import SessionBeforeSwitchEvent
 from pi_rpc.runtime.targets import Target, Targets
-from pi_rpc.session.stored_restrictions import StoredRestrictions
+from pi_rpc.session.children.lineage import pass_on_restrictions
 from pi_rpc.store.layout import file_name, new_header, project_folder
 from pi_rpc.store.listing import list_sessions
 from pi_rpc.store.manager import SessionManager
@@ -63,12 +63,11 @@ class FirstSession:
         writer.diagnostics += found.diagnostics
         writer.create(found.entries)
         copy = SessionManager(header, targets.cwd, found.tree, writer)
-        # A copy must not have the rights that the user took away from its source.
         home = writer.agent_dir
         original = SessionManager(
-            found.header, targets.cwd, None, SessionWriter(source, found.header, home)
+            found.header, targets.cwd, found.tree, SessionWriter(source, found.header, home)
         )
-        StoredRestrictions(home, copy).save(StoredRestrictions(home, original).value)
+        pass_on_restrictions(home, original, copy)
         return copy
 
 

@@ -16,9 +16,7 @@ from pi_rpc.runtime.open_sessions import OpenSessions
 from pi_rpc.runtime.targets import Target, Targets
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.branching import locate
-from pi_rpc.session.children.lineage import settle_lineage
-from pi_rpc.session.options import Restrictions
-from pi_rpc.session.stored_restrictions import StoredRestrictions
+from pi_rpc.session.children.lineage import pass_on_restrictions
 from pi_rpc.store.lock import is_wanted, want
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.reader import read_session
@@ -101,8 +99,7 @@ async def stored_fork(
         if not source.cwd.is_dir():
             raise MissingSessionCwdError(path, source.cwd, targets.cwd)
         fork = source.fork(leaf_id)
-        StoredRestrictions(home, fork).save(StoredRestrictions(home, source).value)
-        settle_lineage(home, fork, settle_lineage(home, source, Restrictions()).ceiling)
+        pass_on_restrictions(home, source, fork)
         return fork
 
     return replace(

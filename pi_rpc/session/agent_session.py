@@ -216,7 +216,7 @@ class AgentSession:
             session=self,
             opener=options.child_opener,
             link=link,
-            ancestors=lineage.ancestors,
+            ancestors=lineage.keys,
             hooks=hooks,
             events=events,
             history=history,

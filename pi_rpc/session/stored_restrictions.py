@@ -1,5 +1,6 @@
 """Keeps a session's restrictions through a restart, in a file of their own that pi never sees."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,19 +25,28 @@ class _File(Record):
     rules: PermissionRules | None = None
 
 
+def key_of(manager: SessionManager) -> str:
+    """Returns what tells a session from another of the same id, wherever its file is moved."""
+    return f"{digest(manager.header['timestamp'])} {manager.session_id}"
+
+
 class StoredRestrictions:
     """Reads and writes one session's file. If that is damaged, the session is read-only."""
 
     def __init__(self, agent_dir: Path, manager: SessionManager, key: str | None = None) -> None:
-        name = f"{digest(key or manager.session_id)}.json"
-        self._path = own_dir(agent_dir, "restrictions") / name if manager.session_file else None
+        key, folder = key or key_of(manager), own_dir(agent_dir, "restrictions")
+        self._path = folder / f"{digest(key)}.json" if manager.session_file else None
         self.diagnostics: list[Diagnostic] = []
         self.value = Restrictions()
         if self._path:
-            file = load_config(_File, self._path, self.diagnostics)
+            # Earlier versions named the file by the id alone. It binds until this one is written.
+            earlier = folder / f"{digest(key.partition(' ')[2])}.json"
+            is_earlier = os.path.lexists(earlier) and not os.path.lexists(self._path)
+            path = earlier if is_earlier else self._path
+            file = load_config(_File, path, self.diagnostics)
             mode = "readOnly" if self.diagnostics else file.permissions
             rules = (file.rules or NO_RULES).without_allow()
-            if self.diagnostics and may_mention(self._path, '"rules"'):
+            if self.diagnostics and may_mention(path, '"rules"'):
                 rules += PermissionRules(ask=["*"])  # A lost rule may have been about reading.
             tool_lists = frozenset(map(tuple, file.tool_lists))
             self.value = Restrictions(mode, tool_lists, file.sandbox, rules)

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from pi_rpc.session.children.link import ParentLink
 from pi_rpc.session.options import Restrictions, SessionOptions
-from pi_rpc.session.stored_restrictions import StoredRestrictions
+from pi_rpc.session.stored_restrictions import StoredRestrictions, key_of
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.children import Parent
 from pi_rpc.types.jsonio import JsonObject
@@ -29,11 +29,11 @@ class _Origin(Record):
 
 @dataclass(frozen=True)
 class Lineage:
-    """All of this is empty for a session that is no child and no fork of one."""
+    """A session that is no child and no fork of one has no parent and an empty ceiling."""
 
     parent: Parent | None
-    ancestors: tuple[str, ...]
-    """These are the ids of the parent, of its parent, and so on."""
+    keys: tuple[str, ...]
+    """These name the stored restrictions of this session, of its parent, and so on."""
     ceiling: Restrictions
 
     def applied_to(self, options: SessionOptions) -> SessionOptions:
@@ -52,7 +52,8 @@ def settle_lineage(
     agent_dir: Path, manager: SessionManager, given: Restrictions, link: ParentLink | None = None
 ) -> Lineage:
     """Stores a ceiling that is given, and returns the session's lineage."""
-    own = StoredRestrictions(agent_dir, manager, f"{manager.session_id} ceiling")
+    own_key = key_of(manager)
+    own = StoredRestrictions(agent_dir, manager, f"{own_key} ceiling")
     ceiling = own.value & given
     own.save(ceiling)
     if link:
@@ -60,12 +61,17 @@ def settle_lineage(
     elif origin := _stored_origin(manager):
         parent, elders = origin.parent, tuple(origin.elders)
     else:
-        return Lineage(None, (), ceiling)
-    ancestors = (parent.session_id, *elders)
-    for ancestor in ancestors:  # The user may have restricted any of them since.
-        for key in (ancestor, f"{ancestor} ceiling"):
+        return Lineage(None, (own_key,), ceiling)
+    for elder in elders:  # The user may have restricted any of them since.
+        for key in (elder, f"{elder} ceiling"):
             ceiling &= StoredRestrictions(agent_dir, manager, key).value
-    return Lineage(parent, ancestors, ceiling)
+    return Lineage(parent, (own_key, *elders), ceiling)
+
+
+def pass_on_restrictions(agent_dir: Path, source: SessionManager, copy: SessionManager) -> None:
+    """Keeps the copy of a stored session from having the rights that its source lacks."""
+    StoredRestrictions(agent_dir, copy).save(StoredRestrictions(agent_dir, source).value)
+    settle_lineage(agent_dir, copy, settle_lineage(agent_dir, source, Restrictions()).ceiling)
 
 
 def _stored_origin(manager: SessionManager) -> _Origin | None:

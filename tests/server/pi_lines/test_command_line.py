@@ -17,10 +17,13 @@ from pi_rpc.cli.arguments import parse_arguments, server_argv
 from pi_rpc.cli.pi_arguments import parse_pi_arguments, speaks_pi
 from pi_rpc.cli.pi_listings import export, print_models
 from pi_rpc.cli.session_setup import factory_for, startup_for
+from pi_rpc.store.layout import digest
 from pi_rpc.testing import ScriptedModel
 from pi_rpc.types.errors import InvalidParamsError
 from tests.server.pi_lines.front_end import MemoryFrontEnd
 from tests.server.pi_lines.test_pi_dialect import prompts
+from tests.session.children.test_rights import one_child
+from tests.support.children import family, follow_children
 from tests.support.extensions import write_extension
 from tests.support.memory_server import serving
 from tests.support.sessions import call, calls, failure
@@ -97,6 +100,40 @@ async def test_a_session_id_is_started_then_resumed_and_is_never_a_prefix():
             )
     with pytest.raises(InvalidParamsError, match="--session-id"):
         startup_for(parsed("--mode rpc --session-id ../up"))
+
+
+async def permissions_of(flags, then=None):
+    async with started(flags, "Hello.") as front:
+        await front.run("Hi")
+        session = front.server.dialect.connection.sessions.peek(None)
+        found = session.state().permissions
+        if then:
+            session.configure(permissions=then)
+        return found
+
+
+async def test_one_session_id_in_two_projects_has_restrictions_of_its_own_in_each(tmp_path):
+    here, there = "--session-id job", f"--session-id job --cwd {tmp_path}"
+    await permissions_of(here, then="readOnly")
+    assert await permissions_of(there, then="auto") == "auto"
+    assert await permissions_of(here) == "readOnly"
+
+
+async def test_restrictions_that_were_stored_by_id_alone_bind_until_each_is_changed(
+    agent_dir, tmp_path
+):
+    here, there = "--session-id job", f"--session-id job --cwd {tmp_path}"
+    assert [await permissions_of(here), await permissions_of(there)] == ["auto", "auto"]
+    write(agent_dir / f"pi-rpc/restrictions/{digest('job')}.json", '{"permissions": "readOnly"}')
+    assert await permissions_of(there, then="auto") == "readOnly"
+    assert [await permissions_of(here), await permissions_of(there)] == ["readOnly", "auto"]
+
+
+async def test_a_fork_of_a_read_only_child_is_read_only(project):
+    async with family(project, one_child(readOnly=True)) as (session, _, _):
+        children = follow_children(session)
+        await session.prompt("Go")
+    assert await permissions_of(f"--fork {children[0].session_id}") == "readOnly"
 
 
 async def test_a_fork_copies_an_open_session_here_with_its_restrictions(project, tmp_path):
