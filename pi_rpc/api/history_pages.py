@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import dropwhile
-from typing import TypeAlias, cast
+from typing import Protocol, TypeAlias, cast
 
 from pi_rpc.api.results import CallStatus, History, StoredToolCall
-from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.model_context import history_newest_first
 from pi_rpc.tools.titles import summarize_call
+from pi_rpc.tools.tool import Tool
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.messages import (
     Message,
@@ -21,7 +22,20 @@ _Row: TypeAlias = tuple[str, Message]
 """A message, after the id of its entry."""
 
 
-def context_page(session: AgentSession, limit: int | None, running: Collection[str]) -> History:
+class Drawable(Protocol):
+    """An open session, or what a replay knows of one."""
+
+    @property
+    def session_manager(self) -> SessionManager: ...
+
+    @property
+    def tools(self) -> Sequence[Tool]: ...
+
+    @property
+    def run_id(self) -> str | None: ...
+
+
+def context_page(session: Drawable, limit: int | None, running: Collection[str]) -> History:
     """Returns the latest messages of the context."""
     context = session.session_manager.context
     start = 0 if limit is None else max(0, len(context.messages) - limit)
@@ -30,7 +44,7 @@ def context_page(session: AgentSession, limit: int | None, running: Collection[s
 
 
 def history_page(
-    session: AgentSession, cursor: str | None, limit: int | None, running: Collection[str]
+    session: Drawable, cursor: str | None, limit: int | None, running: Collection[str]
 ) -> History:
     """Returns the messages of the branch before `cursor`, whether compacted or not."""
     earlier = history_newest_first(session.session_manager.get_branch())
@@ -51,7 +65,7 @@ def history_page(
 
 
 def _page(
-    session: AgentSession, rows: Sequence[_Row], running: Collection[str], next_cursor: str | None
+    session: Drawable, rows: Sequence[_Row], running: Collection[str], next_cursor: str | None
 ) -> History:
     return History(
         messages=[cast("Message", {**message, "entryId": id}) for id, message in rows],
@@ -61,7 +75,7 @@ def _page(
 
 
 def _calls(
-    session: AgentSession, rows: Sequence[_Row], running: Collection[str]
+    session: Drawable, rows: Sequence[_Row], running: Collection[str]
 ) -> Iterator[StoredToolCall]:
     tools, open_reply = {tool.name: tool for tool in session.tools}, _open_reply(session)
     for index, (entry_id, message) in enumerate(rows):
@@ -97,7 +111,7 @@ def _results_from(rows: Sequence[_Row], start: int) -> Iterator[ToolResultMessag
             return
 
 
-def _open_reply(session: AgentSession) -> str | None:
+def _open_reply(session: Drawable) -> str | None:
     """Returns the entry of the reply whose calls the run in progress is working through."""
     for entry_id, message in session.session_manager.messages_newest_first():
         if session.run_id is None or message["role"] == "user":

@@ -82,11 +82,9 @@ class NativeFrontend(StreamingFrontend):
             # It opens documents at version 0, and its first change takes them past 1.
             lowest_checked_version=1 if params.client_info.name == "Neovim" else None,
         )
-        known: dict[str, PositionEncoding] = {each: each for each in get_args(PositionEncoding)}
-        offered = params.capabilities.general.position_encodings
-        self.buffers.encoding = next((known[each] for each in offered if each in known), "utf-16")
-        sync = {"openClose": True, "change": _INCREMENTAL_SYNC, "save": {"includeText": True}}
-        return {"positionEncoding": self.buffers.encoding, "textDocumentSync": sync}
+        capabilities = server_capabilities(params)
+        self.buffers.encoding = capabilities["positionEncoding"]
+        return capabilities
 
     @property
     def can_approve(self) -> bool:
@@ -174,6 +172,14 @@ class NativeFrontend(StreamingFrontend):
             execute=execute,
             read_only=declared.read_only,
         )
+
+
+def server_capabilities(params: InitializeParams) -> JsonObject:
+    """Returns our LSP capabilities for a client."""
+    offered = params.capabilities.general.position_encodings
+    encoding = next((each for each in offered if each in get_args(PositionEncoding)), "utf-16")
+    sync = {"openClose": True, "change": _INCREMENTAL_SYNC, "save": {"includeText": True}}
+    return {"positionEncoding": encoding, "textDocumentSync": sync}
 
 
 def _as_meant(answer: object) -> object:

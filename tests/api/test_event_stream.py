@@ -239,6 +239,7 @@ async def test_a_snapshot_has_the_reply_and_the_tools_in_progress(project):
         await peer.event("tool_execution_update")
         snapshot = await peer.call("session/snapshot", limit=1)
         [started] = peer.events("tool_execution_start")
+        assert snapshot["runningTools"][0].pop("startedAt") >= snapshot["messages"][0]["timestamp"]
         assert snapshot["runningTools"] == [{**started, "output": "so far\n"}]
         assert [message["role"] for message in snapshot["messages"]] == ["assistant"]
         assert (snapshot["seq"], snapshot["pendingApprovals"]) == (peer.envelopes()[-1]["seq"], [])
@@ -296,6 +297,8 @@ async def test_a_snapshot_describes_stored_calls_as_their_start_events_did(proje
         assert (await peer.call("session/snapshot", limit=1))["toolCalls"] == []
     first, second, _ = (m["entryId"] for m in snapshot["messages"] if m["role"] == "assistant")
     assert [each.pop("entryId") for each in snapshot["toolCalls"]] == [first] * 3 + [second]
+    statuses = [each.pop("status") for each in snapshot["toolCalls"]]
+    assert statuses == ["failed", "done", "failed", "failed"]
     assert snapshot["toolCalls"] == [
         {key: value for key, value in start.items() if key not in ("type", "toolName", "args")}
         for start in peer.events("tool_execution_start")

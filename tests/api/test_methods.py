@@ -53,7 +53,8 @@ async def test_a_fault_of_ours_is_an_error_and_the_connection_goes_on(project, m
     async with served(project) as peer:
         monkeypatch.setattr(AgentSession, "tree", lambda self: 1 / 0)
         assert await peer.refusal("session/tree") == error("InternalError")
-        monkeypatch.setattr(SessionManager, "get_entries", lambda *_, **__: [{"id": object()}])
+        no_json = [{"type": "custom", "id": object()}]
+        monkeypatch.setattr(SessionManager, "get_entries", lambda *_, **__: no_json)
         assert await peer.refusal("session/entries") == error("InternalError")
         peer.send([request(1, "session/entries"), request(2, "session/state")])
         assert await peer.error(1) == error("InternalError")

@@ -112,6 +112,7 @@ async def test_no_odd_value_in_any_field_is_an_internal_error(project, odd):
 async def test_every_list_in_pages_is_the_whole_list(project, agent_dir):
     (agent_dir / "prompts").mkdir()
     paged = [name for name, method in METHODS.items() if issubclass(method.params, PageParams)]
+    paged.remove("session/history")  # It pages backwards, which test_drawing.py checks.
     async with served(project) as peer:
         for name in "abc":
             (agent_dir / "prompts" / f"{name}.md").write_text(name)

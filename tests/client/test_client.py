@@ -89,6 +89,7 @@ async def find_no_jobs(client):
 
 async def switch(client, project):
     first = await client.state()
+    assert (await client.history(limit=1)).next_cursor
     exported = await client.export(project / "out.jsonl")
     assert (await client.fork(keep_open=True)).state.session_id != first.session_id
     view, heard = client.for_session(first.session_id), []
@@ -144,9 +145,11 @@ async def test_every_method_of_the_protocol_has_a_typed_one_that_works(
             await find_no_jobs(client)
             await switch(client, project)
             await work_in_a_copy(client, project)
-    # Leaving the block shuts down, and a schema is of no use to a client that has the types.
-    # Its handlers can wait for the user, so it puts off no question.
-    assert used == set(METHODS) - {"shutdown", "rpc.discover", "question/answer"}
+            assert {each["name"] for each in (await client.discover()).methods} >= set(METHODS)
+            with pytest.raises(NotFoundError, match="nothing"):
+                await client.answer("nothing", {"decision": "allow"})
+            await client.shutdown()
+    assert used == set(METHODS)
     assert [each.seq for each in heard[:3]] == [1, 2, 3]
     assert not {"unknown", "turn_start"} & {each.event.type for each in heard}
     assert all(each.event.to_json() == each.raw["event"] for each in heard)

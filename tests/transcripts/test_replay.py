@@ -15,6 +15,7 @@ from tests.support.wire import framed, notification, request
 
 COMMAND = [sys.executable, "-P", "-m", "pi_rpc", "replay"]
 HELLO = request("mine", "session/prompt", text="Say hello.")
+GREETING = request("hi", "initialize")
 
 
 def replay(name, *messages, framing="lines"):
@@ -109,11 +110,25 @@ def test_the_workspace_root_is_the_project_and_the_status_is_the_transcripts():
     ("messages", "start", "words"),
     [
         ([], ":2:", "The client's input ended"),
-        ([request(1, "session/state")], ":2:", '- "session/prompt"\n  + "session/state"'),
+        ([request(1, "session/new")], ":2:", '- "session/prompt"\n  + "session/new"'),
+        ([request(1, "session/state")], ":2:", "The client's input ended"),
+        (
+            [request(1, "session/state", limt=1), HELLO],
+            ":2:",
+            "would refuse this session/state. limt",
+        ),
+        ([request(1, "session/state", sessionId="x"), HELLO], ":2:", "no session 'x'"),
+        ([request(1, "initialize", initializationOptions={"mute": 1})], ":2:", "mute"),
+        ([GREETING, GREETING], ":2:", '+ "initialize"'),
+        ([request(1, "session/configure", permissions="auto"), HELLO], ":2:", "session/configure"),
         ([notification("session/prompt", text="Say hello.")], ":2:", "at id"),
-        ([request(1, "session/prompt", text="Say hello.", wait=True)], ":2:", "at params.wait"),
+        (
+            [request(1, "session/prompt", text="Say hello.", limits={"maxTurns": 1})],
+            ":2:",
+            "at params.limits",
+        ),
         ([{"id": 1}], ":2:", "input that gets InvalidRequest"),
-        ([HELLO, request(2, "session/state")], ":19:", "The client should be done"),
+        ([HELLO, HELLO], ":19:", "The client should be done"),
     ],
 )
 def test_a_departure_names_its_line(messages, start, words):

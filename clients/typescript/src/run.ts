@@ -64,8 +64,9 @@ export class Run implements AsyncIterable<Event> {
           if (event.type === "message_end" && event.message.role === "assistant") {
             text = textOf(event.message.content);
           } else if (event.type === "agent_settled") {
-            const { outcome, aborted, error, usage, cleared, changedFiles } = event;
-            resolve({ ...started, outcome, aborted, error, usage, cleared, changedFiles, text });
+            const { outcome, aborted, error, usage, cleared, changedFiles, refused } = event;
+            const settled = { outcome, aborted, error, usage, cleared, changedFiles, refused };
+            resolve({ ...started, ...settled, output: event.output, text });
           }
         });
         cleanups.push(stop);

@@ -29,7 +29,7 @@ async def initialize(call: Call[NativeFrontend], params: InitializeParams) -> In
         raise InvalidRequestError("initialize must come before the first use of a session.")
     options = params.initialization_options
     capabilities = call.frontend.declare(params)
-    if root := _workspace_root(params):
+    if root := workspace_root(params):
         call.sessions.suggest_cwd(root)
     if options.fall_back_to_new_session:
         await call.sessions.first_or_new()
@@ -57,7 +57,7 @@ async def discover(call: Call, params: Params) -> OpenRpcDocument:
     return await anyio.to_thread.run_sync(openrpc_document, call.connection.methods)
 
 
-def _workspace_root(params: InitializeParams) -> str | None:
+def workspace_root(params: InitializeParams) -> str | None:
     uris = [*(folder.uri for folder in params.workspace_folders), params.root_uri]
     paths = (str(path) for uri in uris if uri and (path := path_of(uri)))
     return next(paths, params.root_path)

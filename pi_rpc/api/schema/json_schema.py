@@ -17,6 +17,7 @@ from pi_rpc.extensions.hook_table import Answer
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message
+from pi_rpc.types.permission_rules import PermissionRules
 from pi_rpc.types.records import Record
 
 _MODE: Literal["validation"] = "validation"
@@ -65,7 +66,8 @@ class _Generator(GenerateJsonSchema):
             ]
             for key in optional:
                 described["properties"][key] = _never_null(described["properties"][key])
-            if not issubclass(cls, Params | Answer):  # What we send is whole, defaults included.
+            # What we send is whole, defaults included. Rules go both ways.
+            if not issubclass(cls, Params | Answer | PermissionRules):
                 described["required"] = [key for key in names if key not in optional]
         return described
 

@@ -54,11 +54,9 @@ class ShownCall:
 
     def _diffs(self, patch: object, replaced: str | None) -> list[JsonObject]:
         written = self.start.args.get("content")
-        if self.path and isinstance(patch, str):
-            return diffs_in(patch, self.path)
         if self.path and self.start.tool_name == "write" and isinstance(written, str):
             return [_diff(self.path, replaced, written)]
-        return []
+        return diffs_in(patch, self.path) if self.path and isinstance(patch, str) else []
 
 
 def kind_of(tool_name: str, kind: str) -> str:

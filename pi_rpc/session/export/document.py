@@ -22,13 +22,15 @@ from pi_rpc.types.messages import (
     ToolResultMessage,
     UserBlock,
     text_block,
+    was_denied,
 )
 from pi_rpc.types.usage import cost_text
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
+_FENCED = re.compile(r"(`{3,})\n(?P<text>.*?)\1(?P<note>[^`]*)", re.DOTALL)
 _SUBJECT_ARGUMENTS = ("command", "pattern", "path")
-_EDIT_ARGUMENTS = ("edits", "oldText", "newText")
+_EDIT_ARGUMENTS = ("edits", "oldText", "newText", "content")
 _SUBJECT_LENGTH = 80
 
 
@@ -69,7 +71,7 @@ class Note:
 class Fold:
     """A detail that a reader may skip."""
 
-    kind: Literal["thinking", "tool", "shell"]
+    kind: Literal["thinking", "tool", "shell", "attachment"]
     title: str
     subject: str = ""
     status: str = ""
@@ -200,7 +202,7 @@ class _Outline:
             self._continue(Section("assistant", "Assistant", "result without a call", at)).append(
                 fold
             )
-        fold.status = "failed" if result["isError"] else ""
+        fold.status = "denied" if was_denied(result) else "failed" if result["isError"] else ""
         if diff := _diff_of(result.get("details")):
             others = {key: value for key, value in arguments.items() if key not in _EDIT_ARGUMENTS}
             fold.parts = [*_arguments(others), Code(diff, "Changes", "diff")]
@@ -212,7 +214,29 @@ class _Outline:
 
 def _typed(content: str | list[UserBlock]) -> list[Part]:
     blocks = [text_block(content)] if isinstance(content, str) else content
-    return [Text(block["text"]) if block["type"] == "text" else _picture(block) for block in blocks]
+    parts: list[Part] = []
+    awaits_picture = False
+    for block in blocks:
+        if block["type"] == "image":
+            last = parts[-1] if awaits_picture else None
+            (last.parts if isinstance(last, Fold) else parts).append(_picture(block))
+            awaits_picture = False
+        elif mark := block.get("attachment"):
+            body = block["text"].partition("\n")[2]  # The first line only names the file.
+            parts.append(Fold("attachment", "Attached", mark["title"], parts=_attached(body)))
+            awaits_picture = not body
+        else:
+            parts.append(Text(block["text"]))
+            awaits_picture = False
+    return parts
+
+
+def _attached(body: str) -> list[Part]:
+    """Lays out an attachment's text without its fence, and then any note that follows that."""
+    if not (found := _FENCED.fullmatch(body)):
+        return [Code(body, "Content")] if body else []
+    note = found["note"].strip()
+    return [Code(found["text"], "Content"), *([Note(note)] if note else [])]
 
 
 def _picture(image: ImageBlock) -> Picture | Note:
