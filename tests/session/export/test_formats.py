@@ -255,3 +255,21 @@ def test_the_page_folds_calls_away_but_for_those_that_changed_a_file():
     assert ["open" in fold for fold in page.all("details")] == [False, True]
     kinds = [span["class"] for span in page.all("span")][-6:]
     assert kinds == ["place", "place", "place", "old", "new", "same"]
+
+
+def test_attachments_are_folded_and_a_denied_call_is_called_denied():
+    def attached(text, title):
+        return {"type": "text", "text": text, "attachment": {"uri": "file:///x", "title": title}}
+
+    text = attached('Attached: "a.py"\n````\n```<b>\n````\n\n[Lines 1-1 of 9.]', "a.py:1")
+    prompt = user("Look", text, attached('Attached: "b.png"', "b.png"), image(), image())
+    refusal = result("No.", isError=True, denied=True)
+    branch = chain(prompt, reply(call("bash", command="rm a")), refusal)
+    page = render_html(HEADER, branch, name=None, labels={})
+    first, second = re.findall(r'<details class="attachment">(.*?)</details>', page, re.DOTALL)
+    assert "a.py:1" in first
+    assert "<code>```&lt;b&gt;\n</code>" in first
+    assert "Lines 1-1 of 9" in first
+    assert (second.count("<img"), page.count("<img")) == (1, 2)
+    assert '<span class="status">denied</span>' in page
+    assert "`rm a` (denied)" in render_markdown(HEADER, branch, name=None, labels={})
