@@ -51,6 +51,8 @@ class InitializationOptions(Params):
     """The client answers `client/diagnostics`."""
     tools: list[ClientTool] = Field(default_factory=list)
     """Added to every session."""
+    optional_tools: list[Literal["agent", "ask", "todo", "fetch"]] = Field(default_factory=list)
+    """They join the default tools of every session. The user's flags and settings still win."""
     hooks: list[ClientHookName] = Field(default_factory=list)
     """The hooks for which the client answers `client/hook`."""
     hook_timeout_ms: _Milliseconds = 10_000

@@ -102,6 +102,10 @@ class NativeFrontend(StreamingFrontend):
     def takes_input_back(self) -> bool:
         return self._options.hand_back
 
+    @property
+    def more_default_tools(self) -> Sequence[str]:
+        return self._options.optional_tools
+
     async def approve(self, request: ApprovalRequest) -> object:
         answer = await self.request(request.session_id, "client/approve", request.to_json())
         if stream := self.streams.get(request.session_id):

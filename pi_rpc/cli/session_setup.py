@@ -18,6 +18,7 @@ from pi_rpc.runtime.factory import SessionFactory, existing_directory
 from pi_rpc.runtime.first_session import FirstSession, start_at, unwritten_file
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.store.layout import is_safe_id
+from pi_rpc.tools.builtin import OPTIONAL_TOOL_NAMES
 from pi_rpc.types.errors import (
     InvalidParamsError,
     MissingSessionCwdError,
@@ -211,7 +212,12 @@ async def open_session(
 
     directory = directory_for(arguments)
     try:
-        opened = await client.initialize(approve=approve, ask_user=ask_user, hand_back=for_a_person)
+        opened = await client.initialize(
+            approve=approve,
+            ask_user=ask_user,
+            hand_back=for_a_person,
+            optional_tools=OPTIONAL_TOOL_NAMES if for_a_person else (),
+        )
         state = opened.session
     except MissingSessionCwdError as missing:
         if arguments.cwd is None:

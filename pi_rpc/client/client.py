@@ -153,12 +153,14 @@ class Client:
         approve: Approve | None = None,
         ask_user: AskUser | None = None,
         hand_back: bool = False,
+        optional_tools: Sequence[str] = (),
         options: JsonObject | None = None,
     ) -> results.InitializeResult:
         """Introduces the client to the server.
 
         `approve` decides on tool calls, and `ask_user` answers the questions of extensions.
         With `hand_back`, input for the user's input box comes in the event `input_returned`.
+        `optional_tools` are on unless the user's flags or settings choose otherwise.
         `options` are further `initializationOptions`, for what `on_request` answers.
         """
         if approve:
@@ -168,7 +170,7 @@ class Client:
         declared = _params(
             mute=mute, coalesce_ms=coalesce_ms, approvals=bool(approve), dialogs=bool(ask_user)
         )
-        declared |= _params(hand_back=hand_back or None)
+        declared |= _params(hand_back=hand_back or None, optional_tools=optional_tools or None)
         params = {"initializationOptions": declared | (options or {})}
         return results.InitializeResult.model_validate(await self.request("initialize", params))
 

@@ -184,7 +184,14 @@ class AgentSession:
             optional = [*optional, agent_tool(lambda call: self._children.call(call))]
         ask = asking_in(id, frontend.ask) if frontend.can_ask else None
         self._tools = tools = Toolbox(
-            services, options, workspace, jobs, frontend.tools(id), optional, ask
+            services,
+            options,
+            workspace,
+            jobs,
+            frontend.tools(id),
+            optional,
+            ask,
+            frontend.more_default_tools,
         )
         self._meter = meter = ContextMeter(manager, tools.preamble_tokens)
         self._models = models = ModelChoice(

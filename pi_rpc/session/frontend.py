@@ -39,6 +39,11 @@ class Frontend:
         return False
 
     @property
+    def more_default_tools(self) -> Sequence[str]:
+        """The optional tools that it can show, which are on unless the user chooses otherwise."""
+        return ()
+
+    @property
     def default_permissions(self) -> Permissions:
         return "ask" if self.can_approve else "auto"
 

@@ -50,6 +50,7 @@ class Toolbox:
         of_frontend: Sequence[Tool],
         optional: Sequence[Tool] = (),
         ask: Ask | None = None,
+        more_defaults: Sequence[str] = (),
     ) -> None:
         """`optional` holds those of the optional tools that this session is able to offer."""
         self.jobs = jobs
@@ -61,6 +62,7 @@ class Toolbox:
         self._custom = {tool.name: tool for tool in options.custom_tools}
         self._of_frontend = {tool.name: tool for tool in of_frontend}
         self._ask = ask
+        self._default_names = (*DEFAULT_TOOL_NAMES, *more_defaults)
         self._cwd = workspace.cwd
         self._named_cwd = workspace.named_cwd
         self._secrets = services.model_runtime.secrets
@@ -210,7 +212,7 @@ class Toolbox:
         adjustments = [name for name in setting or () if name.startswith(("+", "-"))]
         plain = [name for name in setting or () if name not in adjustments]
         replaces = plain or setting == []
-        names = [*(plain if replaces else DEFAULT_TOOL_NAMES), *added]
+        names = [*(plain if replaces else self._default_names), *added]
         names += [name[1:] for name in adjustments if name[0] == "+"]
         names = named(names, self._builtin | added)
         removed = set(named((name[1:] for name in adjustments if name[0] == "-"), names))
