@@ -223,7 +223,7 @@ class AgentSession:
             session=self,
             opener=options.child_opener,
             link=link,
-            ancestors=lineage.keys,
+            lineage_keys=lineage.keys,
             hooks=hooks,
             events=events,
             history=history,

@@ -82,7 +82,7 @@ class Children:
     opener: ChildOpener | None
     link: ParentLink | None
     """This is set if the session is itself a child."""
-    ancestors: tuple[str, ...]
+    lineage_keys: tuple[str, ...]
     hooks: Hooks
     events: EventHub
     history: HistoryWriter
@@ -214,7 +214,7 @@ class Children:
         return ParentLink(
             call=parent,
             top_call=own.top_call if own else parent,
-            elders=self.ancestors,
+            elders=self.lineage_keys,
             name=given.label,
             depth=depth,
             is_read_only=read_only,

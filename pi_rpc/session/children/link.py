@@ -38,7 +38,7 @@ class ParentLink:
     top_call: Parent
     """This is the call in the session that the user talks to."""
     elders: tuple[str, ...]
-    """These are the ids of the parent's own ancestors."""
+    """These name the stored restrictions of the parent, of its parent, and so on."""
     name: str
     depth: int
     """A child of the user's session is at 1."""
