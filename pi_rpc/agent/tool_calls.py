@@ -184,12 +184,13 @@ class ToolCalls:
             for job in batch:
                 await self._prepare(job, tools)
             for at_once, neighbours in groupby(batch, _can_overlap):
-                async with anyio.create_task_group() as tasks:
-                    for job in neighbours:
-                        if at_once:
-                            tasks.start_soon(self._run, job)
-                        else:
-                            await self._run(job)
+                for stage in filter(None, _in_stages(list(neighbours))):
+                    async with anyio.create_task_group() as tasks:
+                        for job in stage:
+                            if at_once:
+                                tasks.start_soon(self._run, job)
+                            else:
+                                await self._run(job)
             for job in batch:
                 if job.result is None or job.message is None:
                     return  # The log keeps the later results, so that they are stored in order.
@@ -361,6 +362,18 @@ def _delegates(job: _Job) -> bool:
 
 def _can_overlap(job: _Job) -> bool:
     return _changes_nothing(job) or _delegates(job)
+
+
+def _in_stages(jobs: list[_Job]) -> tuple[list[_Job], list[_Job]]:
+    """Puts off the reads that follow a delegation, since they count on the child's changes."""
+    now: list[_Job] = []
+    later: list[_Job] = []
+    has_delegated = False
+    for job in jobs:
+        reads_files = job.tool is not None and job.tool.kind in ("read", "search")
+        (later if has_delegated and reads_files else now).append(job)
+        has_delegated |= _delegates(job)
+    return now, later
 
 
 def _with_note(result: ToolResult, note: str) -> ToolResult:

@@ -68,6 +68,8 @@ def _decoded(got: Download) -> str:
                 return decode_text(got.body, Charset(_MEANT.get(name, name)))
     charset = detect_charset(got.body)
     if got.media_type in UNKNOWN_TYPES and (charset is None or got.body.startswith(b"%PDF-")):
+        if not 200 <= got.status < 300:
+            return ""  # The status says more than the type does.
         raise ToolError(f"{got.url} is a binary file, and fetch reads only HTML, text and JSON.")
     return without_surrogates(decode_text(got.body, charset))
 

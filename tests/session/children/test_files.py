@@ -87,3 +87,10 @@ async def test_what_a_child_changed_before_it_was_cut_short_can_be_restored(proj
         await again.retry().wait()
         assert await restore(again) == ["a"]
         assert texts(project) == {}
+
+
+async def test_a_read_after_a_call_of_agent_sees_the_childs_work(project):
+    parent = delegating(agent("TASK-A"), call("read", path="made"))
+    async with family(project, of_child("TASK-A", writes("made"), "A"), parent) as (session, _, _):
+        await session.prompt("Go")
+        assert results(session)[1] == (False, "new\n")

@@ -160,3 +160,8 @@ async def test_a_real_request_has_no_credentials_and_ends_at_the_bound(
     assert "Only the first 5 MB" in told
     assert [set(each) for each in seen] == [{"host", "user-agent", "accept", "accept-encoding"}] * 2
     assert seen[0]["host"] == url.removeprefix("http://")
+
+
+async def test_a_failure_with_a_binary_body_gives_its_status(project, web):
+    web.serve("a.example/", b"\0\0\1", None, 503)
+    assert await fetched(project, SITE) == [f"{SITE}/ answered with status 503."]
