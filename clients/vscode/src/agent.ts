@@ -9,6 +9,7 @@ import type { LastSession } from "./last-session.js";
 import type { Problem } from "./messages.js";
 import { problemOf, SessionElsewhere } from "./problems.js";
 
+const OPTIONAL_TOOLS = ["agent", "ask", "todo", "fetch"];
 /** After a reload, the old server may take this long to let go of its session. */
 const LEAVING_MS = 2000;
 const LOCK_POLL_MS = 250;
@@ -117,6 +118,7 @@ export class Agent {
         initializationOptions: {
           fallBackToNewSession: true,
           handBack: true,
+          optionalTools: OPTIONAL_TOOLS,
         },
       },
       ...this.handlers,

@@ -3,6 +3,7 @@ import * as vscode from "vscode";
 import type { Agent } from "./agent.js";
 import type { Changes, Work } from "./changes.js";
 import type { Chat } from "./chat.js";
+import { watchDirtyBuffers } from "./dirty-buffers.js";
 import { confirm, counted, dollars, literal, offer } from "./words.js";
 
 const MAX_COUNT = 20;
@@ -87,7 +88,10 @@ export class Attempts {
       const question = `${name} changes files that can grant rights or run by themselves.`;
       if (!(await confirm(question, preview.protected?.join("\n") ?? "", "Apply"))) return;
     }
+    const { worktree } = await client.request("session/state", { sessionId });
+    const follow = await watchDirtyBuffers();
     const { applied } = await client.request("session/apply", { sessionId, allowProtected });
+    if (worktree) await follow(worktree.source, applied);
     if (!applied.length) return offer(`${name} has nothing to apply.`);
     offer(`${name} is applied: ${counted(applied.length, "file")}.`, {
       Undo: "piRpc.undoRestore",

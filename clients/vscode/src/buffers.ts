@@ -80,7 +80,7 @@ export class Buffers {
     if (!isShared(document) || this.#versions.get(document) === version) return;
     const uri = document.uri.toString();
     this.#versions.set(document, version);
-    this.#unchecked.set(uri, Date.now());
+    if (document.languageId !== "plaintext") this.#unchecked.set(uri, Date.now());
     client.notify("textDocument/didChange", {
       textDocument: { uri, version },
       // A switch between LF and CRLF lists no changes.

@@ -1,10 +1,8 @@
-import { readFile } from "node:fs/promises";
-import { resolve } from "node:path";
 import { isRpcError } from "pi-rpc-client";
 import type { BranchResult, RestoreFile, TreeNode, UndoRestoreResult } from "pi-rpc-client";
 import * as vscode from "vscode";
 import type { Agent } from "./agent.js";
-import { openDocument } from "./buffers.js";
+import { watchDirtyBuffers } from "./dirty-buffers.js";
 import { confirm, counted, literal, offer } from "./words.js";
 
 const EFFECTS = { added: "bring back", modified: "put back", deleted: "delete" };
@@ -40,13 +38,15 @@ export class Restores {
     const conflicts = agreed.length ? conflictsIn(await preview()) : [];
     const isAgreed = (path: string) => agreed.includes(path) || (paths && !paths.includes(path));
     const { leafId: left } = await this.agent.state();
+    const follow = await watchDirtyBuffers();
     const result = await forcedIfConfirmed(
       (force) => client.request("session/branch", { ...target, restoreFiles: true, paths, force }),
       agreed.length > 0 && conflicts.every(isAgreed),
     );
     if (!result || result.vetoed) return result;
     if (result.restored?.length) this.#moves.set(`${sessionId} ${result.leafId ?? ""}`, left);
-    await settle(cwd, result, "Restored", { Undo: "piRpc.undoRestore" });
+    await follow(cwd, result.restored ?? []);
+    announce(result, "Restored", { Undo: "piRpc.undoRestore" });
     return result;
   }
 
@@ -54,6 +54,7 @@ export class Restores {
   async undo(): Promise<BranchResult | undefined> {
     const client = await this.agent.client();
     const { sessionId, leafId, cwd, worktree } = await this.agent.state();
+    const follow = await watchDirtyBuffers();
     const result = await forcedIfConfirmed((force) =>
       client.request("session/undoRestore", { sessionId, force }),
     );
@@ -62,7 +63,8 @@ export class Restores {
     const here = `${sessionId} ${leafId ?? ""}`;
     const follows = !!entryId && this.#moves.get(here) === entryId && this.#moves.delete(here);
     const moved = follows ? await client.request("session/branch", { entryId }) : undefined;
-    await settle(worktree?.source ?? cwd, result, "Undone: put back");
+    await follow(worktree?.source ?? cwd, result.restored);
+    announce(result, "Undone: put back");
     return moved;
   }
 }
@@ -109,28 +111,12 @@ async function forcedIfConfirmed<Result>(
   }
 }
 
-/** Brings the editors in step with the files, and says what was done. */
-async function settle(
-  cwd: string,
+function announce(
   { restored = [], notRestored }: BranchResult | UndoRestoreResult,
   verb: string,
   buttons = {},
-): Promise<void> {
-  for (const path of restored) await markSaved(vscode.Uri.file(resolve(cwd, path)));
+): void {
   if (restored.length) offer(`${verb} ${counted(restored.length, "file")}.`, buttons);
   // Not in a notification, which would draw a link that is in a file's name.
   if (notRestored?.length) throw new Error(`Could not restore ${notRestored.join(", ")}.`);
-}
-
-/**
- * A buffer that was restored along with its file still counts as unsaved, and as older than the
- * file. Left so, its next save would be refused as a conflict.
- */
-async function markSaved(file: vscode.Uri): Promise<void> {
-  const document = openDocument(file);
-  if (!document?.isDirty) return;
-  const stored = await readFile(file.fsPath).catch(() => undefined);
-  const { encoding } = document;
-  const text = stored && (await vscode.workspace.decode(stored, { encoding }));
-  if (text === document.getText()) await document.save();
 }

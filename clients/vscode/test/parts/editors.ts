@@ -3,7 +3,6 @@ import { call, edit, heldCommand, on } from "../script.js";
 import { until, type Step, type Workbench } from "../workbench.js";
 
 const BOM = "\ufeff";
-const KEYS = "0123456789 ";
 const COMPLAINT = "Value expected";
 const change = (path: string) => edit(path, "old", "new").toolCalls;
 
@@ -37,12 +36,14 @@ export async function editors(bench: Workbench, step: Step): Promise<void> {
     const typeUntil = (holds: () => Promise<boolean>) =>
       until(async () => {
         const held = await holds();
-        await page.keyboard.type(KEYS, { delay: 10 });
-        typed += KEYS;
+        const key = `${typed.length % 10}`;
+        await page.keyboard.press(key);
+        typed += key;
         return held;
       });
     await bench.write("typing", "");
-    await typeUntil(() => bench.line("new", ".modified").isVisible());
+    await typeUntil(() => page.locator(".tab", { hasText: "(proposed)" }).isVisible());
+    await bench.line("new", ".modified").waitFor();
     const allow = chat.getByRole("button", { name: "Allow", exact: true });
     await typeUntil(() => allow.isEnabled());
     await allow.dispatchEvent("click"); // A real click would take the focus itself.

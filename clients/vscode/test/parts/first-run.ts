@@ -71,6 +71,7 @@ export async function firstRun(bench: Workbench, step: Step): Promise<void> {
     await bench.choice("deepseek/deepseek").click();
     await bench.enter("API key for DeepSeek", KEY);
     await statusBar.getByText(/DeepSeek/).waitFor();
+    await until(() => existsSync(bench.path(".pi/agent/settings.json")));
     assert.match(await bench.read(".pi/agent/settings.json"), /"defaultProvider": "deepseek"/);
   });
 

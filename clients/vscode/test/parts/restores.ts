@@ -16,6 +16,8 @@ const CALLS = [
 const REPLIES = [
   on("Change four", { toolCalls: CALLS.flatMap(({ toolCalls }) => toolCalls) }),
   on("Wrote made.txt", { text: "Four are changed." }),
+  on("Change it again", edit("open.txt", "old", "again")),
+  on("Edited open.txt", { text: "It is changed again." }),
 ];
 
 export async function restores(bench: Workbench, step: Step): Promise<void> {
@@ -79,6 +81,20 @@ export async function restores(bench: Workbench, step: Step): Promise<void> {
     await page.keyboard.insertText("mine");
     await page.keyboard.press("Control+s");
     await until(async () => (await read("open")).includes("mine"));
+    assert.equal(await read("open"), "open old\nmine");
+  });
+
+  await step("a buffer that is unsaved but the same as its file is restored too", async () => {
+    await bench.say("Change it again");
+    await bench.settled("It is changed again.");
+    await bench.line("open again").click();
+    for (const key of ["Control+End", "1", "Backspace"]) await page.keyboard.press(key);
+    await page.locator(".tab.dirty").first().waitFor();
+    await bench.branchAndRestore("Change it again");
+    await box("open").waitFor();
+    await accept();
+    await bench.line("open old").waitFor();
+    await page.locator(".tab.dirty").first().waitFor({ state: "hidden" });
     assert.equal(await read("open"), "open old\nmine");
   });
 }
