@@ -28,7 +28,11 @@ class JsonRpcEndpoint:
     """Hands requests to the connection, and responses to the requests that wait for them."""
 
     def __init__(
-        self, connection: Connection, link: ClientLink, outbox: Outbox, on_exit: Callable[[], None]
+        self,
+        connection: Connection,
+        link: ClientLink,
+        outbox: Outbox,
+        on_exit: Callable[[int], None],
     ) -> None:
         self.connection = connection
         self._link = link
@@ -100,7 +104,7 @@ class JsonRpcEndpoint:
     def _take_control_message(self, method: str, params: object) -> bool:
         """Acts at once on a message that never waits in line, and returns whether it is one."""
         if method == "exit":
-            self._on_exit()
+            self._on_exit(0 if self.connection.closing else 1)  # As in LSP.
         elif method in _CANCEL_ID_FIELDS:
             if (id := id_in(params, _CANCEL_ID_FIELDS[method])) is not None:
                 self.connection.admission.cancel(id)

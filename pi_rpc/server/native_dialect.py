@@ -42,7 +42,7 @@ class NativeDialect(JsonRpcEndpoint):
         factory: SessionFactory,
         startup: Startup,
         tasks: TaskGroup,
-        on_exit: Callable[[], None],
+        on_exit: Callable[[int], None],
     ) -> None:
         link, admission = ClientLink(outbox, "$/cancelRequest", "id"), Admission()
         frontend = NativeFrontend(link, admission, tasks)

@@ -35,7 +35,7 @@ class Dialect(Protocol):
         factory: SessionFactory,
         startup: Startup,
         tasks: TaskGroup,
-        on_exit: Callable[[], None],
+        on_exit: Callable[[int], None],
     ) -> None: ...
 
     def receive(self, frame: bytes | PiRpcError) -> None:
@@ -123,6 +123,6 @@ class Server:
             # Its handler gets a first step, so the outcome does not depend on how input is cut.
             await anyio.lowlevel.checkpoint()
 
-    def _on_exit(self) -> None:
-        self.exit_status = 0 if self.dialect.connection.closing else 1  # As in LSP.
+    def _on_exit(self, status: int) -> None:
+        self.exit_status = status
         self.ending.abort()

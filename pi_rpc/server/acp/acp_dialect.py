@@ -83,7 +83,7 @@ class AcpDialect(JsonRpcEndpoint):
         factory: SessionFactory,
         startup: Startup,
         tasks: TaskGroup,
-        on_exit: Callable[[], None],
+        on_exit: Callable[[int], None],
     ) -> None:
         link, admission = ClientLink(outbox, "$/cancel_request", "requestId"), Admission()
         frontend = AcpFrontend(link, admission, tasks)

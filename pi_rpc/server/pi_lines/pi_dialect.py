@@ -15,7 +15,7 @@ from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.server.outbox import Outbox
 from pi_rpc.server.pi_lines import history_commands, run_commands, state_commands
 from pi_rpc.server.pi_lines.pi_frontend import Fields, PiCall, PiFrontend
-from pi_rpc.types.errors import MethodNotFoundError, ParseError, PiRpcError
+from pi_rpc.types.errors import AbortedError, MethodNotFoundError, ParseError, PiRpcError
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class PiDialect:
         factory: SessionFactory,
         startup: Startup,
         tasks: TaskGroup,
-        on_exit: Callable[[], None],
+        on_exit: Callable[[int], None],
     ) -> None:
         admission, first = Admission(), _open_first_session
         frontend = PiFrontend(outbox, admission)
@@ -82,7 +82,8 @@ class PiDialect:
     def _opened(self, outcome: Result | PiRpcError) -> None:
         if isinstance(outcome, PiRpcError):
             logger.error("%s", outcome.message)
-            self._on_exit()
+            # The end of input may cut the start short, which is no failure.
+            self._on_exit(0 if isinstance(outcome, AbortedError) and self.connection.closing else 1)
 
     def _respond(self, id: Id, command: str, outcome: Result | PiRpcError) -> None:
         response: JsonObject = {} if id is None else {"id": id}

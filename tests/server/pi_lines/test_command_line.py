@@ -233,6 +233,12 @@ async def test_a_model_that_nothing_matches_ends_the_process_as_in_pi(name, capl
     assert f"There is no model '{name.partition(':')[0]}'" in caplog.text
 
 
+@pytest.mark.slow
+def test_a_start_that_fails_exits_with_1_though_the_input_has_ended(pi):
+    assert pi("--mode rpc --provider nobody")[0] == 1
+    assert pi("--mode rpc --no-session")[0] == 0
+
+
 @pytest.mark.parametrize(
     ("name", "as_pi", "id"),
     [("anthropic/zzzz", True, "zzzz"), ("one-", True, "one-1"), ("zzzz", False, "zzzz")],
