@@ -31,7 +31,7 @@ from pi_rpc.tools.edit_matching import (
     replace,
     split_lines,
 )
-from pi_rpc.tools.file_form import text_file
+from pi_rpc.tools.file_form import is_as_approved, text_file
 from pi_rpc.tools.hidden_keys import check_change
 from pi_rpc.tools.tool import Preview, ToolCall, ToolError
 from pi_rpc.tools.truncation import with_notes
@@ -128,7 +128,7 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
         knowledge = workspace.seen.knowledge(plan.path, before, plan.before)
         with reporting_os_errors(f"edit {name}"):
             try:
-                if call.replacing not in (None, plan.before):
+                if not await is_as_approved(call.replacing, plan.before):
                     raise FileChangedError
                 # Turns bind only our own tools, and matching in a large file can take seconds.
                 notes = await workspace.editor.write(plan.path, plan.after, replacing=plan.before)

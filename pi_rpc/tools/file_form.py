@@ -8,12 +8,14 @@ and the new bytes are compared in every encoding that the file could really have
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pi_rpc.tools.edit_matching import shared_length
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.jsonio import without_surrogates
 from pi_rpc.workspace.charsets import BOM, UTF_8, Charset, declared_charset, detect_charset
+from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -122,6 +124,29 @@ def text_file(name: str, data: bytes) -> TextFile | None:
 
 def empty_file(name: str) -> TextFile:
     return TextFile(name, b"", UTF_8, "")
+
+
+async def is_as_approved(approved: bytes | None, now: bytes | None) -> bool:
+    """Returns whether a file still has the text that the user was shown, if they were asked.
+
+    Its form may differ. An editor that has opened or closed it since gives the same text without
+    the file's byte order mark, encoding or mixed line ends.
+    """
+    if approved in (None, now):
+        return True
+
+    def compare() -> bool:
+        lines = _lines_of(approved)
+        return lines is not None and lines == _lines_of(now)
+
+    return await run_in_daemon_thread(compare)
+
+
+def _lines_of(data: bytes | None) -> list[str] | None:
+    with suppress(ToolError):
+        if data is not None and (file := text_file("", data)):
+            return re.split(r"\r\n?|\n", file.text.removeprefix(BOM))
+    return None
 
 
 def _encode(name: str, text: str, charset: Charset) -> bytes:

@@ -15,7 +15,7 @@ from pi_rpc.tools.builtin_base import (
 from pi_rpc.tools.diffs import diff_of, make_preview
 from pi_rpc.tools.edit import MAX_EDIT_BYTES, MAX_PATCH_CHARS
 from pi_rpc.tools.edit_matching import Replacement
-from pi_rpc.tools.file_form import empty_file, text_file
+from pi_rpc.tools.file_form import empty_file, is_as_approved, text_file
 from pi_rpc.tools.hidden_keys import check_change
 from pi_rpc.tools.tool import Preview, ToolCall, ToolError
 from pi_rpc.tools.truncation import with_notes
@@ -122,7 +122,7 @@ async def _run(workspace: Workspace, call: ToolCall) -> ToolResult:
             workspace.sandbox.expect_changes()
         written = await Contents.of(plan.after)
         with reporting_os_errors(f"write {name}"):
-            if call.replacing not in (None, plan.before):
+            if not await is_as_approved(call.replacing, plan.before):
                 raise FileChangedError
             notes = await workspace.editor.write(plan.path, plan.after, replacing=plan.before)
         workspace.seen.wrote(plan.path, written)

@@ -140,9 +140,10 @@ class FakeEditor:
     def methods(self):
         return [method for method, _ in self.asked]
 
-    async def run(self, tool, **arguments):
+    async def run(self, tool, approved=None, **arguments):
         """The result's text. That of a `ToolError` starts with "ERROR"."""
         call = ToolCall("call", arguments, report=lambda _: anyio.lowlevel.checkpoint())
+        call.replacing = approved
         try:
             return text_of((await self._tools[tool].execute(call)).content)
         except ToolError as error:

@@ -181,3 +181,32 @@ async def test_a_write_keeps_what_was_typed_since_the_file_was_read(project, at_
     for content in ("two\n", "three\n"):
         await editor.run("write", path="a.txt", content=content)
         assert (editor.text, editor.on_disk) == (content, "one\n")
+
+
+CHANGES = [
+    ("edit", {"edits": [{"oldText": "one", "newText": "two"}]}),
+    ("write", {"content": "two\n"}),
+]
+
+
+@pytest.mark.parametrize(("tool", "arguments"), CHANGES)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_a_tab_that_closes_during_an_approval_is_no_change(
+    project, tool, arguments, encoding
+):
+    editor = FakeEditor(project, save=True)
+    editor.path.write_bytes("one\r\n".encode(encoding))
+    await editor.read()
+    said = await editor.run(tool, approved=b"one\n", path="a.txt", **arguments)
+    assert editor.path.read_bytes() == "two\r\n".encode(encoding), said
+
+
+@pytest.mark.parametrize(("tool", "arguments"), CHANGES)
+@pytest.mark.parametrize(("shown", "after"), [("one\n", "two\n"), ("one \n", "one \n")])
+async def test_a_tab_that_opens_during_an_approval_counts_by_its_text(
+    project, tool, arguments, shown, after
+):
+    editor = FakeEditor(project, save=True).open(shown, "\ufeffone\n")
+    await editor.read()
+    said = await editor.run(tool, approved="\ufeffone\n".encode(), path="a.txt", **arguments)
+    assert editor.text == after, said
