@@ -1,6 +1,7 @@
 // Every test in the real host. They share one workbench, which takes long to start.
 import { test } from "node:test";
 import { attempts } from "./parts/attempts.js";
+import { chat } from "./parts/chat.js";
 import { editors } from "./parts/editors.js";
 import { firstDay } from "./parts/first-day.js";
 import { firstRun } from "./parts/first-run.js";
@@ -10,7 +11,7 @@ import { session } from "./parts/session.js";
 import { windows } from "./parts/windows.js";
 import { Workbench } from "./workbench.js";
 
-const PARTS = { firstRun, firstDay, questions, editors, restores, session, attempts, windows };
+const PARTS = { firstRun, firstDay, questions, chat, editors, restores, session, attempts, windows };
 const chosen = process.env.PARTS?.split(",") ?? Object.keys(PARTS);
 
 test("the extension in code-server", async (t) => {
