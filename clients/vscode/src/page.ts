@@ -27,8 +27,8 @@ export function page(source: string, asset: (name: string) => string): string {
         <ul id="completions" role="listbox" aria-label="Suggestions" hidden></ul>
         <textarea id="input" rows="2" aria-label="Message" aria-autocomplete="list" aria-controls="completions"></textarea>
       </div>
-      <div class="row">
-        <button id="attach" class="quiet" title="Attach files or images">Attach…</button>
+      <div id="actions" class="row">
+        <button id="attach" class="secondary" title="Attach files or images" aria-label="Attach">+</button>
         <span id="activity" role="status"></span>
         <button id="stop" class="secondary" title="Stop (Escape)" hidden>Stop</button>
         <button id="later" class="secondary" title="Send once the agent has finished (Alt+Enter)" hidden>Follow up</button>

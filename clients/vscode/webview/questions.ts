@@ -61,7 +61,7 @@ export function approvalCard(question: Question, box: InputBox) {
   }
   if (rules?.length) {
     const listed = rules.flatMap((rule) => [" ", element("code", "", visible(rule))]);
-    terms.append(element("p", "", "Save rule keeps for this project:", ...listed));
+    terms.append(element("p", "", "The rule to save for this project:", ...listed));
     buttons.append(choice("Save rule", "allowAndSave", "Allow it in later sessions too"));
   }
   const explain = () => answer("deny", box.take());

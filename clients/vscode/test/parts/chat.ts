@@ -13,6 +13,7 @@ const STEPS = [
 const touch = (name: string) => ({ name: "bash", arguments: { command: `touch ${name}` } });
 
 const REPLIES = [
+  on("awake", { text: "Revived." }), // First, since a restarted server begins the script again.
   on("Three things", { toolCalls: ["one", "two", "three"].map(touch) }),
   on("Only the first", { text: "I stopped at one." }),
   on(["Recite", "roses"], { text: "Said aloud." }),
@@ -25,8 +26,7 @@ const REPLIES = [
   on("Jotted.", call("bash", { command: "echo serving; sleep 600; touch never" })),
   on("job1", { error: { status: 400, message: "No good" } }),
   { text: "It serves." },
-  on("Once more", call("bash", { command: "touch revived" })),
-  { text: "Revived." },
+  on("Once more", call("bash", { command: "touch revived; echo awake" })),
 ];
 
 export async function chat(bench: Workbench, step: Step) {
