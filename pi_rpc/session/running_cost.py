@@ -27,19 +27,16 @@ class CostMeter:
 
 
 def _with(cost: RunningCost, entries: list[Entry]) -> RunningCost:
-    total, unknown, unusual = cost.total, cost.unknown, []
+    total, unknown = cost.total, bool(cost.unknown)
     for entry in entries:
-        if (dollars := _plain_cost(entry)) is None:
-            unusual.append(entry)
-        else:
-            total += dollars
-    usage = total_usage(unusual)
-    return RunningCost(
-        total=total + usage["cost"]["total"], unknown=unknown or is_cost_unknown(usage) or None
-    )
+        if (dollars := _plain_cost(entry, unknown)) is None:
+            usage = total_usage([entry])
+            dollars, unknown = usage["cost"]["total"], unknown or is_cost_unknown(usage)
+        total += dollars
+    return RunningCost(total=total, unknown=unknown or None)
 
 
-def _plain_cost(entry: Entry) -> float | None:
+def _plain_cost(entry: Entry, is_unknown_already: bool) -> float | None:
     """Returns the cost of an ordinary message. Checking each in full would slow a long resume."""
     try:
         if entry["type"] != "message":
@@ -48,6 +45,7 @@ def _plain_cost(entry: Entry) -> float | None:
         if message["role"] != "assistant":
             return None if "usage" in message else 0
         cost = message["usage"]["cost"]
-        return cost["total"] if 0 < cost["total"] < 1e9 and "unknown" not in cost else None
+        is_plain = is_unknown_already or not cost.get("unknown", not cost["total"])
+        return cost["total"] if 0 <= cost["total"] < 1e9 and is_plain else None
     except (LookupError, TypeError):
         return None

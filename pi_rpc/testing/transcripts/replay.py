@@ -34,7 +34,7 @@ from pi_rpc.testing.transcripts.patterns import (
     mismatch,
     shown,
 )
-from pi_rpc.testing.transcripts.replayed_server import READS, ReplayedServer
+from pi_rpc.testing.transcripts.replayed_server import READS, ReplayedServer, introduction
 from pi_rpc.testing.transcripts.server_process import bytes_of, places_of
 from pi_rpc.types.clock_and_ids import now_ms, to_iso
 from pi_rpc.types.errors import InvalidRequestError, PiRpcError, invalid_params
@@ -168,7 +168,7 @@ class Replay:
         at, response = self._response(line, request)
         if self._is_next_message(line, at):  # Otherwise the server asks something first.
             self._done.add(at)
-            own = {"capabilities": server_capabilities(params), "methods": list(METHODS)}
+            own = introduction(server_capabilities(params))
             self._say({**response, "result": response["result"] | own})
 
     def _is_next_message(self, line: int, later: int) -> bool:

@@ -27,6 +27,16 @@ READS = frozenset(
 )
 
 
+def introduction(capabilities: JsonObject) -> JsonObject:
+    """Returns the result of `initialize`, without its session."""
+    return {
+        "protocolVersion": PROTOCOL_VERSION,
+        "serverInfo": {"name": "pi-rpc", "version": __version__},
+        "capabilities": capabilities,
+        "methods": list(METHODS),
+    }
+
+
 class ReplayedServer:
     """`recorded` are the options of the transcript's client, and `own` those of the real one."""
 
@@ -82,14 +92,8 @@ class ReplayedServer:
 
     def greet(self, id: object, capabilities: JsonObject) -> None:
         """Answers an `initialize` that the transcript does not have."""
-        result = {
-            "protocolVersion": PROTOCOL_VERSION,
-            "serverInfo": {"name": "pi-rpc", "version": __version__},
-            "capabilities": capabilities,
-            "methods": list(METHODS),
-            "session": self._session(self._current).state(),
-        }
-        self._respond(id, result)
+        state = self._session(self._current).state()
+        self._respond(id, introduction(capabilities) | {"session": state})
         self._start_first_session()
 
     def answer(self, id: object, method: str, params: JsonObject, recorded: Any) -> None:
@@ -127,8 +131,8 @@ class ReplayedServer:
         """Takes in what a message other than an event says about the sessions."""
         result = message.get("result")
         for state in (result, dig(result, "state"), dig(result, "session")):
-            if dig(state, "sessionId") and (state is not result or dig(state, "phase")):
-                self._session(dig(state, "sessionId")).complete(dig(state))
+            if isinstance(state, dict) and (state is not result or "phase" in state):
+                self._session(state.setdefault("sessionId", self._current)).complete(state)
         if dig(result, "openrpc"):  # A transcript has only its outline.
             message["result"] = openrpc_document(METHODS).to_json()
         if dig(result, "seq") is not None:
