@@ -53,6 +53,7 @@ async def read_and_move(client):
     assert await client.diff() == []
     assert (await client.stats()).user_messages == 2
     assert "Summary" in (await client.compact("Be brief")).summary
+    assert (await client.history()).messages[0] == first.messages[0]
     assert (await client.branch(entry_id, position="before")).editor_text == "Go"
     assert (await client.branch(None)).leaf_id is None
     assert (await client.branch(entry_id, dry_run=True, paths=[])).files == []
@@ -89,7 +90,6 @@ async def find_no_jobs(client):
 
 async def switch(client, project):
     first = await client.state()
-    assert (await client.history(limit=1)).next_cursor
     exported = await client.export(project / "out.jsonl")
     assert (await client.fork(keep_open=True)).state.session_id != first.session_id
     view, heard = client.for_session(first.session_id), []

@@ -131,7 +131,7 @@ class ReplayedServer:
         """Takes in what a message other than an event says about the sessions."""
         result = message.get("result")
         for state in (result, dig(result, "state"), dig(result, "session")):
-            if isinstance(state, dict) and (state is not result or "phase" in state):
+            if isinstance(state, dict) and (state is not result or state.get("phase")):
                 self._session(state.setdefault("sessionId", self._current)).complete(state)
         if dig(result, "openrpc"):  # A transcript has only its outline.
             message["result"] = openrpc_document(METHODS).to_json()

@@ -182,7 +182,7 @@ class ReplayedSession:
 
     def _known(self, entry_id: str | None) -> str | None:
         """Returns the id, or `None` for that of an entry which no event showed, as the first is."""
-        ids = (entry["id"] for entry in self.session_manager.get_entries())
+        ids = {entry["id"] for entry in self.session_manager.get_entries()}
         return entry_id if entry_id in ids else None
 
 
