@@ -11,7 +11,17 @@ import { session } from "./parts/session.js";
 import { windows } from "./parts/windows.js";
 import { Workbench } from "./workbench.js";
 
-const PARTS = { firstRun, firstDay, questions, chat, editors, restores, session, attempts, windows };
+const PARTS = {
+  firstRun,
+  firstDay,
+  questions,
+  chat,
+  editors,
+  restores,
+  session,
+  attempts,
+  windows,
+};
 const chosen = process.env.PARTS?.split(",") ?? Object.keys(PARTS);
 
 test("the extension in code-server", async (t) => {

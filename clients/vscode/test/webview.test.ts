@@ -249,4 +249,24 @@ test("the chat's page", async (t) => {
     await page.getByText("p29").waitFor();
     assert.ok(Math.abs((await place()) - before) < 2);
   });
+
+  await check("a flood of deltas is all drawn, and drops no key", async () => {
+    const flood = page.evaluate(async (status) => {
+      let text = "";
+      for (let n = 0; n < 200; n++) {
+        text += `${"word ".repeat(100)}a.py:${n + 1}\n\n\`\`\`py\nx = ${n}\n\`\`\`\n\n`;
+        const changes = { length: 1, changed: [{ index: 0, item: { kind: "text", text } }] };
+        const data = { type: "draw", changes, status, now: Date.now() };
+        dispatchEvent(new MessageEvent("message", { data }));
+        await new Promise((resolve) => setTimeout(resolve, 10));
+      }
+    }, IDLE);
+    const start = performance.now();
+    await input.pressSequentially("typed meanwhile", { delay: 100 });
+    t.diagnostic(`15 keys, 100 ms apart, took ${(performance.now() - start).toFixed()} ms`);
+    await flood;
+    await page.getByText("x = 199").waitFor();
+    assert.equal(await input.inputValue(), "typed meanwhile");
+    assert.equal(await page.locator("a.file").count(), 200);
+  });
 });
