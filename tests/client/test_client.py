@@ -115,6 +115,8 @@ async def work_in_a_copy(client, project):
     assert (await client.apply(["kept"])).applied == ["kept"]
     assert await client.discard() == ["dropped"]
     assert (await client.new_session()).state.cwd == copy.source == str(project)
+    tried = await client.attempts("Go", count=1, wait=True)
+    assert [each.text for each in tried.attempts] == ["Summary"]
 
 
 async def test_every_method_of_the_protocol_has_a_typed_one_that_works(

@@ -130,9 +130,9 @@ class ReplayedServer:
     def note(self, message: JsonObject) -> None:
         """Takes in what a message other than an event says about the sessions."""
         result = message.get("result")
-        for state in (result, dig(result, "state"), dig(result, "session")):
-            if isinstance(state, dict) and (state is not result or state.get("phase")):
-                self._session(state.setdefault("sessionId", self._current)).complete(state)
+        state = result if dig(result, "phase") else dig(result, "state") or dig(result, "session")
+        if isinstance(state, dict):
+            self._session(state.setdefault("sessionId", self._current)).complete(state)
         if dig(result, "openrpc"):  # A transcript has only its outline.
             message["result"] = openrpc_document(METHODS).to_json()
         if dig(result, "seq") is not None:
