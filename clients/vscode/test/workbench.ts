@@ -127,9 +127,10 @@ export class Workbench {
 
   /** Shows the chat, unless the workbench has come back with it in sight. */
   async showChat(): Promise<void> {
-    await this.icon.waitFor();
-    await this.command("Pi: Focus on Chat View");
-    await this.chat.getByLabel("Message").waitFor();
+    await until(async () => {
+      if ((await this.icon.getAttribute("aria-selected")) !== "true") await this.icon.click();
+      return this.chat.getByLabel("Message").isVisible();
+    });
   }
 
   /** Starts a part: no editor is open, and the agent has these replies and a new session. */

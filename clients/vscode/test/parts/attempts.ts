@@ -27,7 +27,7 @@ export async function attempts(bench: Workbench, step: Step): Promise<void> {
     await start("Reword it", "2", "");
     await bench.draft("");
     await bench.press("Allow");
-    await chat.getByText(/Attempt \d: finished/).waitFor();
+    await chat.locator(".attempt.finished").waitFor();
     await bench.press("Allow");
     await chat.getByRole("button", { name: "Apply attempt 2" }).waitFor();
     assert.equal(await greeting(), "hello\n");
@@ -56,7 +56,7 @@ export async function attempts(bench: Workbench, step: Step): Promise<void> {
     await bench.choice("Attempt 2").waitFor();
     await accept();
     await bench.confirm("Attempt 2: 1 file", "Discard");
-    await until(async () => !(await chat.getByText(/Attempt \d: finished/).count()));
+    await until(async () => !(await chat.locator(".attempt").count()));
     assert.equal(await greeting(), "hello\n");
   });
 

@@ -20,6 +20,7 @@ export async function firstDay(bench: Workbench, step: Step): Promise<void> {
   });
 
   await step("allowing it there makes and saves it", async () => {
+    await page.locator(".tab", { hasText: "(proposed)" }).click();
     await page.getByRole("button", { name: "Allow Change" }).click();
     await bench.settled("a percentage now");
     await diff.waitFor({ state: "hidden" });

@@ -11,7 +11,7 @@ const REPLIES = [
   on("Serve", call("bash", { command: "echo serving; sleep 600", background: true })),
   on("job1", { text: "It is serving." }),
   on("Any rules?", { text: "Be brief.", expect: { contains: "Always be brief" } }),
-  on("Ask me", call("ask", { question: "Tea or coffee?", options: ["Tea", "Coffee"] })),
+  on("Ask me", call("ask", { question: "Tea or coffee?", choices: ["Tea", "Coffee"] })),
   on("Coffee", { text: "Coffee it is." }),
 ];
 
