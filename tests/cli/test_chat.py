@@ -1,31 +1,26 @@
 import json
 import os
 import re
-import select
 import shlex
 import signal
 import subprocess
-import sys
-import time
-from contextlib import contextmanager
 
-import pyte
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
 from pi_rpc.cli.chat import markdown
+from pi_rpc.cli.chat.activity import Activity
 from pi_rpc.cli.chat.markdown import Paragraphs
 from pi_rpc.cli.chat.screen import Screen
-from tests.support.pseudo_terminal import in_pseudo_terminal
+from pi_rpc.cli.chat.transcript import Transcript
+from tests.support.chat_terminal import BACKSPACE, CHAT, CTRL_C, CTRL_U, chat_in_terminal
 from tests.support.sessions import call, calls, summary, write_settings
 from tests.support.wire import PATIENCE
 
-CHAT = [sys.executable, "-m", "pi_rpc", "chat", "--scripted-model=script.json"]
 UNCONFINED = [*CHAT, "--sandbox=off"]  # Only there is a command's $PPID the server.
 FIX = call("edit", path="calc.py", edits=[{"oldText": "n - 2", "newText": "n - 1"}])
-CTRL_C, CTRL_U, BACKSPACE = "\x03", "\x15", "\x7f"
 
 
 @pytest.fixture(autouse=True)
@@ -75,38 +70,6 @@ def test_each_piped_line_is_a_turn_or_a_command_and_the_output_is_plain(project,
     assert "pi-rpc chat --session" in ran.stderr
     assert ran.returncode == 1  # For the one line that failed.
     assert calc.read_bytes() == b"def f(n):\r\n    return n - 1\r\n"
-
-
-class Terminal:
-    """A real pseudo-terminal, and an emulator that shows what a user would see in it."""
-
-    def __init__(self, descriptor, columns):
-        self._descriptor = descriptor
-        self.screen = pyte.Screen(columns, 80)
-        self.screen.write_process_input = self.type
-        self._stream = pyte.ByteStream(self.screen)
-
-    def type(self, keys):
-        os.write(self._descriptor, keys.encode())
-
-    def wait_for(self, pattern):
-        deadline = time.monotonic() + PATIENCE  # The spinner never stops writing.
-        while not re.search(pattern, shown := "\n".join(map(str.rstrip, self.screen.display))):
-            assert time.monotonic() < deadline, shown.rstrip()
-            assert select.select([self._descriptor], [], [], PATIENCE)[0], shown
-            self._stream.feed(os.read(self._descriptor, 65536))
-        return shown
-
-    def colour_of(self, text):
-        row = next(number for number, line in enumerate(self.screen.display) if text in line)
-        return self.screen.buffer[row][self.screen.display[row].index(text)].fg
-
-
-@contextmanager
-def chat_in_terminal(project, command=CHAT, columns=100):
-    started = in_pseudo_terminal(command, cwd=project, env=os.environ, rows=80, columns=columns)
-    with started as (descriptor, process):
-        yield Terminal(descriptor, columns), process
 
 
 @pytest.mark.slow
@@ -162,7 +125,7 @@ def test_a_line_begun_before_a_question_is_no_answer_and_a_crash_loses_no_input(
         (project / "gate").write_text("open")
         terminal.wait_for(r"touch made\nA question waits.*\n> y\n")
         terminal.type("\r")
-        terminal.wait_for(r"touch made\nAllow\? y, a \(always: this exact command\)")
+        terminal.wait_for(r"Allow\? touch made\n.*\n  a  always allow this exact command")
         terminal.type("\rdraft")  # Nor is an empty line.
         terminal.wait_for("draft")
         os.kill(server, signal.SIGKILL)
@@ -232,12 +195,17 @@ def test_a_missing_key_is_named_in_whole_words_and_the_message_is_kept(project):
 def test_an_attachment_in_the_history_is_shown_by_its_title(capsys):
     mark = {"uri": "file:///a.py", "title": "a.py:3-7"}
     content = [{"type": "text", "text": "Why?"}, {"type": "text", "text": "x", "attachment": mark}]
-    Screen(interactive=False).message({"role": "user", "content": content, "timestamp": 0})
+    screen = Screen(interactive=False)
+    Transcript(screen, Activity(screen)).message({"role": "user", "content": content})
     assert capsys.readouterr().out == "> Why?\n  Attached a.py:3-7\n"
 
 
 def rendered(text, **options):
     return "".join(each.text for each in markdown.render(text, Console(width=30), **options))
+
+
+def test_a_path_keeps_its_underscores():
+    assert rendered("See a/__init__.py, **now**").strip() == "See a/__init__.py, now"
 
 
 def test_markdown_keeps_tags_and_spells_out_what_entities_stand_for():

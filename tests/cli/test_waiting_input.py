@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cli.test_chat import CHAT, CTRL_C, chat_in_terminal
+from tests.support.chat_terminal import CHAT, CTRL_C, UP, chat_in_terminal
 from tests.support.sessions import failure, scripted_session
 
 pytestmark = pytest.mark.slow
@@ -36,15 +36,15 @@ async def test_the_chat_shows_what_waits_keeps_it_through_a_switch_and_sends_it(
     assert "> Later\nTwo." in run(project, ["One.", "Two."], "chat", input="Again\n")
 
 
-async def test_ctrl_c_clears_the_line_and_only_then_takes_back_what_waits(project):
+async def test_what_waits_comes_back_to_the_line_and_a_cleared_line_is_in_the_history(project):
     await leave_a_follow_up(project)
     (project / "script.json").write_text("[]")
     with chat_in_terminal(project, [*CHAT, "--continue"]) as (terminal, _):
-        terminal.wait_for(r"\(queued\) Later(.|\n)*/help")
-        terminal.type(f"a draft{CTRL_C}/stats\r")
-        assert "(queued) Later" in terminal.wait_for(r"in all\n(.|\n)*/help")
-        terminal.type(CTRL_C)
-        terminal.wait_for("> Later")
+        terminal.wait_for(r"\n> Later\n.*/help")
+        terminal.type(f" on{CTRL_C}")
+        terminal.wait_for(r"\n>\n")
+        terminal.type(UP)
+        terminal.wait_for("> Later on")
 
 
 async def test_a_single_run_that_fails_shows_the_earlier_input_that_it_did_not_send(project):

@@ -9,11 +9,14 @@ from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.auth import SignInUrl
 from pi_rpc.types.errors import InvalidParamsError, PiRpcError
 
-CANCELLED = "\x03"
-"""This is the answer to a hidden question at which the user pressed Ctrl+C."""
-
-_Ask = Callable[[str], Awaitable[str]]
+_Ask = Callable[[str], Awaitable[str | None]]
 _UNCHANGED = "Nothing was stored."
+
+
+def holds_key(line: str) -> bool:
+    """Tells whether a line may hold a key, and so must be neither shown nor kept."""
+    words = line.split()
+    return words[:1] == ["/login"] and len(words) > 1
 
 
 async def log_in(client: Client, screen: Screen, provider: str, ask_hidden: _Ask) -> str:
@@ -22,17 +25,17 @@ async def log_in(client: Client, screen: Screen, provider: str, ask_hidden: _Ask
     if status and "apiKey" in status.methods:
         can_sign_in = "browser" in status.methods
         instead = ", or Enter to continue with ChatGPT" if can_sign_in else ""
-        key = (await ask_hidden(f"API key for {provider}{instead}")).strip()
-        if key == CANCELLED or not (key or can_sign_in):
+        typed = await ask_hidden(f"API key for {provider}{instead}")
+        if typed is None or not (typed.strip() or can_sign_in):
             return _UNCHANGED
-        if key:
+        if key := typed.strip():
             return (await client.login(provider, key)).message
     return await _sign_in(client, screen, provider, ask_hidden)  # It explains an unknown name.
 
 
 async def _sign_in(client: Client, screen: Screen, provider: str, ask_hidden: _Ask) -> str:
     async def take_pasted_addresses() -> None:
-        while (line := await ask_hidden("Waiting. Paste the address, or Ctrl+C")) != CANCELLED:
+        while (line := await ask_hidden("Waiting. Paste the address, or Ctrl+C")) is not None:
             try:
                 await client.finish_sign_in(provider, line)
             except InvalidParamsError:

@@ -30,6 +30,12 @@ def render(text: str, console: Console, *, colour_code: bool = True) -> Iterator
             yield Segment(block[0].content.removesuffix("\n") + "\n")
 
 
+def last_code(text: str) -> str:
+    """Returns the last fenced block of code, or nothing."""
+    fences = [token.content for token in _PARSER.parse(text) if token.type == "fence"]
+    return fences[-1] if fences else ""
+
+
 def _blocks(tokens: list[Token]) -> Iterator[list[Token]]:
     start = 0
     for end, token in enumerate(tokens, 1):
@@ -62,6 +68,8 @@ def _make_literal(token: Token) -> None:
     token.content = plain(token.content)  # Parsing has turned `&#x202e;` into that character.
     if token.type == "softbreak":
         token.type = "hardbreak"  # Models end a line where they mean to.
+    elif token.markup == "__":  # It is `__init__.py` far more often than bold.
+        token.type, token.tag, token.nesting, token.content = "text", "", 0, "__"
     for child in token.children or ():
         _make_literal(child)
 

@@ -1,62 +1,55 @@
-"""Prints the chat's finished output to the scrollback, and previews what is in progress."""
+"""Prints the chat's finished output to the scrollback, and keeps what it leaves folded."""
 
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
 
-from rich.segment import Segments
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
 from pi_rpc.cli.chat import markdown
-from pi_rpc.cli.chat.markdown import Paragraphs
+from pi_rpc.cli.chat.links import link_to, with_links
 from pi_rpc.cli.terminal import console, one_line, plain
-from pi_rpc.client import Event
-from pi_rpc.types.attachments import typed_text
-from pi_rpc.types.events import AgentSettled, CompactionEnd, ToolExecutionEnd, ToolExecutionStart
-from pi_rpc.types.jobs import describe_job
-from pi_rpc.types.messages import AssistantMessageEvent, Message, text_of
-from pi_rpc.types.plan import describe_plan
-from pi_rpc.types.state import Phase, QueueItem
+from pi_rpc.tools import screen as terminal_output
+from pi_rpc.types.tools import Location
 
-_PREVIEW_LINES = 6
-_PREVIEW_CHARS = 2000
 _OUTPUT_LINES = 6
+_OUTPUT_COLUMNS = 200
+_KEPT_FOLDS = 500
 _COLOURING_SECONDS = 0.1
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@dataclass(frozen=True)
+class Fold:
+    title: str
+    text: str
+    is_markdown: bool = False
 
 
 class Screen:
     """Every text from a model, a file or a command goes through `plain`."""
 
     def __init__(self, *, interactive: bool) -> None:
-        self.phase: Phase = "idle"
-        self.queue: list[QueueItem] = []
+        self.interactive = interactive
         self.failed = False
-        self.approved: set[str] = set()
-        """These are the ids of the calls whose patch the user has already seen."""
-        self.to_input_line: Callable[[str], None] | None = None
-        """This puts undelivered text back on the input line, while there is one."""
-        self._handed_back: set[str] = set()
-        self._interactive = interactive
-        self._console = console(plain=not interactive)
-        self._reply = Paragraphs(cut_long=interactive)
-        self._tools: dict[str, ToolExecutionStart] = {}
-        self._others: set[str] = set()
-        """These sessions, such as children, are open beside the chat's and are not shown."""
-        self._activity = ""
+        self.cwd = Path("/")
+        """Relative paths are read from this, the session's directory."""
+        self.console = console(plain=not interactive)
+        self._folds: dict[int, Fold] = {}
+        self._last_fold = self._next_to_unfold = 0
         self._burst_seconds = self._last_drawn = 0.0
 
-    @property
-    def running_commands(self) -> list[str]:
-        """The ids of the calls of bash that have not ended."""
-        return [id for id, start in self._tools.items() if start.tool_name == "bash"]
-
     def say(self, text: str = "", style: str = "") -> None:
-        self._console.print(Text(plain(text), style), soft_wrap=True)
+        look = self.console.get_style(style) if style else None
+        self._print_linked([Segment(plain(text), look), Segment.line()])
 
     def tell(self, text: str, style: str = "") -> None:
         """Prints prose wrapped between words, since a terminal would break it inside them."""
-        self._console.print(Text(plain(text), style), soft_wrap=not self._interactive)
+        self.console.print(Text(plain(text), style), soft_wrap=not self.interactive)
 
     def fail(self, message: str) -> None:
         self.failed = True
@@ -66,113 +59,24 @@ class Screen:
         grid = Table.grid(padding=(0, 2))
         for row in rows:
             grid.add_row(*(Text(one_line(cell)) for cell in row))
-        self._console.print(grid)
+        self.console.print(grid)
 
     def patch(self, patch: str) -> None:
         lines = plain(patch).removesuffix("\n").split("\n")
         coloured = (Text(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)
-        self._console.print(Text("\n").join(coloured), soft_wrap=True)
+        self.console.print(Text("\n").join(coloured), soft_wrap=True)
 
-    def message(self, message: Message) -> None:
-        """Prints a message from the session's history."""
-        if message["role"] == "user":
-            content = message["content"]
-            self.say(f"> {typed_text(content)}", "bold cyan")
-            for block in () if isinstance(content, str) else content:
-                if block["type"] == "text" and (attachment := block.get("attachment")):
-                    self.say(f"  Attached {one_line(attachment['title'])}", "dim")
-        elif message["role"] == "assistant":
-            self._add_to_reply(text_of(message["content"]))
-            self._prose(self._reply.finish())
-        elif message["role"] == "custom" and message["display"]:
-            self.say(text_of(message["content"]), "magenta")
+    def call(self, title: str, note: str, style: str, place: Location | None) -> None:
+        """Prints a tool call's line, which links to the file that the call touched."""
+        line = Text.assemble((f"● {one_line(title)}", style), (f" ({note})" if note else "", "dim"))
+        if place and Path(place.path).is_absolute():
+            line.stylize(link_to(place.path, place.line), 2, 2 + len(one_line(title)))
+        self.console.print(line, soft_wrap=True)
 
-    def preview(self) -> str:
-        """Returns a few lines that show what is in progress."""
-        running = [f"● {one_line(start.title)}" for start in self._tools.values()]
-        queued = [f"(queued) {one_line(item.text)}" for item in self.queue[:_PREVIEW_LINES]]
-        lines = [
-            *self._last_rows(self._reply.preview(_PREVIEW_LINES)),
-            *map(self._one_row, running),
-            *self._last_rows(self._activity),
-            *map(self._one_row, queued),
-        ]
-        return "".join(f"{line}\n" for line in lines)
-
-    def _last_rows(self, text: str) -> list[str]:
-        rows = Text(plain(text).rstrip()).wrap(self._console, self._console.width - 1)
-        return [row.plain for row in rows][-_PREVIEW_LINES:] if text.strip() else []
-
-    def _one_row(self, line: str) -> str:
-        row = Text(line[:_PREVIEW_CHARS])
-        row.truncate(self._console.width - 1, overflow="ellipsis")
-        return row.plain
-
-    def on_event(self, envelope: Event) -> None:
-        event = envelope.event
-        if event.type == "session_open" or envelope.session_id in self._others:
-            self._others.add(envelope.session_id)
-            if event.type == "session_shutdown":
-                self._others.remove(envelope.session_id)
-        elif event.type == "message_update":
-            self._piece(event.assistant_message_event)
-        elif event.type == "message_end":
-            self._end_message(event.message)
-        elif event.type == "tool_execution_start":
-            self._tools[event.tool_call_id] = event
-        elif event.type == "tool_execution_update" or event.type == "bash_execution_update":
-            self._note_activity(event.delta)
-        elif event.type == "tool_execution_end":
-            self._end_tool(self._tools.pop(event.tool_call_id), event)
-        elif event.type == "phase_changed":
-            self.phase, self._activity = event.phase, ""
-        elif event.type == "queue_update":
-            self.queue = event.items
-        elif event.type == "agent_settled":
-            self._settle(event)
-        elif event.type == "session_shutdown":
-            self.say_undelivered(event.cleared or [])
-        else:
-            self._remark(envelope)
-
-    def _remark(self, envelope: Event) -> None:
-        event = envelope.event
-        if event.type == "auto_retry_start":
-            self.tell(
-                f"{event.error_message} Trying again in {event.delay_ms / 1000:g} s.", "yellow"
-            )
-        elif event.type == "compaction_end":
-            self._end_compaction(event)
-        elif event.type == "plan_update":
-            self.tell(describe_plan(event.plan), "dim")
-        elif event.type == "job_start" or event.type == "job_end":
-            self.tell(describe_job(event.job), "dim")
-        elif event.type == "diagnostic" or event.type == "notice":
-            self.tell(event.message, "yellow")
-        elif event.type == "extension_error":
-            self.tell(f"{event.extension_path} failed in {event.event}: {event.error}", "red")
-
-    def _piece(self, piece: AssistantMessageEvent) -> None:
-        if piece["type"] == "text_delta":
-            self._add_to_reply(piece["delta"])
-        elif piece["type"] == "text_end":
-            self._prose(self._reply.finish())
-        elif piece["type"] == "thinking_delta":
-            self._note_activity(piece["delta"])
-        elif piece["type"] == "thinking_end":
-            self._activity = ""
-
-    def _note_activity(self, text: str) -> None:
-        self._activity = (self._activity + text)[-_PREVIEW_CHARS:]
-
-    def _add_to_reply(self, text: str) -> None:
-        for part in self._reply.add(text):
-            self._prose(part, ends_block=part.endswith("\n"))
-
-    def _prose(self, text: str, *, ends_block: bool = True) -> None:
+    def prose(self, text: str, *, ends_block: bool = True) -> None:
         if not text.strip():
             return
-        if not self._interactive:
+        if not self.interactive:
             self.say(text)
             return
         # Keys wait while code is coloured, so the rest of a long burst goes without.
@@ -180,65 +84,72 @@ class Screen:
         if now - self._last_drawn > _COLOURING_SECONDS:
             self._burst_seconds = 0.0
         colour = self._burst_seconds < _COLOURING_SECONDS
-        segments = Segments(markdown.render(text, self._console, colour_code=colour))
-        self._console.print(segments, crop=False)
+        self._print_linked(markdown.render(text, self.console, colour_code=colour))
         if ends_block:
-            self._console.line()
+            self.console.line()
         self._last_drawn = time.monotonic()
         self._burst_seconds += self._last_drawn - now
 
-    def _end_message(self, message: Message) -> None:
-        self._activity = ""
-        if message["role"] == "assistant":
-            self._prose(self._reply.finish())  # A reply that is cut short has no `text_end`.
+    def output(self, title: str, text: str, *, before: str = "") -> None:
+        """Prints the end of a tool's output. The rest is folded, with all of `before`."""
+        lines = as_drawn(text).strip("\n").rstrip().split("\n")
+        whole = [*as_drawn(before).splitlines(), *lines]
+        shown = [_cut(line) for line in lines[-_OUTPUT_LINES:]]
+        if shown != whole:
+            hidden = len(whole) - len(shown)
+            what = counted(hidden, "earlier line") if hidden else "long lines"
+            command = self._fold(Fold(title, "\n".join(whole)))
+            shown.insert(0, f"({what}: {command})")
+        self.say("\n".join(f"  {line}" for line in shown), "dim")
+
+    def folded(self, title: str, text: str) -> None:
+        """Prints one line in place of some Markdown."""
+        self.say(f"{title} ({self._fold(Fold(title, text, is_markdown=True))})", "dim")
+
+    def unfold(self, number: int | None = None) -> bool:
+        """Prints a fold, and returns whether there is one. By default it goes from the last up."""
+        if number is None:
+            number = self._next_to_unfold or self._last_fold
+        if not (fold := self._folds.get(number)):
+            return False
+        self._next_to_unfold = number - 1 if number - 1 in self._folds else 0
+        self.say(f"── {number}: {one_line(fold.title)}", "bold")
+        if fold.is_markdown:
+            self.prose(fold.text)
         else:
-            self.message(message)
+            self.say(fold.text)
+        return True
 
-    def _end_tool(self, start: ToolExecutionStart, end: ToolExecutionEnd) -> None:
-        self._activity = ""
-        self.say(f"● {one_line(start.title)}", "red" if end.is_error else "yellow")
-        details = end.result.details
-        patch = details.get("patch") if isinstance(details, dict) else None
-        if isinstance(patch, str) and start.tool_call_id not in self.approved:
-            self.patch(patch)
-        elif end.is_error or start.kind not in ("read", "edit"):
-            lines = text_of(end.result.content).strip().split("\n")
-            hidden = [f"({len(lines) - _OUTPUT_LINES} earlier lines)"] * (
-                len(lines) > _OUTPUT_LINES
-            )
-            shown = (f"  {line[:200]}" for line in hidden + lines[-_OUTPUT_LINES:])
-            self.say("\n".join(shown), "dim")
+    def send_to_terminal(self, code: str) -> None:
+        """Writes a control code of our own, such as the bell."""
+        sys.stdout.write(code)
+        sys.stdout.flush()
 
-    def _end_compaction(self, end: CompactionEnd) -> None:
-        if result := end.result:
-            sizes = f"{result.tokens_before:,} tokens to about {result.estimated_tokens_after:,}"
-            self.say(f"Compacted the context from {sizes}.", "dim")
-        elif end.error_message and end.reason != "manual":
-            self.tell(end.error_message, "yellow")
+    def _fold(self, fold: Fold) -> str:
+        self._last_fold, self._next_to_unfold = self._last_fold + 1, 0
+        self._folds[self._last_fold] = fold
+        self._folds.pop(self._last_fold - _KEPT_FOLDS, None)
+        return f"/show {self._last_fold}"
 
-    def _settle(self, settled: AgentSettled) -> None:
-        if settled.error:
-            self.fail(settled.error.message)
-        elif settled.aborted:
-            self.say("Stopped.", "yellow")
-        self.approved.clear()
-        self.hand_back(settled.cleared or [])
+    def _print_linked(self, segments: Iterable[Segment]) -> None:
+        linked = with_links(segments, self.cwd) if self.interactive else segments
+        self.console.print(Segments(linked), crop=False)
 
-    def hand_back(self, items: list[QueueItem]) -> None:
-        """Returns undelivered messages to the user, once each.
 
-        An abort's answer and the end of its run name the same items.
-        """
-        new = [item for item in items if item.id not in self._handed_back]
-        self._handed_back.update(item.id for item in new)
-        if self.to_input_line is None:
-            self.say_undelivered(new)
-            return
-        for item in new:
-            self.to_input_line(item.text)
-            if item.images or item.attachments:
-                self.tell("The input line cannot hold that message's images or files.", "yellow")
+def as_drawn(output: str) -> str:
+    """Returns a command's output as a terminal would show it, with no escape codes."""
+    screen = terminal_output.Screen()
+    return screen.feed(terminal_output.EscapeFilter().feed(output)) + screen.unsettled
 
-    def say_undelivered(self, items: list[QueueItem]) -> None:
-        for item in items:
-            self.say(f"Not sent: {item.text}")
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= _OUTPUT_COLUMNS else f"{line[:_OUTPUT_COLUMNS]}…"

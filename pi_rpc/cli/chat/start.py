@@ -3,18 +3,23 @@
 import shlex
 import signal
 import sys
+from contextlib import suppress
 
 import anyio
 
 from pi_rpc.cli.arguments import Arguments, server_argv
-from pi_rpc.cli.chat.commands import Chat
+from pi_rpc.cli.chat.activity import Activity
+from pi_rpc.cli.chat.chat import Chat, User
+from pi_rpc.cli.chat.commands import handle
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.session_setup import directory_for, open_session
 from pi_rpc.cli.terminal import complain, plain, read_line
-from pi_rpc.client import ServerExitedError, spawn
+from pi_rpc.client import Client, Event, ServerExitedError, spawn
 from pi_rpc.types.abort import background_tasks
+from pi_rpc.types.state import QueueItem
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
+_ENDED_BY = 128
 _NOT_AGAIN = (
     "--session",
     "--session-id",
@@ -37,20 +42,22 @@ def main(arguments: Arguments) -> int:
 async def _chat(arguments: Arguments) -> int:
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     screen = Screen(interactive=interactive)
+    activity = Activity(screen)
     async with spawn(*server_argv(arguments), on_stderr=_pass_on) as client:
-        chat = Chat(client, screen)
         try:
-            await (_interactive if interactive else _piped)(chat, arguments)
+            converse = _interactive if interactive else _piped
+            status = await converse(client, screen, activity, arguments)
         except ServerExitedError:
             complain("The server has exited.")
-            screen.failed = True
+            status = 1
     if (
-        (state := chat.state)
+        (state := activity.state)
         and state.session_file
         and await anyio.Path(state.session_file).exists()
     ):
-        complain(f"To go on later: {_resume_command(arguments, state.session_id)}")
-    return 1 if screen.failed else 0
+        with suppress(OSError):  # The terminal may be gone.
+            complain(f"To go on later: {_resume_command(arguments, state.session_id)}")
+    return status
 
 
 def _resume_command(arguments: Arguments, session_id: str) -> str:
@@ -59,31 +66,56 @@ def _resume_command(arguments: Arguments, session_id: str) -> str:
     return shlex.join(["pi-rpc", "chat", "--session", session_id, *flags])
 
 
-async def _interactive(chat: Chat, arguments: Arguments) -> None:
-    from pi_rpc.cli.chat.input_line import InputLine  # A pipe needs no prompt_toolkit.
+async def _interactive(
+    client: Client, screen: Screen, activity: Activity, arguments: Arguments
+) -> int:
+    # A pipe needs no prompt_toolkit.
+    from pi_rpc.cli.chat.completion import Completer
+    from pi_rpc.cli.chat.draft import Draft, history_for
+    from pi_rpc.cli.chat.input_line import InputLine
+    from pi_rpc.cli.chat.questions import Questions
 
-    await InputLine(chat).run(arguments)
-    chat.screen.failed = False  # The user has seen every failure, and went on.
-
-
-async def _piped(chat: Chat, arguments: Arguments) -> None:
-    """Each line is a turn, and waits for the one before."""
+    questions = Questions(screen, activity)
+    user = User(Draft(screen, questions, history_for(arguments), Completer(client)), questions)
+    chat = Chat(client, screen, activity, user, saves=not arguments.scripted_model)
     async with background_tasks() as tasks:
-        tasks.start_soon(_stop_turns_on_interrupt, chat, tasks.cancel_scope)
-        chat.greet(await open_session(chat.client, arguments))
+        line = InputLine(chat, user, tasks)
+        await line.run(arguments)
+    # Otherwise the user has seen every failure, and went on.
+    return _ENDED_BY + line.ended_by if line.ended_by else 0
+
+
+async def _piped(client: Client, screen: Screen, activity: Activity, arguments: Arguments) -> int:
+    """Each line is a turn, and waits for the one before."""
+    chat, said = Chat(client, screen, activity, None, saves=False), set[str]()
+
+    def say_undelivered(items: list[QueueItem] | None) -> None:
+        for item in (item for item in items or () if item.id not in said):
+            said.add(item.id)  # An abort's answer and the end of its run name the same items.
+            screen.say(f"Not sent: {item.text}")
+
+    def on_event(envelope: Event) -> None:
+        event = envelope.event
+        if event.type == "agent_settled" or event.type == "session_shutdown":
+            say_undelivered(event.cleared if chat.transcript.is_shown(envelope) else None)
+
+    async def stop_turns_on_interrupt() -> None:
+        with anyio.open_signal_receiver(signal.SIGINT) as signals:
+            async for _ in signals:
+                is_leaving = activity.phase == "idle"
+                if is_leaving:
+                    tasks.cancel_scope.cancel()
+                say_undelivered(await client.abort(keep_queue=is_leaving))
+
+    client.subscribe(on_event)
+    async with background_tasks() as tasks:
+        tasks.start_soon(stop_turns_on_interrupt)
+        await chat.enter(await open_session(client, arguments))
         while line := await run_in_daemon_thread(read_line):
-            if not await chat.handle(line.decode("utf-8-sig", "replace"), unattended=True):
-                return
-            await chat.client.wait_for_idle()
-
-
-async def _stop_turns_on_interrupt(chat: Chat, reading: anyio.CancelScope) -> None:
-    with anyio.open_signal_receiver(signal.SIGINT) as signals:
-        async for _ in signals:
-            is_leaving = chat.screen.phase == "idle"
-            if is_leaving:
-                reading.cancel()
-            chat.screen.hand_back(await chat.client.abort(keep_queue=is_leaving))
+            if not await handle(chat, line.decode("utf-8-sig", "replace")):
+                break
+            await client.wait_for_idle()
+    return 1 if screen.failed else 0
 
 
 def _pass_on(text: str) -> None:

@@ -1,0 +1,169 @@
+"""Holds what the user has typed and not sent, so that none of it is lost."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import Completer
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+
+from pi_rpc.cli.arguments import Arguments
+from pi_rpc.cli.chat.login import holds_key
+from pi_rpc.cli.chat.mentions import attachments_in, mention_of
+from pi_rpc.cli.chat.questions import Question, Questions
+from pi_rpc.cli.chat.screen import Screen
+from pi_rpc.types.events import InputReturned
+from pi_rpc.types.messages import ImageBlock
+from pi_rpc.types.state import QueueItem
+from pi_rpc.workspace.locations import absolute, default_agent_dir, make_private_dirs, own_dir
+
+
+class Draft:
+    def __init__(
+        self, screen: Screen, questions: Questions, history: History, completer: Completer
+    ) -> None:
+        self.buffer = Buffer(
+            history=history,
+            completer=completer,
+            complete_while_typing=Condition(lambda: not self.is_hidden),
+            multiline=True,
+        )
+        self.aside = ""
+        """This waits while the line is used for something else."""
+        self.images: list[ImageBlock] = []
+        """These came back with a message from another client, and go with the next one."""
+        self._screen = screen
+        self._questions = questions
+        self._began_at: Question[Any] | None = None
+        self._rewound = ""
+        self._is_closed = False
+
+    @property
+    def question(self) -> Question[Any] | None:
+        """The question that the line answers. A line begun before it came is a message."""
+        question = self._questions.open
+        if question and question.is_hidden:  # A key that was typed ahead must not be sent.
+            return question
+        return None if self.buffer.text and self._began_at is not question else question
+
+    @property
+    def is_hidden(self) -> bool:
+        return bool(self._questions.open and self._questions.open.is_hidden)
+
+    def note_key(self) -> None:
+        """Is called before each key, to learn which question a line is begun at."""
+        if not self.buffer.text:
+            self._began_at = self._questions.open
+
+    def take(self) -> str:
+        """Empties the line and returns it. A draft under a line of the history is set aside."""
+        line, place = self.buffer.text, self.buffer.working_index
+        self.buffer.history_forward(sys.maxsize)
+        if self.buffer.working_index != place and not self.is_hidden:
+            self.aside = _joined(self.aside, self.buffer.text)
+        self.buffer.reset()
+        return line
+
+    def remember(self, line: str) -> None:
+        """Puts a line in the history, where the up arrow finds it."""
+        history = self.buffer.history
+        if line.strip() and not holds_key(line) and history.get_strings()[-1:] != [line]:
+            with suppress(OSError):  # A full disk must not end the chat.
+                history.append_string(line)
+        if not self.buffer.text:
+            self.buffer.reset()  # It reads the history again.
+
+    def clear(self) -> None:
+        self.remember(self.take())
+        self.images = []
+
+    def swap(self) -> None:
+        """Sets the line aside, and brings back what was set aside."""
+        earlier, self.aside = self.aside, ""
+        line = self.take()
+        self.aside = _joined(self.aside, line)
+        self._set(earlier)
+
+    def bring_back(self) -> None:
+        """Brings back what was set aside, if the line is free."""
+        if self.aside and not self.buffer.text and not self._questions.open:
+            self.swap()
+
+    def add(self, text: str, images: Sequence[ImageBlock] = ()) -> None:
+        """Gives text back to the user. It never becomes part of an answer."""
+        self.images += images
+        if self._is_closed:
+            self._say_unsent(text)
+        elif self.question:
+            self.aside = _joined(self.aside, text)
+        else:
+            self._set(_joined(self.buffer.text, text))
+
+    def take_back(self, returned: InputReturned) -> None:
+        if returned.reason == "rewound":
+            self.drop_rewound()
+        for item in returned.items:
+            text = self._as_typed(item)
+            self.add(text, item.images or ())
+            if returned.reason == "rewound":
+                self._rewound = text
+
+    def drop_rewound(self) -> None:
+        """Drops the prompt that a move in the tree gave back, unless it was edited."""
+        if self._rewound and self.aside == self._rewound:
+            self.aside, self.images = "", []
+        if self._rewound and self.buffer.text == self._rewound:
+            self.buffer.reset()
+            self.images = []
+        self._rewound = ""
+
+    def offer(self, start: str) -> bool:
+        """Begins a command with its menu open, and returns whether the line was free for that."""
+        if self.buffer.text or self._questions.open:
+            return False
+        self._set(start)
+        self.buffer.start_completion()
+        return True
+
+    def close(self) -> list[str]:
+        """Returns what is left, which the history keeps too, since the terminal may be gone."""
+        self._is_closed = True
+        line = self.take()
+        left = [each for each in (self.aside, "" if self.is_hidden else line) if each.strip()]
+        for text in left:
+            self.remember(text)
+        return [text for text in left if not holds_key(text)]
+
+    def _say_unsent(self, text: str) -> None:
+        self.remember(text)
+        with suppress(OSError):
+            self._screen.say(f"Not sent: {text}")
+
+    def _set(self, text: str) -> None:
+        self.buffer.document, self._began_at = Document(text), None
+
+    def _as_typed(self, item: QueueItem) -> str:
+        cwd = self._screen.cwd
+        named = {mention_of(each, cwd) for each in attachments_in(item.text, cwd)}
+        mentions = (mention_of(each, cwd) for each in item.attachments or ())
+        return " ".join([item.text, *(each for each in mentions if each not in named)])
+
+
+def history_for(arguments: Arguments) -> History:
+    if arguments.no_session:
+        return InMemoryHistory()
+    path = own_dir(absolute(arguments.agent_dir or default_agent_dir()), "chat") / "history"
+    try:
+        make_private_dirs(path.parent)
+        path.touch(mode=0o600)
+    except OSError:
+        return InMemoryHistory()
+    return FileHistory(path)
+
+
+def _joined(first: str, second: str) -> str:
+    return "\n".join(filter(None, [first, second]))
