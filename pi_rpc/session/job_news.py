@@ -4,7 +4,7 @@ What the model believes is read from the current branch, and compared with the j
 So one rule serves a job's end, a resume, a fork, a move in the tree and a compaction.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pydantic import ValidationError
 
@@ -13,6 +13,7 @@ from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.normalize import message_of
 from pi_rpc.tools.jobs import ID_PREFIX, Jobs
 from pi_rpc.types.clock_and_ids import now_ms
+from pi_rpc.types.entries import Entry
 from pi_rpc.types.jobs import Job, describe_job, name_job
 from pi_rpc.types.messages import CustomMessage, Message
 
@@ -57,13 +58,16 @@ class JobNews:
     def _read_branch(self) -> None:
         """Reads only the messages that are new, unless the leaf has moved to another branch."""
         new = []
-        for entry_id, message in self._manager.messages_newest_first():
-            if entry_id == self._read_until:
+        for entry in self._manager.entries_newest_first():
+            if entry["id"] == self._read_until:
                 break
-            new.append((entry_id, message))
+            new.append(entry)
         else:
             self._believed_running, self._in_sight = {}, set()
-        for self._read_until, message in reversed(new):
+            self._read_until = None
+        if new:
+            self._read_until = new[0]["id"]
+        for message in _messages_of_note(reversed(new)):
             if message["role"] == "compactionSummary":
                 self._in_sight.clear()
             for job in _jobs_in(message):
@@ -75,9 +79,21 @@ class JobNews:
 
 def last_job_number(manager: SessionManager) -> int:
     """Returns the highest number that a job has had on any branch."""
-    messages = filter(None, map(message_of, manager.get_entries()))
+    messages = _messages_of_note(manager.get_entries())
     numbers = (job.job_id.removeprefix(ID_PREFIX) for each in messages for job in _jobs_in(each))
     return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+
+def _messages_of_note(entries: Iterable[Entry]) -> Iterator[Message]:
+    """Yields those that may name a job or be a compaction. Checking all would slow a resume."""
+    for entry in entries:
+        stored = entry.get("message") if entry["type"] == "message" else None
+        if isinstance(stored, dict) and stored.get("role") in ("user", "assistant", "toolResult"):
+            details = stored.get("details")
+            if not (isinstance(details, dict) and "job" in details):
+                continue
+        if message := message_of(entry):
+            yield message
 
 
 def _jobs_in(message: Message) -> Iterator[Job]:

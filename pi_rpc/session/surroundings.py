@@ -42,9 +42,9 @@ class Surroundings:
     async def describe(self) -> str:
         """Returns a text that stays the same for as long as the facts do."""
         cwd, variables = self._workspace.cwd, self._workspace.options().environment or os.environ
-        folders = [str(cwd / each) for each in os.get_exec_path(variables)]
-        branch, rg = await run_in_daemon_thread(
-            lambda: (current_branch(cwd), shutil.which("rg", path=os.pathsep.join(folders)))
+        path = os.pathsep.join(str(cwd / each) for each in os.get_exec_path(variables))
+        branch, rg, more_facts = await run_in_daemon_thread(
+            lambda: (current_branch(cwd), shutil.which("rg", path=path), self._more_facts())
         )
         today = date.today()
         facts = [f"Date: {_WEEKDAYS[today.weekday()]} {today}"]
@@ -54,7 +54,7 @@ class Surroundings:
             facts.append(f"Git branch: {quoted(branch[:_LONGEST_BRANCH])}")
         if (has_rg := await self._commands_find_rg(rg, "BASH_ENV" in variables)) is not None:
             facts.append("rg is installed." if has_rg else "rg is not installed; use grep.")
-        facts += map(without_surrogates, await run_in_daemon_thread(self._more_facts))
+        facts += map(without_surrogates, more_facts)
         return "\n".join(["<environment>", *facts, "</environment>"])
 
     async def _commands_find_rg(self, on_path: str | None, has_start_up_file: bool) -> bool | None:

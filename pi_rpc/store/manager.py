@@ -326,6 +326,10 @@ class SessionManager:
         ancestry = self._tree.ancestry(self._leaf_id if leaf_id is ... else leaf_id)
         return [entry for entry in ancestry if not is_marker(entry)][::-1]
 
+    def entries_newest_first(self) -> Iterator[Entry]:
+        """Yields the branch's entries as they are stored, markers included."""
+        return self._tree.ancestry(self._leaf_id)
+
     def messages_newest_first(self) -> Iterator[tuple[str, Message]]:
         """Yields the branch's messages with their entry ids, compacted ones included."""
         for entry in self._tree.ancestry(self._leaf_id):

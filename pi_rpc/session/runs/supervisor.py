@@ -235,13 +235,13 @@ class Supervisor:
 
     def _recorded(self) -> object:
         """Returns the terms at the leaf, without those of a prompt that the branch stops before."""
-        branch = self.manager.get_branch()
-        for entry in reversed(branch):
+        branch = self.manager.entries_newest_first
+        for entry in branch():
             if entry["type"] == "custom" and entry.get("customType") == _ENTRY_TYPE:
                 data = entry.get("data")
                 if not isinstance(data, dict) or _FOR_ENTRY not in data:
                     return data
-                if any(each["id"] == data[_FOR_ENTRY] for each in reversed(branch)):
+                if any(each["id"] == data[_FOR_ENTRY] for each in branch()):
                     return {key: value for key, value in data.items() if key != _FOR_ENTRY}
         return {}
 
