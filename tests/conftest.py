@@ -33,6 +33,10 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
+def pytest_sessionstart():
+    gc.disable()  # Until the tests are collected, since imports leave little garbage.
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
@@ -44,6 +48,7 @@ def pytest_collection_finish():
     probe()  # A process probes once, and that must not be in a test that has changed PATH.
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

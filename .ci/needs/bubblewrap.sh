@@ -4,6 +4,5 @@ if ! command -v bwrap >/dev/null; then
         echo "Install bubblewrap first." >&2
         exit 1
     fi
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends bubblewrap >/dev/null
+    debian_package bubblewrap
 fi

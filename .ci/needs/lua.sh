@@ -4,6 +4,5 @@ if ! command -v luacheck >/dev/null; then
         echo "Install luacheck first. Debian's package is lua-check." >&2
         exit 1
     fi
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends lua-check >/dev/null
+    debian_package lua-check
 fi

@@ -1,8 +1,6 @@
 # VS Code as a server, and a browser to show it in.
 conda_package code-server code-server=4.114.0
 if ! command -v chromium >/dev/null; then
-    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
-    $as_root apt-get update -qq
-    $as_root apt-get install -qq --yes --no-install-recommends chromium
+    debian_package chromium
 fi
 export CODE_SERVER="$tools/code-server/bin/code-server" CHROMIUM="$(command -v chromium)"
