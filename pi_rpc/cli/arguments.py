@@ -188,7 +188,8 @@ def parse_arguments(
     for each in (chat, run, copies, sessions, models, login, logout, doctor):
         _add_server_flags(each)
     arguments, extra = parser.parse_known_args(argv, Arguments())
-    if extra and arguments.command in ("login", "logout"):  # They may hold a key.
+    may_hold_key = extra or arguments.api_key is not None
+    if may_hold_key and arguments.command in ("login", "logout"):
         parser.error(f"{arguments.command} takes a provider and its own flags, and never a key")
     if any(word.startswith("--api-key") for word in extra):
         parser.error(f"{arguments.command} takes no --api-key")

@@ -132,8 +132,8 @@ class SeenFiles:
 
     def _shows(self, call: ToolCallBlock, result: ToolResultMessage, real: str) -> bool:
         """Returns whether a call in the history read or wrote the whole of this file."""
-        given, details = call["arguments"], result.get("details")
-        if call["name"] not in ("read", "write") or result["isError"] or details:
+        given, was_cut = call["arguments"], call["name"] == "read" and result.get("details")
+        if call["name"] not in ("read", "write") or result["isError"] or was_cut:
             return False
         name, is_part = (
             given.get("path"),

@@ -93,7 +93,9 @@ async def test_commands_end_when_the_server_is_killed(lifeline, moment):
 
 async def test_a_program_that_just_ends_takes_its_jobs_along_without_a_warning(lifeline):
     argv = [sys.executable, "-X", "dev", "-c", EMBEDDER, f"{lifeline.hold} sleep 999 &"]
-    assert (await anyio.run_process(argv)).stderr == b""
+    warnings = (await anyio.run_process(argv)).stderr.splitlines()
+    # On a busy machine, asyncio also says which steps took over a tenth of a second.
+    assert [line for line in warnings if not line.startswith(b"Executing <")] == []
     await lifeline.held()
     await lifeline.released()
 
