@@ -9,12 +9,14 @@ syntax match piStrong /\*\*[^*]\+\*\*/
 syntax match piCode /`[^`]\+`/
 " A fence that the model left open ends where its reply does.
 syntax region piCode start=/^\s*```/ end=/^\s*```$/ end=/^\ze[❯○●✗] /
+syntax match piLink /\[[^][]\+\]([^() ]\+)/
 syntax match piUser /^❯ .*/
 syntax match piTool /^[○●] .*/
 syntax match piError /^✗ .*/
 syntax match piNote /^[·│] .*/
-syntax match piAdded /^│ +.*/
-syntax match piRemoved /^│ -.*/
+syntax region piDiff start=/^│ @@ / end=/^\%(│\)\@!/ contains=piNote,piAdded,piRemoved
+syntax match piAdded /^│ +.*/ contained
+syntax match piRemoved /^│ -.*/ contained
 syntax sync minlines=200 maxlines=200
 
 highlight default link piHeading Title
@@ -25,7 +27,10 @@ highlight default link piUser Identifier
 highlight default link piTool Function
 highlight default link piError DiagnosticError
 highlight default link piNote Comment
+highlight default link piLink Underlined
+highlight default link piRunning DiagnosticInfo
 highlight default link piAdded Added
 highlight default link piRemoved Removed
 
 let b:current_syntax = "pichat"
+lua require("pi.colours").reload()

@@ -1,5 +1,5 @@
 -- What the cases need: a scripted server, the screen's text, and a user who picks from menus.
-local M = { replies = {}, cases = {}, notices = {} }
+local M = { replies = {}, cases = {}, notices = {}, editors = {} }
 
 local PATIENCE_MS = 120000
 
@@ -63,6 +63,17 @@ function M.press(keys)
   vim.api.nvim_feedkeys(vim.keycode(keys), "mtx", false)
 end
 
+--- Presses `keys` once the open question has been there long enough to be answered.
+function M.answer(keys)
+  M.wait("a question", require("pi.questions").ready)
+  M.press(keys)
+end
+
+function M.said(text)
+  M.wait(text, function() return table.concat(M.notices, "\n"):find(text, 1, true) ~= nil end)
+  M.notices = {}
+end
+
 --- Opens a new file of `lines` beside the chat.
 function M.edit(name, lines)
   vim.fn.writefile(lines, name)
@@ -84,8 +95,41 @@ function M.choose(...)
   end
 end
 
+--- Picks a point in the tree, and waits for the list of its files.
+function M.go_back(text)
+  M.choose(text)
+  vim.cmd.Pi("tree")
+  M.wait("the list of files", function() return vim.bo.filetype == "pichecklist" end)
+end
+
 function M.call(name, arguments)
   return { toolCalls = { { name = name, arguments = arguments } } }
+end
+
+function M.replace(path, old, new)
+  return M.call("edit", { path = path, edits = { { oldText = old, newText = new } } })
+end
+
+--- One reply with the calls of several.
+function M.together(...)
+  return { toolCalls = vim.tbl_map(function(reply) return reply.toolCalls[1] end, { ... }) }
+end
+
+function M.command(...)
+  return { "pi-rpc", "--scripted-model", M.script, ... }
+end
+
+--- Goes on in a new session of a server with this command line.
+function M.serve(cmd)
+  for _, buffer in ipairs(vim.fn.getbufinfo({ buflisted = 1, bufmodified = 1 })) do
+    vim.api.nvim_buf_call(buffer.bufnr, function() vim.cmd("silent edit!") end)
+  end
+  require("pi").setup({ cmd = cmd })
+  vim.cmd.Pi("restart")
+  M.status("starting")
+  M.idle()
+  M.new_session()
+  M.press("ggdG")
 end
 
 --- Declares a case. `replies` pairs a text in the model's last message with its reply.
@@ -94,7 +138,13 @@ function M.case(name, replies, run)
     local reply = type(pair[2]) == "string" and { text = pair[2] } or pair[2]
     table.insert(M.replies, vim.tbl_extend("error", reply, { when = { lastMessageContains = pair[1] } }))
   end
-  table.insert(M.cases, { name = name, run = run })
+  table.insert(M.cases, { name = name, run = run, replies = M.replies })
+end
+
+--- Declares the cases of one file. The servers that they start have only their replies.
+function M.load(path)
+  M.replies = {}
+  assert(loadfile(path))(M)
 end
 
 function M.new_session()
@@ -105,6 +155,7 @@ end
 
 --- Leaves once the server has, so that its folder can be removed.
 local function quit(status)
+  vim.tbl_map(vim.fn.jobstop, M.editors)
   for _, client in ipairs(vim.lsp.get_clients()) do
     client:stop()
   end
@@ -119,10 +170,11 @@ function M.run()
   vim.fn.chdir(project)
   vim.env.PI_CODING_AGENT_DIR = vim.fn.tempname()
   vim.fn.mkdir(vim.env.PI_CODING_AGENT_DIR)
+  vim.env.XDG_STATE_HOME = vim.fn.tempname()
   vim.notify = function(message) table.insert(M.notices, message) end
   M.script = vim.fn.tempname()
-  vim.fn.writefile({ vim.json.encode(M.replies) }, M.script)
   for _, case in ipairs(M.cases) do
+    vim.fn.writefile({ vim.json.encode(case.replies) }, M.script)
     local started = vim.uv.hrtime()
     local passed, problem = xpcall(function()
       case.run()
@@ -132,6 +184,7 @@ function M.run()
     io.stdout:write(("%-5s %s (%.1f s)\n"):format(passed and "ok" or "FAIL", case.name, seconds))
     if not passed then
       io.stdout:write(problem, "\nThe chat ends:\n", M.text("pi://chat"):sub(-2000), "\n")
+      io.stdout:write("Notices: ", vim.inspect(M.notices), "\n")
       quit(1)
     end
   end

@@ -1,110 +1,108 @@
 -- Asking the user whether a call may run.
-local await = require("pi.await")
+local draw = require("pi.draw")
 local panel = require("pi.panel")
+local questions = require("pi.questions")
 local scratch = require("pi.scratch")
-local status = require("pi.status")
+local ui = require("pi.ui")
 local api = vim.api
 
 local M = {}
 
---- The open approval: its `request`, the `buffers` that show it, and `done`, which answers it.
-local open
-
 local function describe(request)
   if request.patch then
-    return "diff", request.patch
+    return "diff", request.patch:gsub("^diff [^\n]*\n", ""):gsub("^%-%-%- a/[^\n]*\n(%+%+%+ b/)", "%1")
   elseif request.toolName == "bash" and type(request.args.command) == "string" then
     return "sh", request.args.command
   end
-  return "lua", vim.inspect(request.args)
+  local lines = {}
+  for name, value in vim.spairs(request.args) do
+    table.insert(lines, name .. ": " .. (type(value) == "string" and value or vim.json.encode(value)))
+  end
+  return "yaml", table.concat(lines, "\n")
 end
 
-local function view(filetype, lines)
-  local buffer = scratch.view(filetype, lines)
-  table.insert(open.buffers, buffer)
-  return buffer
-end
-
-local function always_hint(request)
-  return request.always and "  gY: always allow " .. scratch.literal(request.always) or ""
-end
-
---- The cursor stays where it is, so that keys meant for a file cannot answer.
-local function show(request)
-  local filetype, text = describe(request)
-  local lines = scratch.lines((text:gsub("\n$", "")))
-  local above = panel.open()
-  local comparison = vim.tbl_get(request, "change", "after") and "  gd: compare" or ""
-  local caution = request.caution and " " .. scratch.literal(request.caution) or ""
-  local subject = request.parent and request.title or request.toolName
-  local hints = comparison .. always_hint(request)
-  local window = panel.split(view(filetype, lines), { split = "below", win = above }, {
-    winbar = "%#WarningMsg#Allow " .. scratch.literal(subject) .. "?" .. caution,
-    statusline = " %{mode() ==# 'i' ? 'Esc, then ' : ''}gy: allow  gn: deny%<" .. hints .. "%=%P ",
-    foldenable = false,
-  })
-  local height = api.nvim_win_text_height(window, {}).all + 1
-  api.nvim_win_set_height(window, math.min(height, math.floor(vim.o.lines / 2)))
+local function has_sides(request)
+  return vim.tbl_get(request, "change", "after") ~= nil
 end
 
 function M.approve(_, request)
-  return await(function(done)
-    open = { request = request, buffers = {}, done = done }
-    status.asking = true
-    status.changed()
-    show(request)
-  end)
+  local filetype, text = describe(request)
+  local notes = { request.caution }
+  notes[#notes + 1] = request.always and "gY: always allow " .. request.always
+  notes[#notes + 1] = request.rules and "gs: allow, and save the rule " .. table.concat(request.rules, ", ")
+  draw.set_waiting(request.toolCallId, true)
+  local answer = questions.ask({
+    request = request,
+    kind = "approval",
+    title = ("Allow %s?"):format(request.parent and request.title or request.toolName),
+    keys = "gy: allow  gn: deny" .. (has_sides(request) and "  gd: compare" or ""),
+    notes = notes,
+    text = text,
+    filetype = filetype,
+    refusal = { decision = "deny" },
+  })
+  draw.set_waiting(request.toolCallId, false)
+  return answer
 end
 
---- Answers the open approval, and gives whether there was one.
-function M.answer(decision, reason)
-  local approval = open
-  if not approval then
-    return false
+function M.allow(decision)
+  local question = questions.current()
+  if not question then
+    return
   end
-  open, status.asking = nil, false
-  approval.done({ decision = decision, reason = reason })
-  for _, buffer in ipairs(approval.buffers) do
-    pcall(api.nvim_buf_delete, buffer, { force = true }) -- The user may have closed it.
-  end
-  status.changed()
-  return true
-end
-
---- Closes the approval of one question, or without an id, whichever is open.
-function M.withdraw(question_id)
-  if open and open.request.questionId == (question_id or open.request.questionId) then
-    M.answer("deny")
+  local offer = ({ allowAlways = "always", allowAndSave = "rules" })[decision]
+  if question.kind ~= "approval" then
+    ui.warn("This question needs an answer: press ga, or run :Pi answer")
+  elseif offer and not question.request[offer] then
+    ui.warn("This call can only be allowed once.")
+  else
+    questions.answer(question, { decision = decision })
   end
 end
 
-local function compare(request)
-  local change = request.change
+--- Refuses a call, or declines a dialog.
+function M.deny(reason)
+  local question = questions.current()
+  if question then
+    local denial = question.kind == "approval" and { decision = "deny", reason = reason }
+    questions.answer(question, denial or question.refusal)
+  end
+end
+
+local function compare(question)
+  local change, caution = question.request.change, scratch.literal(question.request.caution or "")
   local filetype = vim.filetype.match({ filename = change.path }) or ""
-  local function side(text) return view(filetype, scratch.lines((text:gsub("\r?\n$", "")))) end
+  local function side(text) return questions.view(question, filetype, scratch.lines((text:gsub("\r?\n$", "")))) end
   vim.cmd("tab sbuffer " .. side(change.before or ""))
   local name = scratch.literal(vim.fn.fnamemodify(change.path, ":~:."))
   vim.wo[0][0].winbar = change.before and name or name .. " (new)"
   panel.map_keys(0)
   vim.cmd.diffthis()
   api.nvim_set_current_win(panel.split(side(change.after), { split = "right" }, {
-    winbar = "Proposed%<  gy: allow  gn: deny" .. always_hint(request),
+    winbar = "Proposed  gy: allow  gn: deny  q: back  %#WarningMsg#" .. caution .. "%<",
     winfixwidth = false,
+    number = vim.wo.number,
   }))
   vim.cmd.diffthis()
+  vim.cmd("silent! normal! G999[c")
+  -- "Always" is not answered from here, where what it covers is out of sight.
+  for _, window in ipairs(api.nvim_tabpage_list_wins(0)) do
+    vim.keymap.del("n", "gY", { buffer = api.nvim_win_get_buf(window) })
+    vim.keymap.del("n", "gs", { buffer = api.nvim_win_get_buf(window) })
+    vim.keymap.set("n", "q", "<Cmd>tabclose<CR>", { buffer = api.nvim_win_get_buf(window) })
+  end
 end
 
---- Shows the open approval again: side by side if it changes a file. Gives whether there is one.
+--- Shows the open question in a tab page: side by side if it changes a file.
 function M.review()
-  if not open then
-    return false
+  local question = questions.first()
+  if not question then
+    ui.warn("Nothing waits for an answer.")
+  elseif has_sides(question.request) then
+    compare(question)
+  else
+    questions.enlarge(question)
   end
-  if vim.tbl_get(open.request, "change", "after") then
-    compare(open.request)
-  elseif not api.nvim_buf_is_loaded(open.buffers[#open.buffers]) then
-    show(open.request)
-  end
-  return true
 end
 
 return M

@@ -10,6 +10,7 @@ local DIAGNOSTICS_WAIT_MS = 1000
 local function is_file(buffer)
   return api.nvim_buf_is_loaded(buffer) and vim.bo[buffer].buftype == "" and api.nvim_buf_get_name(buffer) ~= ""
 end
+M.is_file = is_file
 
 --- Shares every file that is open, or is opened while the client lives.
 function M.share(client_id)
@@ -34,14 +35,55 @@ function M.reload()
   end
 end
 
---- Whole lines of the current buffer as an attachment, or nil if it is no file.
-function M.attachment(first, last)
-  if not is_file(0) then
-    return nil
+--- The loaded buffer of a file, under whichever of its names.
+function M.find(path)
+  local function real(name)
+    return vim.uv.fs_realpath(name) or vim.fn.resolve(name)
   end
-  local length = #api.nvim_buf_get_lines(0, last - 1, last, true)[1]
-  local range = { start = { line = first - 1, character = 0 }, ["end"] = { line = last - 1, character = length } }
-  return { uri = vim.uri_from_bufnr(0), range = range }
+  return vim.iter(api.nvim_list_bufs()):find(function(buffer)
+    return is_file(buffer) and real(api.nvim_buf_get_name(buffer)) == real(path)
+  end)
+end
+
+--- Reads a restored file again, keeping any unsaved text. Otherwise the next write would warn that the
+--- file has changed, or bring back one that was deleted.
+function M.reread(path)
+  local buffer = M.find(path)
+  if not buffer or (not vim.bo[buffer].modified and vim.uv.fs_stat(path)) then
+    return
+  end
+  local unsaved = vim.bo[buffer].modified and api.nvim_buf_get_lines(buffer, 0, -1, true)
+  api.nvim_buf_call(buffer, function() vim.cmd("silent edit!") end)
+  if unsaved and not vim.deep_equal(unsaved, api.nvim_buf_get_lines(buffer, 0, -1, true)) then
+    api.nvim_buf_set_lines(buffer, 0, -1, true, unsaved)
+  end
+end
+
+local last_window
+
+local function note_window()
+  if is_file(0) then
+    last_window = api.nvim_get_current_win()
+  end
+end
+note_window()
+api.nvim_create_autocmd("WinLeave", { group = api.nvim_create_augroup("pi.window", {}), callback = note_window })
+
+--- The window of the file that the user is in, or was last in.
+function M.window()
+  note_window()
+  if last_window and api.nvim_win_is_valid(last_window) and is_file(api.nvim_win_get_buf(last_window)) then
+    return last_window
+  end
+end
+
+--- Where the user is, as a prompt's `cursor`.
+function M.cursor()
+  local window = M.window()
+  return window and {
+    path = api.nvim_buf_get_name(api.nvim_win_get_buf(window)),
+    line = api.nvim_win_get_cursor(window)[1],
+  }
 end
 
 function M.save(_, params)

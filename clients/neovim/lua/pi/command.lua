@@ -1,99 +1,136 @@
 -- `:Pi` and its subcommands.
+local account = require("pi.account")
 local approvals = require("pi.approvals")
+local attachments = require("pi.attachments")
+local attempts = require("pi.attempts")
 local buffers = require("pi.buffers")
+local controls = require("pi.controls")
+local dialogs = require("pi.dialogs")
+local diffs = require("pi.diffs")
+local history = require("pi.history")
 local input = require("pi.input")
+local jobs = require("pi.jobs")
 local panel = require("pi.panel")
-local pickers = require("pi.pickers")
-local scratch = require("pi.scratch")
 local session = require("pi.session")
+local ui = require("pi.ui")
 
 local M = {}
 
-local function warn(message)
-  vim.notify(message, vim.log.levels.WARN)
+--- Starts a run. During one, the message steers it, or with "followUp" waits for its end.
+local function prompt(message, behavior)
+  if message then
+    panel.show_end()
+    session.send("session/prompt", message, { streamingBehavior = behavior })
+  end
 end
 
 --- Sends `text`, or without any, puts the cursor in the input.
-local function ask(text, attachment, behavior)
+local function ask(text, lines, behavior)
   if text then
-    panel.open()
-    return session.prompt({ text = text, attachments = { attachment } }, behavior)
+    return prompt({ text = text, attachments = { lines }, cursor = buffers.cursor() }, behavior or "steer")
   end
-  if attachment then
-    input.attach(attachment)
+  if lines then
+    input.attach(lines)
   end
-  panel.focus()
   session.open()
+  session.peek("files/search", { query = "", limit = 1 }) -- The first search is the slow one.
+  panel.focus()
 end
 
-local function about_approval(action)
-  return function(text)
-    if not action(text) then
-      warn("Nothing waits for approval.")
-    end
+local function later(text, lines)
+  if text or lines then
+    return ask(text, lines, "followUp")
   end
+  prompt(input.take(), "followUp")
 end
 
-local function show_diff(diff)
-  if #diff.files == 0 then
-    return warn("The agent has changed no files since your last message.")
+local function attach(name, lines)
+  local path = name and vim.fs.abspath((name:gsub("\\ ", " "))) or buffers.is_file(0) and vim.api.nvim_buf_get_name(0)
+  if not path or not (vim.fn.filereadable(path) == 1 or buffers.find(path)) then
+    return ui.warn(name and "There is no file " .. name or "Name the file to attach.")
   end
-  local patches = vim.tbl_map(function(file) return file.patch or file.status .. ": " .. file.path end, diff.files)
-  vim.cmd("tab sbuffer " .. scratch.view("diff", scratch.lines(table.concat(patches, "\n"))))
+  input.attach(not name and lines or { path = path })
+  panel.open()
 end
 
 --- Each is given the rest of the line and the range's attachment, if there are any.
 local subcommands = {
   ask = ask,
-  later = function(text, attachment) ask(text, attachment, "followUp") end,
-  send = function()
-    local message = input.take()
-    if message then
-      session.prompt(message)
-    end
-  end,
+  later = later,
+  send = function() prompt(input.take(), "steer") end,
+  attach = attach,
+  detach = input.detach,
+  unqueue = function() session.request("session/clearQueue") end,
   stop = session.stop,
   restart = session.restart,
   close = panel.close,
-  allow = about_approval(function() return approvals.answer("allow") end),
-  always = about_approval(function() return approvals.answer("allowAlways") end),
-  deny = about_approval(function(reason) return approvals.answer("deny", reason) end),
-  review = about_approval(approvals.review),
+
+  allow = function() approvals.allow("allow") end,
+  always = function() approvals.allow("allowAlways") end,
+  save = function() approvals.allow("allowAndSave") end,
+  deny = approvals.deny,
+  review = approvals.review,
+  answer = dialogs.answer,
+
+  kill = jobs.kill,
+  background = jobs.background,
+  jobs = jobs.list,
+
   new = function() session.switch("session/new") end,
-  resume = pickers.session,
-  tree = pickers.branch,
-  model = pickers.model,
-  diff = function() session.request("session/diff", nil, show_diff) end,
-  compact = function(text)
-    panel.open()
-    session.request("session/compact", text and { instructions = text }, function(result)
-      if result.vetoed then
-        warn("An extension refused that.")
-      end
-    end)
-  end,
+  resume = history.resume,
+  takeover = session.take_over,
+  fork = session.fork,
+  earlier = session.earlier,
+  tree = history.tree,
+  undo = history.undo,
+  diff = diffs.open,
+
+  attempts = attempts.start,
+  compare = attempts.compare,
+  apply = attempts.apply,
+  discard = attempts.discard,
+
+  login = account.login,
+  logout = account.logout,
+  model = account.model,
+
+  thinking = controls.thinking,
+  permissions = controls.permissions,
+  sandbox = controls.sandbox,
+  retry = controls.retry,
+  reload = controls.reload,
+  trust = controls.trust,
+  rename = controls.rename,
+  export = controls.export,
+  copy = controls.copy,
+  cost = controls.cost,
+  compact = controls.compact,
 }
 
 function M.run(call)
-  local name, text = call.args:match("^(%S*)%s*(.*)$")
+  local name, text = call.args:match("^(%S*)%s*(.-)%s*$")
   local subcommand = subcommands[name == "" and "ask" or name]
   if not subcommand then
-    return warn(("There is no :Pi %s. To send that as a message, use :Pi ask %s"):format(name, call.args))
+    return ui.warn(("There is no :Pi %s. To send a message, use :Pi ask"):format(name))
   end
-  local attachment = call.range > 0 and buffers.attachment(call.line1, call.line2) or nil
-  if call.range > 0 and not attachment then
-    return warn("Only lines of a file can be attached. Give the buffer a name with :file first.")
+  if call.range > 0 and not buffers.is_file(0) then
+    return ui.warn("Only lines of a file can be attached. Give the buffer a name with :file first.")
   end
-  subcommand(text ~= "" and text or nil, attachment)
+  local lines = call.range > 0 and attachments.lines(vim.api.nvim_buf_get_name(0), call.line1, call.line2) or nil
+  subcommand(text ~= "" and text or nil, lines)
 end
 
 function M.complete(lead, line)
-  if line:find("Pi%s+%S+%s") then
-    return vim.fn.getcompletion(lead, "file")
+  local name = line:match("Pi%s+(%S+)%s")
+  local words = name == "diff" and { "all" } or controls.values[name]
+  if name and not words then
+    local sign = lead:match("^@?")
+    return vim.tbl_map(function(path) return sign .. path end, vim.fn.getcompletion(lead:sub(#sign + 1), "file"))
+  elseif not name then
+    words = vim.tbl_keys(subcommands)
+    table.sort(words)
   end
-  local names = vim.tbl_filter(function(name) return vim.startswith(name, lead) end, vim.tbl_keys(subcommands))
-  table.sort(names)
-  return names
+  return vim.tbl_filter(function(word) return vim.startswith(word, lead) end, words)
 end
 
 return M

@@ -2,4 +2,5 @@
 return {
   cmd = { "pi-rpc" },
   width = 72,
+  bell = true,
 }

@@ -1,40 +1,42 @@
 -- The message being written: its buffer, and what is attached to it.
+local attachments = require("pi.attachments")
+local buffers = require("pi.buffers")
 local scratch = require("pi.scratch")
+local ui = require("pi.ui")
 local api = vim.api
 
 local M = {}
 
 local namespace = api.nvim_create_namespace("pi.input")
 local buffer
-local attachments, queue = {}, {}
-
-function M.buffer()
-  if not (buffer and api.nvim_buf_is_loaded(buffer)) then
-    buffer = scratch.create("piinput", "pi://input")
-  end
-  return buffer
-end
+local attached, queue = {}, {}
+--- The prompt that going back last put here.
+local rewound
 
 local function text()
   return table.concat(api.nvim_buf_get_lines(M.buffer(), 0, -1, true), "\n")
 end
 
-local function describe(attachment)
-  local name, range = vim.fn.fnamemodify(vim.uri_to_fname(attachment.uri), ":t"), attachment.range
-  return range and ("%s:%d-%d"):format(name, range.start.line + 1, range["end"].line + 1) or name
-end
-
 --- Lists the attachments and the queued messages under the text.
 local function annotate()
   local lines = {}
-  for _, attachment in ipairs(attachments) do
-    table.insert(lines, { { "attached: " .. describe(attachment), "Comment" } })
+  for _, attachment in ipairs(attached) do
+    table.insert(lines, { { "attached: " .. attachments.describe(attachment), "Comment" } })
   end
   for _, item in ipairs(queue) do
-    table.insert(lines, { { "queued: " .. item.text:sub(1, 200):gsub("%c", " "), "Comment" } })
+    local kind = item.queue == "followUp" and "for later: " or "queued: "
+    table.insert(lines, { { kind .. scratch.label(vim.fn.strcharpart(item.text:gsub("%z", " "), 0, 200)), "Comment" } })
   end
   api.nvim_buf_clear_namespace(M.buffer(), namespace, 0, -1)
   api.nvim_buf_set_extmark(buffer, namespace, api.nvim_buf_line_count(buffer) - 1, 0, { virt_lines = lines })
+end
+
+function M.buffer()
+  if not (buffer and api.nvim_buf_is_loaded(buffer)) then
+    buffer = scratch.create("piinput", "pi://input")
+    api.nvim_create_autocmd({ "BufEnter", "TextChanged", "TextChangedI" }, { buffer = buffer, callback = annotate })
+  end
+  return buffer
 end
 
 function M.show_queue(items)
@@ -43,35 +45,66 @@ function M.show_queue(items)
 end
 
 function M.attach(attachment)
-  table.insert(attachments, attachment)
+  table.insert(attached, attachment)
   annotate()
 end
 
---- Empties the input, and gives its message, or nil if it has no text.
+function M.detach()
+  attached = {}
+  annotate()
+end
+
+--- The message as it stands.
+function M.peek()
+  return { text = text(), attachments = attached, cursor = buffers.cursor() }
+end
+
+--- Empties the input, and gives its message, or nil if there is none to send.
 function M.take()
-  local message = { text = text(), attachments = attachments }
-  if not message.text:find("%S") then
+  local message = M.peek()
+  if not message.text:find("%S") and #attached == 0 then
     return nil
   end
-  attachments = {}
+  if vim.iter(attached):any(function(attachment) return attachments.locate(attachment).gone end) then
+    return ui.warn("The attached lines were deleted. Run :Pi detach, or undo that.")
+  end
+  attached, rewound = {}, nil
   api.nvim_buf_set_lines(buffer, 0, -1, true, {})
   annotate()
   return message
 end
 
---- Puts messages that were not delivered before whatever has been typed since.
+--- Puts messages that were not delivered before whatever has been typed since. The cursor keeps to its text.
 function M.restore(messages)
-  if #messages == 0 then
-    return
-  end
   local parts = {}
   for _, message in ipairs(messages) do
-    table.insert(parts, message.text)
-    vim.list_extend(attachments, message.attachments or {})
+    parts[#parts + 1] = message.text ~= "" and message.text or nil
+    vim.list_extend(attached, message.attachments or {})
   end
-  parts[#parts + 1] = text() ~= "" and text() or nil
-  api.nvim_buf_set_lines(M.buffer(), 0, -1, true, scratch.lines(table.concat(parts, "\n\n")))
+  local lines = scratch.lines(table.concat(parts, "\n\n"))
+  if #parts > 0 and text() ~= "" then
+    api.nvim_buf_set_lines(buffer, 0, 0, true, vim.list_extend(lines, { "" }))
+  elseif #parts > 0 then
+    api.nvim_buf_set_lines(buffer, 0, -1, true, lines)
+    for _, window in ipairs(vim.fn.win_findbuf(buffer)) do
+      api.nvim_win_set_cursor(window, { #lines, #lines[#lines] })
+    end
+  end
   annotate()
+end
+
+--- Puts the prompt that the user went back to, if any, in place of the last such one, unless they edited that.
+function M.rewind(message)
+  if rewound then
+    local lines = scratch.lines(rewound.text)
+    local held = api.nvim_buf_get_lines(M.buffer(), 0, #lines + 1, false)
+    if vim.deep_equal(vim.list_slice(held, 1, #lines), lines) and (held[#lines + 1] or "") == "" then
+      api.nvim_buf_set_lines(buffer, 0, #held, true, {})
+      attached = vim.tbl_filter(function(one) return not vim.list_contains(rewound.attachments, one) end, attached)
+    end
+  end
+  rewound = message
+  M.restore({ message })
 end
 
 return M

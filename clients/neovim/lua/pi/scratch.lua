@@ -32,6 +32,27 @@ function M.label(text)
   return vim.fn.strtrans((text:gsub("[%z\t\r\n]+", " ")))
 end
 
+--- `text`, cut to `width` cells.
+function M.fit(text, width)
+  if vim.api.nvim_strwidth(text) <= width then
+    return text
+  end
+  local cut = vim.fn.strcharpart(text, 0, width - 1)
+  while cut ~= "" and vim.api.nvim_strwidth(cut) >= width do
+    cut = vim.fn.strcharpart(cut, 0, vim.fn.strchars(cut) - 1)
+  end
+  return cut .. "…"
+end
+
+--- A command's output without its escape codes, and with only the last state of a redrawn line.
+function M.plain(output)
+  local text = output:gsub("\27%][^\7\27\n]*\7?", ""):gsub("\27%[[0-?]*[ -/]*[@-~]?", ""):gsub("\27[ -/]*[0-~]?", "")
+  local lines = vim.tbl_map(function(line)
+    return line:reverse():match("^\r*([^\r]*)"):reverse()
+  end, vim.split(text, "\n", { plain = true }))
+  return table.concat(lines, "\n")
+end
+
 --- `text` as a 'winbar' that shows it and evaluates nothing.
 function M.literal(text)
   return (vim.fn.strcharpart(M.label(text), 0, 200):gsub("%%", "%%%%"))

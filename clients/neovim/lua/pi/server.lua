@@ -3,6 +3,7 @@ local approvals = require("pi.approvals")
 local buffers = require("pi.buffers")
 local config = require("pi.config")
 local dialogs = require("pi.dialogs")
+local questions = require("pi.questions")
 
 local M = {}
 
@@ -14,18 +15,12 @@ function M.missing()
   end
 end
 
---- Closes what shows one question, or without an id, every question.
-local function withdraw(question_id)
-  approvals.withdraw(question_id)
-  dialogs.withdraw(question_id)
-end
-
 local function spawn(dispatchers, on)
   local rpc = vim.lsp.rpc.start(config.cmd, vim.tbl_extend("force", dispatchers, {
     on_exit = function(code, signal)
       dispatchers.on_exit(0, 0) -- Neovim's own report of a crash waits for Enter, and hides ours.
       vim.schedule(function()
-        withdraw()
+        questions.withdraw()
         on.exit(code, signal)
       end)
     end,
@@ -58,12 +53,21 @@ function M.start(on)
     cmd = function(dispatchers) return spawn(dispatchers, on) end,
     root_dir = vim.fn.getcwd(),
     capabilities = capabilities,
-    init_options = { approvals = true, dialogs = true, save = true, diagnostics = true, fallBackToNewSession = true },
+    init_options = {
+      approvals = true,
+      dialogs = true,
+      save = true,
+      diagnostics = true,
+      fallBackToNewSession = true,
+      handBack = true,
+      optionalTools = { "agent", "ask", "todo", "fetch" },
+    },
     handlers = {
       ["session/event"] = function(_, params) on.event(params) end,
       ["client/approve"] = approvals.approve,
       ["client/dialog"] = dialogs.ask,
-      ["$/cancelRequest"] = function(_, params) withdraw(params.id) end,
+      ["$/cancelRequest"] = function(_, params) questions.withdraw(params.id) end,
+      ["auth/openUrl"] = function(_, params) require("pi.account").open_url(params) end,
       ["client/save"] = buffers.save,
       ["client/diagnostics"] = buffers.diagnostics,
     },

@@ -1,4 +1,5 @@
 -- The chat buffer. The cost of a write depends on its text, and not on what came before.
+local colours = require("pi.colours")
 local scratch = require("pi.scratch")
 local api = vim.api
 
@@ -7,6 +8,8 @@ local M = {}
 -- Neovim copies and redraws a whole line at each change to it, so longer ones are broken.
 local LINE_BYTES = 4000
 local OUTPUT_PREFIX = "│ "
+-- A diff of up to this many lines starts unfolded.
+local SHORT_DIFF = 30
 
 local namespace = api.nvim_create_namespace("pi.transcript")
 local buffer
@@ -27,7 +30,12 @@ end
 --- Folds are made by hand, because 'foldexpr' is not evaluated while the user types.
 local function fold(window, first, last)
   if last > first and vim.wo[window].foldmethod == "manual" then
-    api.nvim_win_call(window, function() vim.cmd.fold({ range = { first, last } }) end)
+    api.nvim_win_call(window, function()
+      vim.cmd.fold({ range = { first, last } })
+      if last - first <= SHORT_DIFF and vim.startswith(vim.fn.getline(first + 1), OUTPUT_PREFIX .. "@@ ") then
+        vim.cmd.foldopen({ range = { first } })
+      end
+    end)
   end
 end
 
@@ -45,6 +53,7 @@ local function set_lines(first, last, lines, folded)
   vim.bo[buffer].modifiable = true
   api.nvim_buf_set_lines(buffer, first, last, false, lines)
   vim.bo[buffer].modifiable = false
+  colours.notice(buffer, lines)
   for _, window in ipairs(folded and vim.fn.win_findbuf(buffer) or {}) do
     fold(window, first + 1, first + #lines)
   end
@@ -74,9 +83,9 @@ function M.clear()
   set_lines(0, -1, {})
 end
 
---- Continues the last line. Each further line starts with `prefix`.
-function M.append(text, prefix)
-  set_lines(-2, -1, split(last_line() .. text, prefix))
+--- Continues the last line.
+function M.append(text)
+  set_lines(-2, -1, split(last_line() .. text))
 end
 
 --- Starts a paragraph, each line of which starts with `prefix`.
@@ -100,6 +109,11 @@ local function row_of(mark)
   return api.nvim_buf_get_extmark_by_id(M.buffer(), namespace, mark, {})[1]
 end
 
+--- Whether the cursor is on a heading.
+function M.at_cursor(mark)
+  return api.nvim_get_current_buf() == buffer and row_of(mark) == vim.fn.line(".") - 1
+end
+
 --- Neovim scrolls to the cursor, but not to the virtual lines under it.
 local function reveal_end(window)
   api.nvim_win_call(window, function()
@@ -111,11 +125,12 @@ local function reveal_end(window)
   end)
 end
 
---- Shows `lines` under a heading, in place of the last that were shown there.
-function M.preview(mark, lines)
+--- Shows `lines` of output and then `remark` under a heading, in place of the last that were shown there.
+function M.preview(mark, lines, remark)
   local row = row_of(mark)
   if row then
     local shown = vim.tbl_map(function(line) return { { OUTPUT_PREFIX .. line, "piNote" } } end, lines)
+    shown[#shown + 1] = remark and { { "  " .. remark, "piRunning" } }
     api.nvim_buf_set_extmark(buffer, namespace, row, 0, { id = mark, virt_lines = shown })
     vim.tbl_map(reveal_end, followers())
   end
@@ -148,9 +163,7 @@ function M.foldtext()
   local heading, count = vim.fn.getline(vim.v.foldstart), vim.v.foldend - vim.v.foldstart
   local size = ("  ▸ %d line%s"):format(count, count == 1 and "" or "s")
   local room = api.nvim_win_get_width(0) - api.nvim_strwidth(size)
-  if api.nvim_strwidth(heading) > room then
-    heading = vim.fn.strcharpart(heading, 0, room - 1) .. "…"
-  end
+  heading = scratch.fit(heading, room)
   return { { heading, vim.startswith(heading, "✗") and "piError" or "piTool" }, { size, "piNote" } }
 end
 
