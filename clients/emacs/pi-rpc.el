@@ -78,7 +78,8 @@
     (insert text (if (string-empty-p typed) "" "\n\n") typed)))
 
 (defun pi-rpc--take-back (items)
-  "Return the queued ITEMS to the input, unless they are back already."
+  "Return the queued ITEMS to the input, unless they are back already.
+Those that we took back at a crash come again when the session resumes."
   (seq-doseq (item (reverse items))
     (unless (member (plist-get item :id) pi-rpc--returned)
       (push (plist-get item :id) pi-rpc--returned)
@@ -151,8 +152,8 @@ TOOLCALLS describes the calls in them, in order."
       ("agent_settled"
        (pcase (field :outcome)
          ("error" (pi-rpc--paragraph (field :error :message) 'error))
-         ("aborted" (pi-rpc--paragraph "Stopped." 'shadow)))
-       (pi-rpc--take-back (field :cleared))))))
+         ("aborted" (pi-rpc--paragraph "Stopped." 'shadow))))
+      ("input_returned" (pi-rpc--take-back (field :items))))))
 
 ;;;; The connection
 
@@ -248,10 +249,14 @@ The fast parser of Emacs 28 refuses it, so whole events would be lost."
       (add-function :around (process-filter process) #'pi-rpc--allow-nul)))
   ;; Requests take effect in order, so none has to wait for another's answer.
   (pi-rpc--request :initialize '(:initializationOptions
-                                 (:approvals t :fallBackToNewSession t
+                                 (:approvals t :handBack t :fallBackToNewSession t
                                   :mute ["tool_execution_update"]))
                    nil #'pi-rpc--disconnect)
-  (pi-rpc--request :session/snapshot nil #'pi-rpc--draw-snapshot))
+  (pi-rpc--redraw))
+
+(defun pi-rpc--redraw (&rest _)
+  "Draw the current session, with its messages from before any compaction."
+  (pi-rpc--request :session/snapshot '(:history t) #'pi-rpc--draw-snapshot))
 
 (defun pi-rpc--disconnect ()
   "Ask the server to close the session and exit."
@@ -313,19 +318,12 @@ With prefix argument ALWAYS, also allow the later calls that the question names.
 (defun pi-rpc-abort ()
   "Stop the run.  Messages that were not delivered return to the input."
   (interactive nil pi-rpc-mode)
-  ;; With no run, as during a compaction, only the answer has them.
-  (pi-rpc--request :session/abort nil
-                   (lambda (result) (pi-rpc--take-back (plist-get result :cleared)))))
-
-(defun pi-rpc--switch (method params)
-  "Send METHOD with PARAMS, and draw the session that is then current."
-  (pi-rpc--request method params
-                   (lambda (_) (pi-rpc--request :session/snapshot nil #'pi-rpc--draw-snapshot))))
+  (pi-rpc--request :session/abort nil))
 
 (defun pi-rpc-new ()
   "Start a new session."
   (interactive nil pi-rpc-mode)
-  (pi-rpc--switch :session/new nil))
+  (pi-rpc--request :session/new nil #'pi-rpc--redraw))
 
 (defun pi-rpc-resume ()
   "Choose one of this project's stored sessions, and go on with it."
@@ -342,7 +340,7 @@ With prefix argument ALWAYS, also allow the later calls that the question names.
                                  (plist-get session :path)))))
     (unless choices (user-error "This project has no other sessions"))
     (when-let* ((choice (assoc (completing-read "Resume: " choices nil t) choices)))
-      (pi-rpc--switch :session/resume (list :session (cdr choice))))))
+      (pi-rpc--request :session/resume (list :session (cdr choice)) #'pi-rpc--redraw))))
 
 (defun pi-rpc--header ()
   "Return the header line: what the agent is doing, and the keys for it."
