@@ -47,7 +47,7 @@ def pytest_collection_finish():
     """The SDKs' many objects would otherwise be searched for cycles again and again."""
     probe()  # A process probes once, and that must not be in a test that has changed PATH.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(50_000)
     gc.enable()
 
 

@@ -31,10 +31,20 @@ from pi_rpc.launch import make_sdk_imports_lazy, python_command
 
 # What a server imports at its start or on first use.
 _MODULES = (
-    "argparse",
+    "pi_rpc.cli.main",
+    "pi_rpc.cli.pi_arguments",
+    "pi_rpc.cli.serve",
+    "pi_rpc.cli.session_setup",
     "pi_rpc.server.native_dialect",
     "pi_rpc.server.serve",
     "pi_rpc.server.text_changes",
+    "pi_rpc.session.rules.matching",
+    "pi_rpc.tools.schema_validation",
+    "pi_rpc.workspace.sandbox.enclosure",
+    "pi_rpc.workspace.sandbox.watch",
+    "pi_rpc.workspace.shell.command_line",
+    "pi_rpc.workspace.walking",
+    "anyio.streams.tls",
     "filelock",
     "httpcore2",
     "jsonschema",
@@ -183,6 +193,7 @@ def _warm_up() -> None:
     gc.disable()
     make_sdk_imports_lazy()
     from pi_rpc.providers.apis import import_sdk
+    from pi_rpc.types.collector import freeze_for_good
     from pi_rpc.types.records import record_types
 
     for name in _MODULES:
@@ -191,7 +202,7 @@ def _warm_up() -> None:
     import_sdk("anthropic-messages")
     for record in record_types():
         record.model_rebuild(raise_errors=False)
-    gc.freeze()
+    freeze_for_good()
     gc.enable()
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pi_rpc.workspace.charsets import SAMPLE_BYTES, detect_charset
-from pi_rpc.workspace.path_patterns import Places
+from pi_rpc.workspace.places import Places
 from pi_rpc.workspace.redaction import redact
 from pi_rpc.workspace.walking import Found, Glob, walk
 

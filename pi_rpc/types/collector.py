@@ -10,12 +10,20 @@ from contextlib import contextmanager
 _MANY_OBJECTS = 50_000
 _searches_at_promotion = -1
 _is_our_process = False
+_has_frozen = False
 
 
 def allow_collector_tuning() -> None:
     """Lets `collector_paused` act. Only a process that is our own may call this."""
     global _is_our_process
     _is_our_process = True
+
+
+def freeze_for_good() -> None:
+    """Keeps the collector, and `collector_paused`, away from the objects that forks will share."""
+    global _has_frozen
+    _has_frozen = True  # To ask the collector would take a walk through all of them.
+    gc.freeze()
 
 
 @contextmanager
@@ -37,7 +45,8 @@ def collector_paused(*, for_imports: bool = False) -> Iterator[None]:
 
 def _promote() -> None:
     """Moves all objects to the oldest generation, which otherwise takes two searches of them."""
-    if not gc.get_freeze_count():  # Whoever has frozen objects wants them to stay so.
+    # Whoever has frozen objects wants them to stay so.
+    if not (_has_frozen or gc.get_freeze_count()):
         gc.freeze()
         gc.unfreeze()
 

@@ -2,43 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pi_rpc.workspace.copies.place import CopyPlace, copy_around
 from pi_rpc.workspace.locations import absolute
-
-
-class Places:
-    """Holds folders, each with a glob for what it covers there. An empty glob covers it all."""
-
-    def __init__(self, places: Iterable[tuple[str, str]], *, restricts: bool) -> None:
-        from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-        self._restricts = restricts
-        self._places = [
-            (
-                self._fold(base).rstrip("/") + "/",
-                glob and GitIgnoreSpecPattern(f"/{self._fold(glob)}"),
-            )
-            for base, glob in places
-        ]
-
-    def matches(self, path: str) -> bool:
-        """Tests an absolute path, whose links are resolved here."""
-        ways = _WAYS if self._restricts else [os.path.realpath]
-        return any(map(self.matches_as_spelt, {way(path) for way in ways}))
-
-    def matches_as_spelt(self, path: str) -> bool:
-        path = self._fold(path)
-        return any(
-            f"{path}/".startswith(base) and (not glob or glob.match_file(path[len(base) :]))
-            for base, glob in self._places
-        )
-
-    def _fold(self, text: str) -> str:
-        return text.casefold() if self._restricts else text
+from pi_rpc.workspace.places import SPELLINGS, Places
 
 
 class PathPattern(Places):
@@ -66,7 +35,7 @@ def places_of(pattern: str, root: str, *, restricts: bool) -> set[tuple[str, str
             rest = []  # To remove or move the folder is to change what it holds.
         bases = {str(absolute(prefix, Path(root))), f"{root}/{prefix}"}
         bases |= {"/"} if parts[0] == "**" and "/" not in pattern.removeprefix("**/") else set()
-        places = {(way(base), "/".join(rest)) for base in bases for way in _WAYS}
+        places = {(way(base), "/".join(rest)) for base in bases for way in SPELLINGS}
         if is_name:
             places.add((os.path.realpath(f"{root}/{pattern}"), ""))
     if copy := copy_around(root):
@@ -101,11 +70,3 @@ def _anchored(prefix: str, root: str) -> str:
         if path.is_relative_to(start):
             return str(os.path.realpath(start) / path.relative_to(start))
     return str(path)
-
-
-def _through_real_folder(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.normpath(Path(os.path.realpath(folder), name))
-
-
-_WAYS: list[Callable[[str], str]] = [os.path.normpath, _through_real_folder, os.path.realpath]

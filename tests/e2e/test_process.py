@@ -72,7 +72,8 @@ def noisy_image():
 
 
 @pytest.mark.parametrize(
-    ("framing", "pair", "also_signal"), [("lines", os.pipe, False), ("headers", socket_pair, True)]
+    ("framing", "pair", "also_signal"),
+    [("lines", os.pipe, False), pytest.param("headers", socket_pair, True, marks=pytest.mark.slow)],
 )
 async def test_a_session_works_and_is_stored_when_input_ends_mid_run(
     project, framing, pair, also_signal
@@ -149,6 +150,7 @@ async def test_the_server_leaves_even_if_its_output_is_never_read(project, no_sd
         assert peer.exit_status() == 0
 
 
+@pytest.mark.slow
 async def test_the_wire_is_private_and_no_response_waits_for_the_sdk_or_for_stderr(
     project, no_sdk, extension
 ):

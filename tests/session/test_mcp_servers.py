@@ -72,8 +72,8 @@ async def test_a_slow_server_is_waited_for_once_and_joins_when_it_answers(projec
         monkeypatch.setattr(START_WAIT, 1000)
         await session.prompt("2")
         await anyio.to_thread.run_sync(gate.write_text, "")
-        while session.services.mcp.is_starting:
-            await anyio.lowlevel.checkpoint()
+        while session.services.mcp.is_starting:  # noqa: ASYNC110
+            await anyio.sleep(0.005)  # To spin would keep the SDK's import from its thread.
         await session.prompt("3")
         assert [offered(each) for each in model.requests] == [BUILT_IN, BUILT_IN, [*BUILT_IN, RUN]]
         assert problems(session) == []

@@ -1,16 +1,13 @@
 """Checking what crosses the wire against the published OpenRPC document."""
 
 import json
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from jsonschema import Draft7Validator
 
-from pi_rpc.api.methods.table import METHODS as TABLE
-from pi_rpc.api.schema.openrpc import openrpc_document
-
 PROTOCOL = Path(__file__).parents[2] / "protocol"
-DOCUMENT = openrpc_document(TABLE).to_json()  # Another test shows that this is the published one.
+DOCUMENT = json.loads((PROTOCOL / "openrpc.json").read_bytes())  # A test shows it to be current.
 SCHEMAS = DOCUMENT["components"]["schemas"]
 METHODS = {method["name"]: method for method in DOCUMENT["methods"]}
 CLIENT_METHODS = {method["name"]: method for method in DOCUMENT["x-client-methods"]}
@@ -77,13 +74,19 @@ def _check_error(error, request):
 
 def _check(schema, value, *, closed=True):
     """The document lets a later release add fields, but this one may send none that it lacks."""
-    _validator(json.dumps(schema)).validate(value)
+    _validate(json.dumps(schema), json.dumps(value))
     if (
         closed
         and (name := schema.get("$ref", "").rpartition("/")[2])
         and "properties" in SCHEMAS[name]
     ):
         assert value.keys() <= SCHEMAS[name]["properties"].keys(), f"undeclared in {name}: {value}"
+
+
+@lru_cache(maxsize=4096)
+def _validate(schema, value):
+    """Takes JSON text, so that what comes again and again is checked once."""
+    _validator(schema).validate(json.loads(value))
 
 
 @cache
