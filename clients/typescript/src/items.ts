@@ -45,10 +45,10 @@ export interface Attached {
   image?: ImageBlock;
 }
 
-/** One thing to draw. Only `text`, `thinking` and `summary` are Markdown. */
+/** One thing to draw. Only `text`, `thinking`, `summary` and `attempts` are Markdown. */
 export type Item =
   | { kind: "user"; text: string; attachments: Attached[] }
-  | { kind: "text" | "thinking" | "summary"; text: string }
+  | { kind: "text" | "thinking" | "summary" | "attempts"; text: string }
   | { kind: "notice"; level: Notice["level"]; text: string }
   | ToolItem;
 
@@ -131,6 +131,9 @@ function itemsOf(message: Message): Item[] {
       return [{ ...call, title: command, output, status: exitCode === 0 ? "done" : "failed" }];
     }
     case "custom":
+      if (message.customType === "attempts") {
+        return [{ kind: "attempts", text: textOf(message.content) }];
+      }
       return message.display ? [notice("info", textOf(message.content))] : [];
     case "branchSummary":
     case "compactionSummary":

@@ -54,6 +54,8 @@ export class Transcript {
         return asideRow("Thinking");
       case "summary":
         return asideRow("Summary of earlier messages");
+      case "attempts":
+        return asideRow("Outcome of the attempts");
       default:
         return plainRow();
     }

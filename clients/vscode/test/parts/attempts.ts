@@ -30,6 +30,7 @@ export async function attempts(bench: Workbench, step: Step): Promise<void> {
     await chat.locator(".attempt.finished").waitFor();
     await bench.press("Allow");
     await chat.getByRole("button", { name: "Apply attempt 2" }).waitFor();
+    await bench.log.getByText("Outcome of the attempts").waitFor();
     assert.equal(await greeting(), "hello\n");
   });
 

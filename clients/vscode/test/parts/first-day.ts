@@ -25,7 +25,6 @@ export async function firstDay(bench: Workbench, step: Step): Promise<void> {
     await bench.settled("a percentage now");
     await diff.waitFor({ state: "hidden" });
     assert.match(await bench.read("project/cart.py"), /discount \/ 100/);
-    await log.getByText("Edit cart.py").click();
     await log.locator(".removed", { hasText: "subtotal - discount" }).waitFor();
     await page
       .locator(".statusbar")

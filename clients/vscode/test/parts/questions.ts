@@ -140,12 +140,13 @@ export async function questions(bench: Workbench, step: Step): Promise<void> {
     await page.locator(".view-line", { hasText: /\+plain\stext/ }).waitFor();
   });
 
-  await step("compaction leaves a summary", async () => {
+  await step("compaction leaves a summary, and the history in sight", async () => {
     await bench.press("Deny");
     await bench.settled("The blob stays.");
     await bench.command("Pi: Compact Context");
     await log.getByText("Summary of earlier messages").click();
     await log.locator("strong", { hasText: "the menu" }).first().waitFor();
+    await log.getByText("That is all.").waitFor();
   });
 
   await rm(bench.path("project/.pi"), { recursive: true });
