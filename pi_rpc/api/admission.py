@@ -1,19 +1,52 @@
-"""Requests take effect one at a time, in the order in which they arrived."""
+"""Requests take effect in order within a session, and no session waits for another.
 
-from collections import OrderedDict
+A request stands in one or more lines, and starts when it is first in all of them. It leaves them
+once it has claimed what it needs. There are three kinds of line:
+
+- Each session has one for its requests.
+- Each session has a second for what a session that is opened from it inherits, such as its rights.
+  So an opening waits for an earlier `session/configure`, but not for a prompt's dialog.
+- One line is for the current session. A request that changes which session is current holds it. One
+  that only needs to know passes through it, and then joins its session's line.
+
+Every line is in the order of arrival, so no two requests can wait for each other.
+"""
+
+from bisect import insort
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Literal, TypeAlias
+from weakref import WeakSet
 
 import anyio
 
 from pi_rpc.api.client_link import ClientFailedError
+from pi_rpc.runtime.open_sessions import OpenSessions
+from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.types.abort import AbortSignal
 
 Access: TypeAlias = Literal["read", "write", "urgent"]
-"""An urgent request never waits. A read waits its turn, unless the holder awaits the client."""
+"""An urgent request never waits. A read waits its turn, unless that turn awaits the client."""
+
+Scope: TypeAlias = Literal["session", "settings", "close", "switch", "beside", "peer", "connection"]
+"""What a request affects, and so what it keeps its order with.
+
+- `session`: the session addressed.
+- `settings`: that session, and what a session opened from it inherits.
+- `close`: the same, and which session is current if it is that one.
+- `switch`: the same, and always which session is current.
+- `beside`: which session is current. It inherits from the one addressed, and leaves that alone.
+- `peer`: no session but the stored one that it names.
+- `connection`: every session. It must be quick, unless the dialect has only one.
+"""
+
+_Line: TypeAlias = tuple[Literal["requests", "inheritance", "current"], str]
+_CURRENT: _Line = ("current", "")
+_arrivals = count()
 
 
 @dataclass(eq=False)
@@ -22,11 +55,21 @@ class Ticket:
 
     id: Hashable
     access: Access
+    scope: Scope
+    sessions: OpenSessions
     session_id: str | None = None
+    """If the request names none, this is filled in once the current session may change under it."""
+    reference: str | None = None
+    """The id or path of another session, which it opens or deletes."""
     is_session_work: bool = False
     """Whether an abort of its session cancels it."""
     signal: AbortSignal = field(default_factory=AbortSignal)
+    arrival: int = field(default_factory=_arrivals.__next__)
+    lines: set[_Line] = field(default_factory=set)
+    referred_ids: list[str] = field(default_factory=list)
+    started: bool = False
     called: anyio.Event | None = None
+    questions_open: int = 0
     on_leaving: list[Callable[[], None]] = field(default_factory=list)
 
 
@@ -36,29 +79,32 @@ _own_ticket: ContextVar[Ticket] = ContextVar("own_ticket")
 
 
 class Admission:
-    """Keeps a client's requests in line.
-
-    The first in line is the holder. It leaves once its request has claimed what it needs.
-    """
+    """Keeps a client's requests in line."""
 
     def __init__(self) -> None:
         self.closing = AbortSignal()
         """Is aborted when the connection starts to shut down."""
-        # A plain dict gets slower at finding its first key with each one taken from its front.
-        self._line: OrderedDict[Ticket, None] = OrderedDict()
+        self._lines: dict[_Line, list[Ticket]] = {}
+        self._in_line: set[Ticket] = set()
         self._unanswered: dict[Ticket, None] = {}
-        self._one_answered: anyio.Event | None = None
-        self._questions_open = 0
-
-    @property
-    def holder(self) -> Ticket | None:
-        return next(iter(self._line), None)
+        self._one_left: anyio.Event | None = None
+        self._introduced: WeakSet[AgentSession] = WeakSet()
+        self._referred_to: Counter[str] = Counter()
 
     def join(self, ticket: Ticket) -> None:
         self._unanswered[ticket] = None
-        if ticket.access == "write" or (ticket.access == "read" and not self._questions_open):
-            ticket.called = anyio.Event() if self._line else None
-            self._line[ticket] = None
+        if ticket.access == "urgent":
+            return
+        self._in_line.add(ticket)
+        if ticket.session_id is not None:
+            self._join_session(ticket, ticket.session_id)
+        if self._depends_on_current(ticket):
+            self._enter(ticket, _CURRENT)
+        if ticket.reference is not None:
+            self._join_referred(ticket, ticket.reference)
+        if ticket.access == "read" and any(map(self._awaits_client, ticket.lines)):
+            self._let_pass(ticket)
+        self._advance(ticket.lines)
 
     @contextmanager
     def serving(self, ticket: Ticket) -> Iterator[None]:
@@ -67,27 +113,55 @@ class Admission:
         try:
             yield
         finally:
-            self._finish(ticket)
+            del self._unanswered[ticket]
+            self.leave(ticket)
 
     async def wait_for_turn(self, ticket: Ticket) -> None:
         """Returns early if the request is cancelled, and without yielding if it is first."""
-        if ticket.called:
+        if ticket in self._in_line and not ticket.started:
+            ticket.called = anyio.Event()
             with ticket.signal.scope():
                 await ticket.called.wait()
 
     def leave(self, ticket: Ticket) -> None:
-        self._line.pop(ticket, None)
-        if (first := self.holder) and first.called:
-            first.called.set()
+        self._in_line.discard(ticket)
+        while ticket.referred_ids:
+            self._referred_to -= Counter([ticket.referred_ids.pop()])
+        self._step_out(ticket, ticket.lines)
         while ticket.on_leaving:
             ticket.on_leaving.pop(0)()
+        if self._one_left:
+            self._one_left.set()
+            self._one_left = None
 
-    def after_holder(self, callback: Callable[[], None]) -> None:
-        """Calls back once the request that is taking effect has left the line."""
-        if holder := self.holder:
-            holder.on_leaving.append(callback)
-        else:
-            callback()
+    def leave_session(self, ticket: Ticket) -> None:
+        """Lets the session addressed go on, while the request goes on to open another."""
+        self._step_out(ticket, ticket.lines - {_CURRENT})
+
+    def leave_inheritance(self, ticket: Ticket) -> None:
+        """Lets sessions be opened from the one addressed, which will hand on nothing new."""
+        self._step_out(ticket, {line for line in ticket.lines if line[0] == "inheritance"})
+
+    def settle_on(self, ticket: Ticket, session: AgentSession) -> None:
+        """Notes the session that a request has got, which it may have had to open first."""
+        if ticket.scope in ("session", "settings") and _CURRENT in ticket.lines:
+            ticket.session_id = session.session_id
+            self._join_session(ticket, session.session_id)
+            self._step_out(ticket, {_CURRENT})
+
+    def introduce(self, session: AgentSession, when_known: Callable[[], None]) -> None:
+        """Takes in a new session, and calls back once the request that opened it has left."""
+        self._introduced.add(session)
+        opener = _own_ticket.get(None)
+        if opener not in self._in_line:
+            when_known()
+            return
+        assert opener
+        opener.on_leaving.append(when_known)
+        self._enter(opener, line := ("requests", session.session_id))
+        self._enter(opener, ("inheritance", session.session_id))
+        # Those that were sent ahead for it need not wait for later switches.
+        opener.on_leaving.append(lambda: self._stop_waiting_for_switches(line))
 
     def cancel(self, id: Hashable) -> None:
         for ticket in [each for each in self._unanswered if each.id == id]:
@@ -98,21 +172,20 @@ class Admission:
         for ticket in list(self._unanswered):
             if ticket is before:
                 return
-            if ticket.is_session_work and ticket in self._line and ticket.session_id in session_ids:
+            is_waiting_work = ticket.is_session_work and ticket in self._in_line
+            if is_waiting_work and ticket.session_id in session_ids:
                 ticket.signal.abort()
 
     async def empty_the_line(self, patience: float) -> None:
         """Lets the requests in line take effect, and cancels those that take too long about it."""
         with anyio.move_on_after(patience):
-            await self._wait_for_end_of_line()
-        for ticket in list(self._line):
+            await self._wait_while(lambda: bool(self._in_line))
+        for ticket in sorted(self._in_line, key=_place):
             ticket.signal.abort()
-        await self._wait_for_end_of_line()
+        await self._wait_while(lambda: bool(self._in_line))
 
     async def wait_until_answered(self, but: Ticket | None) -> None:
-        while any(ticket is not but for ticket in self._unanswered):
-            self._one_answered = self._one_answered or anyio.Event()
-            await self._one_answered.wait()
+        await self._wait_while(lambda: any(ticket is not but for ticket in self._unanswered))
 
     @contextmanager
     def awaiting_client(self, question: str, timeout: float | None = None) -> Iterator[None]:
@@ -122,9 +195,9 @@ class Admission:
         """
         asker = _own_ticket.get(None)
         with anyio.move_on_after(timeout) as deadline, ExitStack() as waiting:
-            if asker and asker is self.holder:
-                # All else waits behind it, so the question must not outlast the need for it.
-                waiting.enter_context(self._letting_reads_pass())
+            if asker and asker in self._in_line:
+                # Others wait behind it, so the question must not outlast the need for it.
+                waiting.enter_context(self._letting_reads_pass(asker))
                 waiting.enter_context(self.closing.scope())
                 waiting.enter_context(asker.signal.scope())
             yield
@@ -133,29 +206,135 @@ class Admission:
         raise ClientFailedError(f"The client did not answer {question} {when}.")
 
     @contextmanager
-    def _letting_reads_pass(self) -> Iterator[None]:
+    def _letting_reads_pass(self, asker: Ticket) -> Iterator[None]:
         """Keeps reads from waiting, since the client may need to read in order to answer."""
-        self._questions_open += 1
-        for ticket in list(self._line)[1:]:
-            if ticket.access == "read" and ticket.called:
-                del self._line[ticket]
-                ticket.called.set()
+        asker.questions_open += 1
+        for line in list(self._lines):
+            self._free_reads(line)
         try:
             yield
         finally:
-            self._questions_open -= 1
+            asker.questions_open -= 1
 
-    async def _wait_for_end_of_line(self) -> None:
-        last = Ticket(object(), "write")
-        self.join(last)
-        try:
-            await self.wait_for_turn(last)
-        finally:
-            self._finish(last)
+    def _depends_on_current(self, ticket: Ticket) -> bool:
+        if ticket.session_id is None or _holds_current(ticket):
+            return True
+        if _CURRENT not in self._lines:
+            return False
+        first = self._lines[_CURRENT][0]
+        if first.scope == "connection" or ticket.session_id in self._referred_to:
+            return True
+        # An earlier request may be about to open it.
+        open_ids = (
+            each.session_id for each in ticket.sessions.sessions if each in self._introduced
+        )
+        return ticket.session_id not in open_ids
 
-    def _finish(self, ticket: Ticket) -> None:
-        self.leave(ticket)
-        del self._unanswered[ticket]
-        if self._one_answered:
-            self._one_answered.set()
-            self._one_answered = None
+    def _join_session(self, ticket: Ticket, session_id: str) -> None:
+        if ticket.scope in ("session", "settings", "close", "switch"):
+            self._enter(ticket, ("requests", session_id))
+        if ticket.scope in ("settings", "close", "switch", "beside"):
+            self._enter(ticket, ("inheritance", session_id))
+
+    def _join_referred(self, ticket: Ticket, reference: str) -> None:
+        """Puts a request behind the closing of the session that it refers to."""
+        if ticket.scope == "peer":
+            self._enter(ticket, ("requests", reference))
+            return
+        names = ticket.sessions.targets(None).names
+        for session in self._introduced:  # One that is being closed is no longer listed as open.
+            if session.session_id.startswith(reference) or names(reference, session):
+                self._enter(ticket, ("inheritance", session.session_id))
+                ticket.referred_ids.append(session.session_id)
+        self._referred_to.update(ticket.referred_ids)
+
+    def _advance(self, lines: set[_Line]) -> None:
+        """Starts each request that has become first in all its lines."""
+        for line in lines | self._pass_through_current():
+            if line not in self._lines or (first := self._lines[line][0]).started:
+                continue
+            if all(self._lines[each][0] is first for each in first.lines):
+                _start(first)
+            else:
+                self._free_reads(line)
+
+    def _pass_through_current(self) -> set[_Line]:
+        """Gives their session to the requests that no switch is ahead of. Returns their lines."""
+        joined: set[_Line] = set()
+        while _CURRENT in self._lines and not (first := self._lines[_CURRENT][0]).started:
+            current = first.sessions.peek(None)
+            if first.session_id is None and current:
+                self._join_session(first, current.session_id)
+            joined |= first.lines
+            opens_one = not (current or first.session_id or first.scope == "peer")
+            if opens_one or _holds_current(first):
+                break
+            if first.session_id is None and current and first.scope != "peer":
+                first.session_id = current.session_id
+            self._remove(first, _CURRENT)
+            if not first.lines:
+                _start(first)
+        return joined
+
+    def _stop_waiting_for_switches(self, line: _Line) -> None:
+        for ticket in list(self._lines.get(line, ())):
+            if ticket.scope in ("session", "settings") and not ticket.started:
+                self._step_out(ticket, ticket.lines & {_CURRENT})
+        self._advance({line})
+
+    def _awaits_client(self, line: _Line) -> bool:
+        """Returns whether the line cannot move until the client has answered a question."""
+        first = self._lines[line][0]
+        ahead = (each for each in first.lines if self._lines[each][0] is not first)
+        return first.questions_open > 0 if first.started else any(map(self._awaits_client, ahead))
+
+    def _free_reads(self, line: _Line) -> None:
+        if line in self._lines and self._awaits_client(line):
+            for ticket in list(self._lines[line]):
+                if ticket.access == "read" and not ticket.started:
+                    self._let_pass(ticket)
+
+    def _let_pass(self, read: Ticket) -> None:
+        _start(read)
+        self.leave(read)
+
+    def _enter(self, ticket: Ticket, line: _Line) -> None:
+        if line not in ticket.lines:
+            ticket.lines.add(line)
+            insort(self._lines.setdefault(line, []), ticket, key=_place)
+
+    def _remove(self, ticket: Ticket, line: _Line) -> None:
+        ticket.lines.remove(line)
+        self._lines[line].remove(ticket)
+        if not self._lines[line]:
+            del self._lines[line]
+
+    def _step_out(self, ticket: Ticket, lines: set[_Line]) -> None:
+        was_first = {line for line in lines if self._lines[line][0] is ticket}
+        for line in list(lines):
+            self._remove(ticket, line)
+        if was_first:
+            self._advance(was_first)
+
+    async def _wait_while(self, condition: Callable[[], bool]) -> None:
+        while condition():
+            self._one_left = self._one_left or anyio.Event()
+            await self._one_left.wait()
+
+
+def _holds_current(ticket: Ticket) -> bool:
+    """Returns whether later requests must wait for this one to learn which session is current."""
+    if ticket.scope != "close":
+        return ticket.scope in ("switch", "beside", "connection")
+    current = ticket.sessions.peek(None)
+    return ticket.session_id in (None, current and current.session_id)
+
+
+def _place(ticket: Ticket) -> tuple[bool, int]:
+    return not ticket.started, ticket.arrival
+
+
+def _start(ticket: Ticket) -> None:
+    ticket.started = True
+    if ticket.called:
+        ticket.called.set()

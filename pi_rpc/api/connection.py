@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 from pydantic import ValidationError
 from typing_extensions import TypeVar
 
-from pi_rpc.api.admission import Access, Admission, Ticket
+from pi_rpc.api.admission import Access, Admission, Scope, Ticket
 from pi_rpc.api.params import Params, SessionParams
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
@@ -53,16 +53,21 @@ class Method:
     errors: Sequence[type[PiRpcError]]
     access: Access
     handler: Handler
+    scope: Scope = "session"
 
 
 def method(
-    name: str, access: Access = "write", *, errors: Sequence[type[PiRpcError]] = ()
+    name: str,
+    access: Access = "write",
+    *,
+    scope: Scope = "session",
+    errors: Sequence[type[PiRpcError]] = (),
 ) -> Callable[[Handler], Method]:
     """Makes a `Method` of a handler, whose annotations give the params and the result."""
 
     def build(handler: Handler) -> Method:
         types = handler.__annotations__
-        return Method(name, types["params"], types["return"], errors, access, handler)
+        return Method(name, types["params"], types["return"], errors, access, handler, scope)
 
     return build
 
@@ -78,7 +83,7 @@ def method_table(*namespaces: Mapping[str, object]) -> dict[str, Method]:
 
 
 class Call(Generic[FrontendT_co]):
-    """One request. It holds admission until it is answered or calls `let_others_in`."""
+    """One request. It keeps its place in line until it is answered or calls `let_others_in`."""
 
     def __init__(self, connection: "Connection[FrontendT_co]", ticket: Ticket) -> None:
         self.connection = connection
@@ -91,12 +96,17 @@ class Call(Generic[FrontendT_co]):
     async def session(self) -> AgentSession:
         """Returns the session that the request addresses."""
         session = await self.sessions.get(self.ticket.session_id)
+        self.connection.admission.settle_on(self.ticket, session)
         self.stop_if_cancelled()
         return session
 
     def let_others_in(self) -> None:
-        """Gives up admission. The next request starts no sooner than this one next yields."""
+        """Leaves the line. The next request starts no sooner than this one next yields."""
         self.connection.admission.leave(self.ticket)
+
+    def let_session_go_on(self) -> None:
+        """Stops holding up the session addressed, once another is being opened beside it."""
+        self.connection.admission.leave_session(self.ticket)
 
     def stop_if_cancelled(self) -> None:
         if self.signal.aborted:
@@ -136,8 +146,7 @@ class Connection(Generic[FrontendT_co]):
             return
         if name == "shutdown":
             self.admission.closing.abort()
-        is_session_work = method.access == "write" and isinstance(params, SessionParams)
-        ticket = Ticket(id, method.access, getattr(params, "session_id", None), is_session_work)
+        ticket = self._ticket(id, method, params)
         self.admission.join(ticket)
         self._tasks.start_soon(self._serve, Call(self, ticket), method, params, respond)
 
@@ -159,6 +168,18 @@ class Connection(Generic[FrontendT_co]):
             return self.methods[name], self.methods[name].params.model_validate(raw_params)
         except ValidationError as error:
             raise invalid_params(error) from None
+
+    def _ticket(self, id: Hashable, method: Method, params: Params) -> Ticket:
+        replaces_session = method.scope == "beside" and not getattr(params, "keep_open", True)
+        return Ticket(
+            id,
+            method.access,
+            "switch" if replaces_session else method.scope,
+            self.sessions,
+            session_id=getattr(params, "session_id", None),
+            reference=getattr(params, "session", None) or getattr(params, "stored_id", None),
+            is_session_work=method.access == "write" and isinstance(params, SessionParams),
+        )
 
     async def _serve(self, call: Call, method: Method, params: Params, respond: Respond) -> None:
         with self.admission.serving(call.ticket):

@@ -205,4 +205,4 @@ class StreamingFrontend(Frontend):
         """Streams a session's events, once the request that opened it has been answered."""
         stream = EventStream(session, send, self.link.drain, options, self._tasks)
         self.streams[session.session_id] = stream
-        self._admission.after_holder(stream.release)
+        self._admission.introduce(session, stream.release)

@@ -75,6 +75,7 @@ class OpenSessions:
         self._frontend = frontend
         self._tasks = tasks
         self._current: AgentSession | None = None
+        self._peers_opening = 0
         # These keep a switch from giving back the rights that the user took away.
         self._restrictions_of_closed: dict[str, Restrictions] = {}
         self._left_behind = Restrictions()
@@ -147,10 +148,12 @@ class OpenSessions:
         *,
         keep_open: bool = False,
         signal: AbortSignal | None = None,
+        done_with_previous: Callable[[], None] = lambda: None,
     ) -> SwitchResult:
         """Makes the target current, in place of the session addressed or beside it.
 
-        All that can fail is done before the old session is closed.
+        All that can fail is done before the old session is closed. If that stays open,
+        `done_with_previous` is called once nothing more is taken from it.
         """
         previous = self.peek(session_id)
         leaving, signal = None if keep_open else previous, signal or AbortSignal()
@@ -163,6 +166,8 @@ class OpenSessions:
                 return SwitchResult(vetoed=True)
             if leaving:
                 await leaving.lifecycle.save()
+            if not leaving:
+                target = _calling_when_independent(target, done_with_previous)
             session = await self._open(target, previous, leaving, signal)
             self._add(session, leaving)
             if leaving:
@@ -171,6 +176,18 @@ class OpenSessions:
         prompt = target.editor_input
         session.lifecycle.queues.return_prompt(prompt)
         return SwitchResult(editor_text=prompt.text if prompt else None)
+
+    async def open_peer(self, target: Target, signal: AbortSignal) -> AgentSession:
+        """Starts a session that follows no other. Several can be on their way at once."""
+        self._require_room()
+        self._peers_opening += 1
+        try:
+            session = await self._open(target, None, None, signal)
+        finally:
+            self._peers_opening -= 1
+        self._add(session, None)
+        await self._start(session, target.reason, None)
+        return session
 
     async def open_beside(
         self,
@@ -241,13 +258,20 @@ class OpenSessions:
         *,
         keep_open: bool = False,
         signal: AbortSignal | None = None,
+        done_with_previous: Callable[[], None] = lambda: None,
     ) -> SwitchResult:
         """Opens a stored session, or makes current one that is open."""
         targets, addressed = self.targets(session_id), self.peek(session_id)
         found = await targets.lookup(reference, self.sessions)
         if isinstance(found, Path):
             target = targets.resume(found, cwd)
-            return await self.switch(session_id, target, keep_open=keep_open, signal=signal)
+            return await self.switch(
+                session_id,
+                target,
+                keep_open=keep_open,
+                signal=signal,
+                done_with_previous=done_with_previous,
+            )
         if found.parent_link:
             raise BusyError(found.phase, "It is a running child. Resume it once its call is over.")
         previous = self._current
@@ -318,11 +342,7 @@ class OpenSessions:
         leaving: AgentSession | None,
         signal: AbortSignal,
     ) -> AgentSession:
-        def factory_for(session_id: str) -> SessionFactory:
-            factory = self._factory_after(previous, target, session_id)
-            return replace(factory, kept_model=self._model_after(previous, target, session_id))
-
-        return await self._build(target, factory_for, leaving, signal)
+        return await self._build(target, self._factory_after(previous, target), leaving, signal)
 
     async def _build(
         self,
@@ -368,7 +388,7 @@ class OpenSessions:
                 folder.rmdir()
 
     def _require_room(self) -> None:
-        if len(self.sessions) >= MAX_OPEN_SESSIONS:
+        if len(self.sessions) + self._peers_opening >= MAX_OPEN_SESSIONS:
             raise TooLargeError(
                 f"{MAX_OPEN_SESSIONS} sessions are open already. Close one.", MAX_OPEN_SESSIONS
             )
@@ -381,14 +401,28 @@ class OpenSessions:
                 raise ConflictError("An open session has the same id. Import this one.", *files)
 
     def _factory_after(
-        self, previous: AgentSession | None, target: Target, session_id: str
-    ) -> SessionFactory:
-        """Returns a factory with the source's rights for a fork, else the usual ones restricted."""
-        if previous and target.reason == "fork":
-            return self._with_rights_of(previous)
+        self, previous: AgentSession | None, target: Target
+    ) -> Callable[[str], SessionFactory]:
+        """Returns what gives the factory for a session's id, from what `previous` hands on now.
+
+        A fork has its source's rights and model. Any other has the usual rights restricted, and
+        the user's model in place of the start-up option's.
+        """
+        if previous:
+            self._note_users_model(previous)
+            if target.reason == "fork":
+                forking = replace(self._with_rights_of(previous), kept_model=previous.kept_model)
+                return lambda session_id: forking
         handed_on = previous.restrictions if previous else self._left_behind
-        own = self._restrictions_of_closed.get(session_id, Restrictions())
-        return replace(self.factory, restrictions=handed_on & own)
+        users_model = self._users_model
+
+        def factory_for(session_id: str) -> SessionFactory:
+            own, model = self._restrictions_of_closed.get(session_id, Restrictions()), None
+            if target.takes_users_model and (self.factory.model or self.factory.provider):
+                model = self._models_of_closed.get(session_id) or users_model
+            return replace(self.factory, restrictions=handed_on & own, kept_model=model)
+
+        return factory_for
 
     def _with_rights_of(self, source: AgentSession) -> SessionFactory:
         mode, tools, sandbox = source.rights
@@ -401,18 +435,6 @@ class OpenSessions:
             restrictions=source.restrictions,
             ceiling=source.ceiling,
         )
-
-    def _model_after(
-        self, previous: AgentSession | None, target: Target, session_id: str
-    ) -> KeptModel | None:
-        """Returns a fork's source's model, or the model that overrules the start-up option."""
-        if previous:
-            self._note_users_model(previous)
-            if target.reason == "fork":
-                return previous.kept_model
-        if target.takes_users_model and (self.factory.model or self.factory.provider):
-            return self._models_of_closed.get(session_id) or self._users_model
-        return None
 
     def _note_users_model(self, session: AgentSession) -> None:
         if (kept := session.kept_model) and kept.by_user:
@@ -467,6 +489,20 @@ class OpenSessions:
 
     def _new_target(self) -> Target:
         return self.targets(None).new(None, in_memory=self._startup.in_memory, parent_session=None)
+
+
+def _calling_when_independent(target: Target, callback: Callable[[], None]) -> Target:
+    """Returns a target that calls back before it opens, or for a fork once it has been copied."""
+
+    async def open_manager() -> SessionManager:
+        if target.reason != "fork":
+            callback()
+            return await target.open()
+        manager = await target.open()
+        callback()
+        return manager
+
+    return replace(target, open=open_manager)
 
 
 def _kept(source: AgentSession, model: Model | None) -> KeptModel | None:

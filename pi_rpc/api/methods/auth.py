@@ -12,13 +12,15 @@ from pi_rpc.types.auth import AuthResult
 from pi_rpc.types.errors import AbortedError, AuthRequiredError, StorageFailedError
 
 
-@method("auth/list", "read", errors=[AbortedError])
+@method("auth/list", "read", scope="connection", errors=[AbortedError])
 async def list_auth(call: Call, params: Params) -> AuthList:
     """Every provider and remote MCP server, how to log in to it, and if it has credentials."""
     return AuthList(providers=_logins(call).statuses())
 
 
-@method("auth/login", errors=[AuthRequiredError, StorageFailedError, AbortedError])
+@method(
+    "auth/login", scope="connection", errors=[AuthRequiredError, StorageFailedError, AbortedError]
+)
 async def login(call: Call[NativeFrontend], params: LoginParams) -> AuthResult:
     """Store an API key. Without one, send `auth/openUrl`, and wait for the user to sign in."""
     sign_ins = call.frontend.sign_ins
@@ -34,7 +36,7 @@ async def login(call: Call[NativeFrontend], params: LoginParams) -> AuthResult:
     raise AbortedError("The sign-in was cancelled.")
 
 
-@method("auth/logout", errors=[StorageFailedError, AbortedError])
+@method("auth/logout", scope="connection", errors=[StorageFailedError, AbortedError])
 async def logout(call: Call[NativeFrontend], params: LogoutParams) -> AuthResult:
     """Remove a provider's stored key and our sign-in. A sign-in of pi's is left as it is."""
     call.frontend.sign_ins.cancel(params.provider)

@@ -19,7 +19,7 @@ from pi_rpc.types.errors import AuthRequiredError, BusyError, NoModelError
 from pi_rpc.types.state import SessionState
 
 
-@method("session/setModel", errors=[AuthRequiredError])
+@method("session/setModel", scope="settings", errors=[AuthRequiredError])
 async def set_model(call: Call, params: SetModelParams) -> SessionState:
     """Use another model from the next turn on."""
     session = await call.session()
@@ -27,7 +27,7 @@ async def set_model(call: Call, params: SetModelParams) -> SessionState:
     return session.state()
 
 
-@method("session/cycleModel", errors=[NoModelError, AuthRequiredError])
+@method("session/cycleModel", scope="settings", errors=[NoModelError, AuthRequiredError])
 async def cycle_model(call: Call, params: CycleModelParams) -> SessionState:
     """Move to the next of the scoped models, or else of all the usable ones."""
     session = await call.session()
@@ -35,7 +35,7 @@ async def cycle_model(call: Call, params: CycleModelParams) -> SessionState:
     return session.state()
 
 
-@method("session/configure")
+@method("session/configure", scope="settings")
 async def configure(call: Call, params: ConfigureParams) -> SessionState:
     """Change how this session works. Nothing is saved in the settings."""
     session = await call.session()
@@ -73,10 +73,12 @@ def listed_model(runtime: ModelRuntime, model: Model) -> ListedModel:
     return ListedModel(**dict(model.info), available=reason is None, unavailable_reason=reason)
 
 
-@method("session/reload", errors=[BusyError])
+@method("session/reload", scope="settings", errors=[BusyError])
 async def reload(call: Call, params: ReloadParams) -> SessionState:
     """Read the settings, models, resources and extensions again."""
     session = await call.session()
+    if not params.trust_project:
+        call.connection.admission.leave_inheritance(call.ticket)
     await session.reload(trust_project=params.trust_project)
     return session.state()
 

@@ -37,7 +37,7 @@ _SWITCH_ERRORS = (BusyError, StorageFailedError, TooLargeError)
 _FILE_ERRORS = (InvalidSessionError, MissingSessionCwdError, *_SWITCH_ERRORS)
 
 
-@method("session/new", errors=_SWITCH_ERRORS)
+@method("session/new", scope="beside", errors=_SWITCH_ERRORS)
 async def new(call: Call, params: NewParams) -> Switched:
     """Start an empty session."""
     target = new_target(
@@ -50,7 +50,7 @@ async def new(call: Call, params: NewParams) -> Switched:
     return await _switch(call, params, target)
 
 
-@method("session/resume", errors=[SessionLockedError, ConflictError, *_FILE_ERRORS])
+@method("session/resume", scope="beside", errors=[SessionLockedError, ConflictError, *_FILE_ERRORS])
 async def resume(call: Call, params: ResumeParams) -> Switched:
     """Open a stored session, or go back to one that is open."""
     if params.take_over:
@@ -65,11 +65,12 @@ async def resume(call: Call, params: ResumeParams) -> Switched:
         params.cwd,
         keep_open=params.keep_open,
         signal=call.signal,
+        done_with_previous=call.let_session_go_on,
     )
     return await _switched(call, params, result)
 
 
-@method("session/fork", errors=_FILE_ERRORS)
+@method("session/fork", scope="switch", errors=_FILE_ERRORS)
 async def fork(call: Call, params: ForkParams) -> Switched:
     """Go on in a copy of the path to an entry. The source is not changed."""
     source = await call.session() if params.session is None else None
@@ -88,7 +89,7 @@ async def fork(call: Call, params: ForkParams) -> Switched:
     return await _switch(call, params, target)
 
 
-@method("session/import", errors=_FILE_ERRORS)
+@method("session/import", scope="switch", errors=_FILE_ERRORS)
 async def import_(call: Call, params: ImportParams) -> Switched:
     """Check a session file, copy it into the session directory, and go on in the copy."""
     taken = [session.session_id for session in call.sessions.sessions]
@@ -96,7 +97,7 @@ async def import_(call: Call, params: ImportParams) -> Switched:
     return await _switch(call, params, target)
 
 
-@method("session/close", errors=[BusyError, StorageFailedError])
+@method("session/close", scope="close", errors=[BusyError, StorageFailedError])
 async def close(call: Call, params: SessionParams) -> Done:
     """Close a session. If it was current, the next use starts a new one."""
     await call.sessions.close(params.session_id)
@@ -105,6 +106,7 @@ async def close(call: Call, params: SessionParams) -> Done:
 
 @method(
     "session/delete",
+    scope="beside",
     errors=[NotFoundError, ConflictError, InvalidSessionError, StorageFailedError, AbortedError],
 )
 async def delete(call: Call, params: DeleteParams) -> Done:
@@ -171,7 +173,11 @@ async def list_stored(
 
 async def _switch(call: Call, params: SwitchParams, target: Target) -> Switched:
     result = await call.sessions.switch(
-        params.session_id, target, keep_open=params.keep_open, signal=call.signal
+        params.session_id,
+        target,
+        keep_open=params.keep_open,
+        signal=call.signal,
+        done_with_previous=call.let_session_go_on,
     )
     return await _switched(call, params, result)
 

@@ -22,7 +22,7 @@ from pi_rpc.types.errors import AbortedError, InvalidRequestError, NotFoundError
 from pi_rpc.workspace.positions import path_of
 
 
-@method("initialize", errors=[InvalidRequestError, NotFoundError, AbortedError])
+@method("initialize", scope="connection", errors=[InvalidRequestError, NotFoundError, AbortedError])
 async def initialize(call: Call[NativeFrontend], params: InitializeParams) -> InitializeResult:
     """Say what the client can do, and open the first session. Optional, but it must come first."""
     if call.sessions.used:

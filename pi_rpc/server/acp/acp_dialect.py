@@ -30,6 +30,7 @@ from pi_rpc.server.acp.session_updates import SessionUpdates
 from pi_rpc.server.acp.sign_in import METHOD_ID, auth_methods, require_credentials
 from pi_rpc.server.jsonrpc_endpoint import JsonRpcEndpoint
 from pi_rpc.server.outbox import Outbox
+from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.store.listing import SessionSummary
 from pi_rpc.store.reader import read_header
 from pi_rpc.types.errors import AbortedError, InvalidParamsError, NotFoundError
@@ -97,7 +98,7 @@ class AcpDialect(JsonRpcEndpoint):
         return acp_response(id, outcome)
 
 
-@method("initialize")
+@method("initialize", scope="connection")
 async def initialize(call: AcpCall, params: acp.Initialize) -> JsonObject:
     call.frontend.declare(params.client_capabilities, params.client_info.name)
     return {
@@ -108,7 +109,7 @@ async def initialize(call: AcpCall, params: acp.Initialize) -> JsonObject:
     }
 
 
-@method("authenticate")
+@method("authenticate", scope="connection")
 async def authenticate(call: AcpCall, params: acp.Authenticate) -> JsonObject:
     if params.method_id != METHOD_ID:
         raise InvalidParamsError("methodId", f"must be {METHOD_ID}")
@@ -120,7 +121,7 @@ async def authenticate(call: AcpCall, params: acp.Authenticate) -> JsonObject:
     return {}
 
 
-@method("session/new")
+@method("session/new", scope="peer")
 async def new(call: AcpCall, params: acp.NewSession) -> JsonObject:
     # Any other client is better off with a session, which works once the user has logged in.
     if call.frontend.client.auth.terminal:
@@ -129,12 +130,12 @@ async def new(call: AcpCall, params: acp.NewSession) -> JsonObject:
     return {"sessionId": updates.session.session_id, **updates.opening()}
 
 
-@method("session/resume")
+@method("session/resume", scope="peer")
 async def resume(call: AcpCall, params: acp.StoredSession) -> JsonObject:
     return (await _open(call, params, await _find(call, params))).opening()
 
 
-@method("session/load")
+@method("session/load", scope="peer")
 async def load(call: AcpCall, params: acp.StoredSession) -> JsonObject:
     updates = await _open(call, params, await _find(call, params))
     for update in replay(updates.session):
@@ -148,7 +149,7 @@ async def load(call: AcpCall, params: acp.StoredSession) -> JsonObject:
     return updates.opening()
 
 
-@method("session/list", "read")
+@method("session/list", "read", scope="peer")
 async def list_(call: AcpCall, params: acp.ListSessions) -> JsonObject:
     page = await list_stored(call, params.cwd, params.cursor, _PAGE_SIZE, every_cwd=not params.cwd)
     more = {"nextCursor": page.next_cursor} if page.next_cursor else {}
@@ -229,23 +230,30 @@ def _updates(call: AcpCall) -> SessionUpdates:
 
 
 async def _open(
-    call: AcpCall, params: acp.Opening, stored: str | None, *, worktree: bool = False
+    call: AcpCall,
+    params: acp.Opening,
+    stored: AgentSession | Path | None,
+    *,
+    worktree: bool = False,
 ) -> SessionUpdates:
     """Opens a stored session, or else a new one, beside those that are open."""
     sessions = call.sessions
     sessions.clear_current()  # ACP's sessions are peers: none has a say in the next.
-    if stored:
-        await sessions.resume(None, stored, params.cwd, keep_open=True, signal=call.signal)
+    if isinstance(stored, AgentSession):
+        await sessions.resume(None, stored.session_id, params.cwd, keep_open=True)
+        session = stored
+    elif stored:
+        target = sessions.targets(None).resume(stored, params.cwd)
+        session = await sessions.open_peer(target, call.signal)
     else:
         target = new_target(call, params.cwd, worktree=worktree)
-        await sessions.switch(None, target, keep_open=True, signal=call.signal)
-    session = await sessions.get(None)
+        session = await sessions.open_peer(target, call.signal)
     if servers := {each.name: each.to_config() for each in params.mcp_servers}:
         session.services.mcp.add_servers(servers)
     return call.frontend.updates[session.session_id]
 
 
-async def _find(call: Call, params: acp.StoredSession) -> str:
+async def _find(call: Call, params: acp.StoredSession) -> AgentSession | Path:
     """Returns what to resume. ACP allows only a whole id, from the session's own directory."""
     id, cwd = params.stored_id, existing_directory(params.cwd)
     found = await Targets(call.sessions.factory, cwd).lookup(id, call.sessions.sessions)
@@ -258,7 +266,7 @@ async def _find(call: Call, params: acp.StoredSession) -> str:
         raise NotFoundError("session", id, "List the sessions to see their ids.")
     if _is_elsewhere(own_cwd, cwd):
         raise InvalidParamsError("cwd", f"the session works in {own_cwd}; open it from there")
-    return str(found) if isinstance(found, Path) else id
+    return found
 
 
 def _is_elsewhere(own_cwd: Path, cwd: Path) -> bool:

@@ -30,14 +30,17 @@ def _once_settled(command: Method) -> Method:
         call.stop_if_cancelled()
         return await command.handler(call, params)
 
-    return command if command.access == "urgent" else replace(command, handler=handle)
+    if command.access == "urgent":
+        return command
+    # No command names a session, so they all stand in one line.
+    return replace(command, handler=handle, scope="connection")
 
 
 _TABLE = method_table(*map(vars, (run_commands, state_commands, history_commands)))
 COMMANDS = {name: _once_settled(command) for name, command in _TABLE.items()}
 
 
-@method("initialize")
+@method("initialize", scope="connection")
 async def _open_first_session(call: PiCall, params: Fields) -> None:
     await call.session()
 
