@@ -103,7 +103,7 @@ class Admission:
         if ticket.reference is not None:
             self._join_referred(ticket, ticket.reference)
         if ticket.access == "read" and any(map(self._awaits_client, ticket.lines)):
-            self._let_pass(ticket)
+            self._let_pass([ticket])
         self._advance(ticket.lines)
 
     @contextmanager
@@ -148,15 +148,16 @@ class Admission:
             ticket.session_id = session.session_id
             self._join_session(ticket, session.session_id)
             self._step_out(ticket, {_CURRENT})
+            if ticket.scope == "session":
+                self.leave_inheritance(ticket)
 
     def introduce(self, session: AgentSession, when_known: Callable[[], None]) -> None:
         """Takes in a new session, and calls back once the request that opened it has left."""
         self._introduced.add(session)
         opener = _own_ticket.get(None)
-        if opener not in self._in_line:
+        if opener is None or opener not in self._in_line:
             when_known()
             return
-        assert opener
         opener.on_leaving.append(when_known)
         self._enter(opener, line := ("requests", session.session_id))
         self._enter(opener, ("inheritance", session.session_id))
@@ -290,13 +291,17 @@ class Admission:
 
     def _free_reads(self, line: _Line) -> None:
         if line in self._lines and self._awaits_client(line):
-            for ticket in list(self._lines[line]):
-                if ticket.access == "read" and not ticket.started:
-                    self._let_pass(ticket)
+            waiting = (each for each in self._lines[line] if not each.started)
+            if reads := [each for each in waiting if each.access == "read"]:
+                self._let_pass(reads)
 
-    def _let_pass(self, read: Ticket) -> None:
-        _start(read)
-        self.leave(read)
+    def _let_pass(self, reads: list[Ticket]) -> None:
+        left = {line for read in reads for line in read.lines}
+        for read in reads:
+            for line in list(read.lines):
+                self._remove(read, line)
+            _start(read)
+        self._advance(left)
 
     def _enter(self, ticket: Ticket, line: _Line) -> None:
         if line not in ticket.lines:

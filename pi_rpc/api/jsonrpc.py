@@ -32,14 +32,14 @@ def parse_frame(frame: bytes) -> JsonObject | list[JsonObject | Refusal] | Refus
     try:
         value = decode_json(frame)
     except NestingError:
-        return Refusal(_too_deep())
+        return Refusal(too_deep())
     except ValueError as error:
         return Refusal(ParseError(f"The message is not JSON in UTF-8: {error}"))
     if isinstance(value, list) and len(value) > MAX_BATCH:
         # Two bytes of a batch can call for a whole error in the answer.
         return Refusal(TooLargeError(f"A batch may have at most {MAX_BATCH} messages.", MAX_BATCH))
     if frame.count(b"[") + frame.count(b"{") > MAX_DEPTH and is_too_deep(value, MAX_DEPTH):
-        return Refusal(_too_deep(), id_in(value))
+        return Refusal(too_deep(), id_in(value))
     if isinstance(value, list) and value:
         return [_checked(item) for item in value]
     return _checked(value)
@@ -82,5 +82,5 @@ def id_in(message: object, field: str = "id") -> Id:
     return id if isinstance(id, str | int | float) and not isinstance(id, bool) else None
 
 
-def _too_deep() -> TooLargeError:
+def too_deep() -> TooLargeError:
     return TooLargeError(f"A message may be nested at most {MAX_DEPTH} deep.", MAX_DEPTH)

@@ -39,9 +39,9 @@ class JsonRpcEndpoint:
         self._outbox = outbox
         self._on_exit = on_exit
 
-    def receive(self, frame: bytes | PiRpcError) -> None:
+    def receive(self, frame: bytes | Refusal) -> None:
         """Takes in one frame. This never waits for a handler."""
-        parsed = parse_frame(frame) if isinstance(frame, bytes) else Refusal(frame)
+        parsed = parse_frame(frame) if isinstance(frame, bytes) else frame
         if isinstance(parsed, Refusal):
             self._miss_frame(frame)
         if isinstance(parsed, list):
@@ -51,7 +51,7 @@ class JsonRpcEndpoint:
         else:
             self._route(parsed, self._outbox.send)
 
-    def _miss_frame(self, frame: bytes | PiRpcError) -> None:
+    def _miss_frame(self, frame: bytes | Refusal) -> None:
         """Lets a dialect take note of a frame that could not be read."""
 
     def _response(self, id: Id, method: str, outcome: object) -> JsonObject:

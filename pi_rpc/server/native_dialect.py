@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from itertools import dropwhile
 
 from anyio.abc import TaskGroup
 from pydantic import ValidationError
@@ -23,6 +24,7 @@ from pi_rpc.api.editor.lsp_types import (
     DidSaveParams,
     DocumentParams,
 )
+from pi_rpc.api.jsonrpc import Refusal
 from pi_rpc.api.methods.table import METHODS
 from pi_rpc.api.native_frontend import NativeFrontend
 from pi_rpc.runtime.factory import SessionFactory
@@ -30,9 +32,11 @@ from pi_rpc.runtime.held_elsewhere import hand_over_when_asked
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.server.jsonrpc_endpoint import JsonRpcEndpoint
 from pi_rpc.server.outbox import Outbox
-from pi_rpc.types.errors import PiRpcError, describe_invalid
+from pi_rpc.types.errors import describe_invalid
 
 logger = logging.getLogger(__name__)
+
+_MAX_STEPWISE_CHARS = 10_000_000
 
 
 class NativeDialect(JsonRpcEndpoint):
@@ -57,7 +61,7 @@ class NativeDialect(JsonRpcEndpoint):
         sync_document(self._buffers, method, params)
         return True
 
-    def _miss_frame(self, frame: bytes | PiRpcError) -> None:
+    def _miss_frame(self, frame: bytes | Refusal) -> None:
         """Puts every document out of sync if the frame may have held a change to one."""
         if not isinstance(frame, bytes) or b"didChange" in frame:
             for buffer in self._buffers.by_uri.values():
@@ -97,7 +101,7 @@ def _open(buffers: Buffers, params: object) -> None:
 
 
 def _change(buffers: Buffers, params: object) -> None:
-    from pi_rpc.server.text_changes import apply_change
+    from pi_rpc.server.text_changes import apply_changes
 
     checked = DidChangeParams.model_validate(params)
     version, changes = checked.text_document.version, checked.content_changes
@@ -107,9 +111,13 @@ def _change(buffers: Buffers, params: object) -> None:
     if version < buffer.reported_version + (0 if has_whole_text or not changes else 1):
         raise ValueError(f"version {version} came after version {buffer.reported_version}")
     buffer.reported_version = version
-    for change in changes:
-        if buffer.in_sync or change.range is None:
-            buffer.changed(apply_change(buffer.reported_text, change, buffers.encoding), version)
+    if not buffer.in_sync:
+        changes = list(dropwhile(lambda change: change.range is not None, changes))
+    # The text that an edit of ours waits for may be there only between two of the changes.
+    is_cheap = len(changes) * len(buffer.reported_text) <= _MAX_STEPWISE_CHARS
+    steps = [[each] for each in changes] if buffer.is_awaited and is_cheap else [changes]
+    for step in filter(None, steps):
+        buffer.changed(apply_changes(buffer.reported_text, step, buffers.encoding), version)
 
 
 def _save(buffers: Buffers, params: object) -> None:

@@ -9,12 +9,13 @@ import anyio
 from anyio.abc import TaskGroup
 
 from pi_rpc.api.connection import Connection
+from pi_rpc.api.jsonrpc import Refusal
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
-from pi_rpc.server.framing import FrameDecoder
+from pi_rpc.server.framing import Frame, FrameDecoder
+from pi_rpc.server.message_cost import pieces_of, refusal_of
 from pi_rpc.server.outbox import Outbox, Tap
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.errors import PiRpcError
 from pi_rpc.types.wire_text import lone_surrogates
 
 _DIALECTS = {
@@ -38,7 +39,7 @@ class Dialect(Protocol):
         on_exit: Callable[[int], None],
     ) -> None: ...
 
-    def receive(self, frame: bytes | PiRpcError) -> None:
+    def receive(self, frame: bytes | Refusal) -> None:
         """Takes in one frame. This never waits for a handler."""
 
 
@@ -114,14 +115,26 @@ class Server:
             self.ending.abort()
         frames = self._decoder.feed(data) if data else self._decoder.finish()
         self.outbox.framing = self._decoder.framing or "lines"
+        checked = [await self._check(frame) for frame in frames]
         if self._tap and frames:
-            self._tap.received(frames, self.outbox.framing)
-        for frame in frames:
-            if isinstance(frame, bytes):
-                self.outbox.clients_surrogates |= lone_surrogates(frame)
+            heard = [each if isinstance(each, bytes) else each.error for each in checked]
+            self._tap.received(heard, self.outbox.framing)
+        for frame in checked:
             self.dialect.receive(frame)
             # Its handler gets a first step, so the outcome does not depend on how input is cut.
             await anyio.lowlevel.checkpoint()
+
+    async def _check(self, frame: Frame) -> bytes | Refusal:
+        """Returns the frame if it may be parsed, and notes its lone surrogates."""
+        if not isinstance(frame, bytes):
+            return Refusal(frame)
+        if refusal := await refusal_of(frame):
+            return refusal
+        for index, piece in enumerate(pieces_of(frame)):
+            if index:
+                await anyio.lowlevel.checkpoint()
+            self.outbox.clients_surrogates |= lone_surrogates(piece)
+        return frame
 
     def _on_exit(self, status: int) -> None:
         self.exit_status = status

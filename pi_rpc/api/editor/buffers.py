@@ -25,10 +25,15 @@ Standing: TypeAlias = Literal["saved", "unsaved", "superseded"]
 
 _Stamp: TypeAlias = tuple[int, int] | None
 
+# A file's time moves in steps, so a second write within one step leaves the stamp as it was.
+_FINE_STEP_NS = 50_000_000
+_COARSE_STEP_NS = 2_000_000_000
+
 
 class Buffer:
     """It reads its file in place, so that a verdict is about one instant. No read is much larger
-    than the text, which has just been parsed in place too."""
+    than the text, which has just been parsed in place too. Reads and comparisons are remembered,
+    since every command asks about every buffer."""
 
     def __init__(self, uri: str, text: str, version: int) -> None:
         self.uri = uri
@@ -40,8 +45,12 @@ class Buffer:
         self._assumed: tuple[str, int] | None = None
         self._awaited: dict[anyio.Event, str] = {}
         self._stamp = _stamp_of(self.path)
+        self._last_read = b""
+        self._last_read_under: tuple[_Stamp, int] | None = None
+        self._compared_text = text
+        self._comparisons: list[tuple[bytes, bool]] = []
         self._agreed = self._read_file()
-        self._has_typing = not _shows(self.text, self._agreed)
+        self._has_typing = not self._shows(self._agreed)
         """Whether the text has changes that were made in the editor, with no `didSave` since."""
         self._saving_for_agent: str | None = None
 
@@ -60,18 +69,17 @@ class Buffer:
 
     @property
     def is_unsaved(self) -> bool:
-        untouched = self.in_sync and _shows(self.text, self._agreed)
+        untouched = self.in_sync and self._shows(self._agreed)
         return not untouched and self.standing() == "unsaved"
 
     def standing(self) -> Standing:
         if not self.in_sync:
             return "unsaved"
-        text, on_disk = self.text, self._read_file()
-        if _shows(text, on_disk):
+        if self._shows(on_disk := self._read_file()):
             self._agreed = on_disk
             # Saving would make a loss of the bytes that the editor could not decode.
-            return "superseded" if "\ufffd" in text else "saved"
-        return "superseded" if _shows(text, self._agreed) else "unsaved"
+            return "superseded" if "\ufffd" in self.text else "saved"
+        return "superseded" if self._shows(self._agreed) else "unsaved"
 
     def changed(self, text: str, version: int) -> None:
         self.reported_text, self.reported_version, self.in_sync = text, version, True
@@ -110,6 +118,10 @@ class Buffer:
             _plain(self.text).removesuffix("\n") == _plain(text).removesuffix("\n")
         )
 
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._awaited)
+
     @contextmanager
     def awaiting(self, text: str) -> Iterator[anyio.Event]:
         """Gives an event that is set when a change leads to this text."""
@@ -120,12 +132,32 @@ class Buffer:
         finally:
             del self._awaited[arrived]
 
+    def _shows(self, data: bytes) -> bool:
+        """Returns whether an editor that had just loaded `data` could hold this text."""
+        text = self._assumed[0] if self._assumed else self.reported_text
+        if text is not self._compared_text:
+            self._compared_text, self._comparisons = text, []
+        for compared, verdict in self._comparisons:
+            if compared == data:
+                return verdict
+        verdict = _could_show(self.text, data)
+        self._comparisons = [*self._comparisons[-1:], (data, verdict)]
+        return verdict
+
     def _read_file(self) -> bytes:
         """Reads the file as an editor does, to which a missing one is empty."""
         longest_match = 4 * len(self.reported_text) + 1024 * 1024
-        with suppress(OSError):
-            return read_file(self.path, longest_match) if self.path else b""
-        return b""
+        now, stamp = time.time_ns(), _stamp_of(self.path)
+        if (stamp, longest_match) == self._last_read_under:
+            return self._last_read
+        try:
+            data = read_file(self.path, longest_match) if self.path else b""
+        except OSError:
+            return b""
+        if data != self._last_read:  # The same object is compared at no cost, and held once.
+            self._last_read = data
+        self._last_read_under = (stamp, longest_match) if _is_settled(stamp, now) else None
+        return self._last_read
 
 
 class Buffers:
@@ -185,17 +217,26 @@ def _stamp_of(path: Path | None) -> _Stamp:
     return None
 
 
-def _shows(text: str, data: bytes) -> bool:
-    """Returns whether an editor that had just loaded `data` could hold `text`."""
+def _is_settled(stamp: _Stamp, now_ns: int) -> bool:
+    """Returns whether any later write is sure to change the stamp."""
+    if stamp is None:
+        return False
+    return now_ns - stamp[0] > (_FINE_STEP_NS if stamp[0] % 1_000_000 else _COARSE_STEP_NS)
+
+
+def _could_show(text: str, data: bytes) -> bool:
     shown = _plain(text)
     return any(shown in (each, each + "\n") for each in map(_plain, _decodings(data)))
 
 
 def _decodings(data: bytes) -> Iterator[str]:
     yield data.decode("utf-8", "replace")
+    if data.isascii() and b"\0" not in data and b"\x1b" not in data:
+        return  # Every encoding reads it alike.
     yield data.decode("latin-1")  # Vim shows it so, whatever we take it for.
     yield decode_text(data)
 
 
 def _plain(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -213,6 +213,8 @@ def _extension(name: str) -> Method:
     own = METHODS[name if "/" in name else f"session/{name}"]
 
     async def handle(call: AcpCall, params: SessionParams) -> Result:
+        if params.session_id is None:
+            raise InvalidParamsError("sessionId", "is required")
         updates = _updates(call)
         result = await own.handler(call, params)
         updates.refresh()
@@ -222,9 +224,7 @@ def _extension(name: str) -> Method:
 
 
 def _updates(call: AcpCall) -> SessionUpdates:
-    if (session_id := call.ticket.session_id) is None:
-        raise InvalidParamsError("sessionId", "is required")
-    if session_id not in call.frontend.updates:
+    if (session_id := call.ticket.session_id or "") not in call.frontend.updates:
         raise NotFoundError("session", session_id, "If it is stored, load it first.")
     return call.frontend.updates[session_id]
 

@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 
 from pi_rpc.api.admission import Admission
 from pi_rpc.api.connection import Connection, Method, Result, method, method_table
-from pi_rpc.api.jsonrpc import Id, id_in
+from pi_rpc.api.jsonrpc import Id, Refusal, id_in
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.server.outbox import Outbox
@@ -65,9 +65,12 @@ class PiDialect:
         # pi has no handshake: its session opens as it starts.
         self.connection.dispatch(first.name, {}, self._opened, None)
 
-    def receive(self, frame: bytes | PiRpcError) -> None:
+    def receive(self, frame: bytes | Refusal) -> None:
         """Takes in one frame. This never waits for a handler."""
-        record = _parse(frame) if isinstance(frame, bytes) else frame
+        if isinstance(frame, Refusal):
+            self._respond(frame.id, "parse", frame.error)
+            return
+        record = _parse(frame)
         if isinstance(record, PiRpcError):
             self._respond(None, "parse", record)
             return

@@ -2,7 +2,11 @@
 
 import os
 
+import time
+
 import pytest
+
+from pi_rpc.api.editor import buffers
 
 from tests.support.editor import FakeEditor
 
@@ -109,3 +113,22 @@ async def test_of_two_buffers_for_one_file_the_unsaved_one_counts(project):
 async def test_a_document_whose_path_is_a_pipe_is_not_waited_for(project):
     os.mkfifo(project / "a.txt")
     assert await FakeEditor(project).open("mine\n").read() == "mine\n"
+
+
+def test_a_file_is_read_and_compared_again_only_after_a_change(project, monkeypatch):
+    monkeypatch.setattr(buffers, "_is_settled", lambda stamp, now: True)
+    editor = FakeEditor(project).open("dirty\n", "one\n")
+    with monkeypatch.context() as patch:
+        patch.delattr(buffers, "read_file")
+        patch.delattr(buffers, "_could_show")
+        assert editor.buffers.unsaved_paths() == {editor.path}
+    editor.path.write_text("dirty\n")
+    assert editor.buffers.unsaved_paths() == set()
+
+
+def test_a_write_that_leaves_a_fresh_stamp_as_it_was_is_seen(project, monkeypatch):
+    stamp = (time.time_ns() + 10**12, 4)
+    monkeypatch.setattr(buffers, "_stamp_of", lambda path: stamp)
+    editor = FakeEditor(project).open("two\n", "one\n")
+    editor.path.write_text("two\n")
+    assert editor.buffers.unsaved_paths() == set()

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from pi_rpc.api.editor.lsp_types import ContentChange
 from pi_rpc.api.editor.text_edits import text_edits
-from pi_rpc.server.text_changes import apply_change
+from pi_rpc.server.text_changes import apply_changes
 from tests.support.editor import applied, span
 
 PIECES = ["a", "b", "é", "😀", "😁", "\r\n", "\n", "\r", "\f", "\u2028", "\x85", "line\n"]
@@ -27,7 +27,7 @@ def test_our_ranges_give_the_new_text_in_every_encoding(parts):
         assert applied(old, edits, encoding) == new
         for edit in reversed(edits):  # As an editor reports them back.
             change = ContentChange.model_validate({"range": edit["range"], "text": edit["newText"]})
-            synced = apply_change(synced, change, encoding)
+            synced = apply_changes(synced, [change], encoding)
         assert synced == new
 
 
