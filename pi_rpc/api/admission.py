@@ -159,7 +159,8 @@ class Admission:
             when_known()
             return
         opener.on_leaving.append(when_known)
-        self._enter(opener, line := ("requests", session.session_id))
+        line: _Line = ("requests", session.session_id)
+        self._enter(opener, line)
         self._enter(opener, ("inheritance", session.session_id))
         # Those that were sent ahead for it need not wait for later switches.
         opener.on_leaving.append(lambda: self._stop_waiting_for_switches(line))

@@ -31,7 +31,7 @@ async def refusal_of(frame: bytes) -> Refusal | None:
     values = quotes = 0
     for piece in pieces_of(frame):
         if b'"' in piece and b"\\" in piece:
-            piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")  # noqa: PLW2901
+            piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
         parts = piece.split(b'"') if b'"' in piece else [piece]
         outside_strings = b"".join(parts[quotes % 2 :: 2])
         quotes += len(parts) - 1

@@ -1,13 +1,11 @@
 """Which text counts: the editor's or the disk's."""
 
 import os
-
 import time
 
 import pytest
 
 from pi_rpc.api.editor import buffers
-
 from tests.support.editor import FakeEditor
 
 
