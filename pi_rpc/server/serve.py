@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from typing import NoReturn
@@ -24,9 +25,12 @@ logger = logging.getLogger(__name__)
 
 _SHUTDOWN_DEADLINE = 1.5
 _WARM_UP_WHEN_QUIET_FOR = 0.25
+# While a thread works, the loop waits this long after each system call. Python's default is 5 ms.
+_THREAD_SWITCH_SECONDS = 0.001
 
 
 def serve(factory: SessionFactory, startup: Startup, mode: str, tap: Tap | None = None) -> NoReturn:
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     anyio.run(_serve, PrivateStdio(), factory, startup, mode, tap)
     raise AssertionError("the server leaves by itself")
 

@@ -195,8 +195,7 @@ def on_large_session(name, *calls):
 for suffix in ("jsonl", "html", "md"):
     on_large_session(f"export as {suffix}", ("export", {"path": f"../export.{suffix}"}))
 on_large_session("stats", ("stats", {}))
-on_large_session("tree", ("tree", {}))
-PAGED = ("entries", "messages", "history", "snapshot")
+PAGED = ("entries", "messages", "history", "snapshot", "tree")
 on_large_session("pages of 200 messages", *((each, {"limit": 200}) for each in PAGED))
 on_large_session("all of it in one answer", *((each, {}) for each in PAGED))
 

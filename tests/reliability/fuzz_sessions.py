@@ -148,7 +148,7 @@ def check_views(manager):
     encode_json(stats.to_json())
     manager.to_jsonl()
     for render in (render_html, render_markdown):
-        render(manager.header, manager.get_branch(), name=manager.name, labels=manager.labels)
+        list(render(manager.header, manager.get_branch(), name=manager.name, labels=manager.labels))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Renders a branch as one HTML page that runs no script and loads nothing."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from hashlib import sha256
 from html import escape
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
-_PAGE = """\
+_START = """\
 <!doctype html>
 <html lang="en">
 <head>
@@ -46,27 +46,26 @@ style-src 'sha256-{style_hash}'; base-uri 'none'; form-action 'none'">
 <dl class="totals">{totals}</dl>
 </header>
 <main>
-{sections}
-</main>
-</body>
-</html>
 """
+_END = "</main>\n</body>\n</html>\n"
 _DIFF_LINES = (("+++ ", "place"), ("--- ", "place"), ("@@", "place"), ("+", "new"), ("-", "old"))
 
 
 def render_html(
     header: SessionHeader, branch: Sequence[Entry], *, name: str | None, labels: Mapping[str, str]
-) -> str:
+) -> Iterator[str]:
+    """Yields the page in pieces."""
     document = document_of(header, branch, name, labels)
     style = files("pi_rpc.session.export").joinpath("page.css").read_text("utf-8")
-    return _PAGE.format(
+    yield _START.format(
         style=style,
         style_hash=b64encode(sha256(style.encode()).digest()).decode(),
         title=_text(document.title),
         facts=_definitions(document.facts),
         totals=_definitions(document.totals),
-        sections="\n".join(map(_section, document.sections)),
     )
+    yield from (f"{_section(section)}\n" for section in document.sections)
+    yield _END
 
 
 def _definitions(facts: Mapping[str, str]) -> str:

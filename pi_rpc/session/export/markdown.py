@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from pi_rpc.session.export.document import (
@@ -34,13 +35,13 @@ _HTML_OR_IMAGE = re.compile(
 
 def render_markdown(
     header: SessionHeader, branch: Sequence[Entry], *, name: str | None, labels: Mapping[str, str]
-) -> str:
+) -> Iterator[str]:
+    """Yields the text in pieces."""
     document = document_of(header, branch, name, labels)
-    blocks = [f"# {_literal(document.title)}", _list(document.facts)]
-    for section in document.sections:
-        blocks += _section(section)
-    blocks += ["## Totals", _list(document.totals)]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    sections = chain.from_iterable(map(_section, document.sections))
+    blocks = chain([_list(document.facts)], sections, ["## Totals", _list(document.totals)])
+    yield f"# {_literal(document.title)}\n"
+    yield from (f"\n{block}\n" for block in blocks if block)
 
 
 def _list(facts: Mapping[str, str]) -> str:

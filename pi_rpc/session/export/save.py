@@ -59,5 +59,6 @@ def _render(manager: SessionManager, format: ExportFormat) -> bytes:
     from pi_rpc.session.export.markdown import render_markdown
 
     render = render_html if format == "html" else render_markdown
-    text = render(manager.header, manager.get_branch(), name=manager.name, labels=manager.labels)
-    return without_surrogates(text).encode()
+    pieces = render(manager.header, manager.get_branch(), name=manager.name, labels=manager.labels)
+    # One step over the whole text would hold the interpreter, and so every other session.
+    return b"".join(without_surrogates(piece).encode() for piece in pieces)

@@ -69,7 +69,7 @@ class Page(HTMLParser):
 @pytest.fixture(params=[render_html, render_markdown])
 def view(request):
     def view(*entries, name=None, labels=None, header=HEADER):
-        text = request.param(header, chain(*entries), name=name, labels=labels or {})
+        text = "".join(request.param(header, chain(*entries), name=name, labels=labels or {}))
         assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", text)
         return Page(VIEWER.render(text) if request.param is render_markdown else text)
 
@@ -237,7 +237,7 @@ def test_no_mix_of_markup_does_anything(view, text, other):
 
 def test_the_page_allows_only_its_own_style_and_embedded_images():
     table = reply("|a|\n|-:|\n|1|")
-    page = Page(render_html(HEADER, chain(table), name=None, labels={}))
+    page = Page("".join(render_html(HEADER, chain(table), name=None, labels={})))
     style = re.search("<style>(.*)</style>", page.markup, re.DOTALL)[1]
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     assert page.all("meta")[1] == {
@@ -251,7 +251,7 @@ def test_the_page_allows_only_its_own_style_and_embedded_images():
 def test_the_page_folds_calls_away_but_for_those_that_changed_a_file():
     edited = result(details={"patch": "--- a\n+++ a\n@@ -1 +1 @@\n-x\n+y\n z\n"})
     branch = chain(reply(call("read", "r"), call("edit")), edited)
-    page = Page(render_html(HEADER, branch, name=None, labels={}))
+    page = Page("".join(render_html(HEADER, branch, name=None, labels={})))
     assert ["open" in fold for fold in page.all("details")] == [False, True]
     kinds = [span["class"] for span in page.all("span")][-6:]
     assert kinds == ["place", "place", "place", "old", "new", "same"]
@@ -265,11 +265,11 @@ def test_attachments_are_folded_and_a_denied_call_is_called_denied():
     prompt = user("Look", text, attached('Attached: "b.png"', "b.png"), image(), image())
     refusal = result("No.", isError=True, denied=True)
     branch = chain(prompt, reply(call("bash", command="rm a")), refusal)
-    page = render_html(HEADER, branch, name=None, labels={})
+    page = "".join(render_html(HEADER, branch, name=None, labels={}))
     first, second = re.findall(r'<details class="attachment">(.*?)</details>', page, re.DOTALL)
     assert "a.py:1" in first
     assert "<code>```&lt;b&gt;\n</code>" in first
     assert "Lines 1-1 of 9" in first
     assert (second.count("<img"), page.count("<img")) == (1, 2)
     assert '<span class="status">denied</span>' in page
-    assert "`rm a` (denied)" in render_markdown(HEADER, branch, name=None, labels={})
+    assert "`rm a` (denied)" in "".join(render_markdown(HEADER, branch, name=None, labels={}))
