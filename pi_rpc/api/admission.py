@@ -274,6 +274,9 @@ class Admission:
             if first.session_id is None and current and first.scope != "peer":
                 first.session_id = current.session_id
             self._remove(first, _CURRENT)
+            if first.access == "read" and any(map(self._awaits_client, first.lines)):
+                for line in list(first.lines):
+                    self._remove(first, line)
             if not first.lines:
                 _start(first)
         return joined

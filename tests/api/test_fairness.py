@@ -60,6 +60,7 @@ async def test_a_dialog_holds_up_only_its_own_sessions_changes(project, agent_di
         prompt = peer.post("session/prompt", text="Ask", wait=True)
         rename = peer.post("session/rename", name="Later")
         asked = await question(peer)
+        assert await name_of(peer) is await name_of(peer, asker) is None
         result = await peer.call("session/prompt", sessionId=other, text="Go", wait=True)
         assert result["text"] == "Other"
         await peer.call("session/new", keepOpen=True)
