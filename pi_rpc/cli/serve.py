@@ -37,7 +37,6 @@ _NOT_RECORDED = (
 def main(arguments: Arguments) -> NoReturn:
     if os.isatty(0):
         print(_HINT, file=sys.stderr)
-    make_sdk_imports_lazy()
     if arguments.sandbox != "off":
         start_probe()  # The first response names the mechanism, and must not wait for the trial.
     allow_collector_tuning()
@@ -47,6 +46,7 @@ def main(arguments: Arguments) -> NoReturn:
         from pi_rpc.server.server import load_dialect
 
         load_dialect(arguments.mode)
+    make_sdk_imports_lazy()  # Only now, since it makes the standard library's lazy imports eager.
     mark("import the server")
     start_logging(arguments.log_file)
     startup = startup_for(arguments)

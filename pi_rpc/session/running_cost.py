@@ -45,7 +45,7 @@ def _plain_cost(entry: Entry, is_unknown_already: bool) -> float | None:
         if message["role"] != "assistant":
             return None if "usage" in message else 0
         cost = message["usage"]["cost"]
-        is_plain = is_unknown_already or not cost.get("unknown", not cost["total"])
+        is_plain = is_unknown_already or not is_cost_unknown(message["usage"])
         return cost["total"] if 0 <= cost["total"] < 1e9 and is_plain else None
-    except (LookupError, TypeError):
+    except (AttributeError, LookupError, TypeError):
         return None
