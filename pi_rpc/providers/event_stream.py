@@ -4,6 +4,7 @@ The SDKs' own streams do not serve here: Anthropic's drops events that have no `
 some gateways send them, and neither explains a response that is no stream.
 """
 
+import asyncio
 import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -16,6 +17,7 @@ from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from pi_rpc.providers.failures import RequestFailedError, classify, is_error, network_failure
 from pi_rpc.providers.reply import Failure, Reply, endless_reply
+from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.jsonio import JsonObject, decode_json
 
 MAX_EVENT_MB = 64
@@ -27,6 +29,7 @@ _ENDING_SECONDS = 1.0
 _DRAIN_SECONDS = 0.1
 _EVENTS_PER_CHECKPOINT = 128
 _KEPT_BODY_BYTES = 16_384
+_BATCH_BYTES = 32_768
 
 
 class Reader(Protocol):
@@ -41,8 +44,10 @@ class Reader(Protocol):
 
 async def read_events(response: httpx2.Response, reader: Reader, reply: Reply) -> None:
     """Hands each event of a successful response to the reader, until the reply has ended."""
-    body = _Body(response, reply)
-    async with aclosing(body.event_data()) as events:
+    batches = _Batches()
+    body = _Body(response, batches, reply)
+    async with background_tasks() as tasks, aclosing(body.event_data()) as events:
+        tasks.start_soon(batches.fill_from, response)
         async for data in events:
             await checkpoint_if_cancelled()  # What was already received must not outlast an abort.
             if data == "[DONE]":
@@ -56,11 +61,52 @@ async def read_events(response: httpx2.Response, reader: Reader, reply: Reply) -
     await reader.end()
 
 
+class _Batches:
+    """Joins the chunks that arrive together, since each costs a trip through the parser's layers."""
+
+    def __init__(self) -> None:
+        self._waiting = bytearray()
+        self._has_ended = False
+        self._error: Exception | None = None
+        # Not anyio's, which cannot be cleared and would be made anew for each batch.
+        self._arrived = asyncio.Event()
+        self._taken = asyncio.Event()
+
+    async def fill_from(self, response: httpx2.Response) -> None:
+        try:
+            async with aclosing(response.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    self._waiting += chunk
+                    self._arrived.set()
+                    if len(self._waiting) > _BATCH_BYTES:
+                        self._taken.clear()
+                        await self._taken.wait()
+        except Exception as error:
+            self._error = error  # What came before it is read first.
+        self._has_ended = True
+        self._arrived.set()
+
+    async def take(self) -> bytes | None:
+        """Returns all that has arrived, or `None` at the end. It raises the response's error."""
+        while not self._waiting:
+            if self._error:
+                raise self._error
+            if self._has_ended:
+                return None
+            self._arrived.clear()
+            await self._arrived.wait()
+        batch = bytes(self._waiting)
+        self._waiting.clear()
+        self._taken.set()
+        return batch
+
+
 class _Body:
     """Reads a response's bytes within our limits, and stops once the reply is complete."""
 
-    def __init__(self, response: httpx2.Response, reply: Reply) -> None:
+    def __init__(self, response: httpx2.Response, batches: _Batches, reply: Reply) -> None:
         self._response = response
+        self._batches = batches
         self._reply = reply
         self._events = 0
         self._last_bytes = bytearray()
@@ -96,7 +142,7 @@ class _Body:
             raise RequestFailedError(Failure("invalid_request", message))
 
     async def _chunks(self) -> AsyncGenerator[bytes, None]:
-        reply, chunks = self._reply, self._response.aiter_bytes()
+        reply, batches = self._reply, self._batches
         received, progress, progress_at = 0, (0, ""), time.monotonic()
         while True:
             if progress != (reply.size, reply.raw_stop_reason):
@@ -104,12 +150,12 @@ class _Body:
             waited = time.monotonic() - progress_at
             if reply.raw_stop_reason:
                 patience = _ENDING_SECONDS if reply.usage["output"] else USAGE_SECONDS
-                chunk = await _next_within(chunks, patience - waited)
+                chunk = await _next_within(batches, patience - waited)
             elif waited > MAX_HEARTBEAT_MINUTES * 60:
                 minutes = MAX_HEARTBEAT_MINUTES
                 raise network_failure(f"The server sent only heartbeats for {minutes} minutes.")
             else:
-                chunk = await anext(chunks, None)
+                chunk = await batches.take()
             if chunk is None:
                 break
             if (received := received + len(chunk)) > MAX_STREAM_MB * 1_000_000:
@@ -120,10 +166,10 @@ class _Body:
         yield b"\n\n"  # Some servers leave out the blank line after their last event.
 
 
-async def _next_within(chunks: AsyncIterator[bytes], seconds: float) -> bytes | None:
+async def _next_within(batches: _Batches, seconds: float) -> bytes | None:
     if seconds > 0:
         with anyio.move_on_after(seconds):
-            return await anext(chunks, None)
+            return await batches.take()
     return None
 
 
