@@ -62,7 +62,7 @@ async def read_events(response: httpx2.Response, reader: Reader, reply: Reply) -
 
 
 class _Batches:
-    """Joins the chunks that arrive together, since each costs a trip through the parser's layers."""
+    """Joins the chunks that arrive together, since the parser has a high cost for each."""
 
     def __init__(self) -> None:
         self._waiting = bytearray()

@@ -4,6 +4,7 @@ from itertools import pairwise
 import anyio
 import httpx2
 import pytest
+from anyio.lowlevel import checkpoint
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -76,6 +77,7 @@ async def test_events_are_the_same_however_the_bytes_are_chunked(cuts):
     async def chunks():
         for start, end in pairwise([0, *sorted(cuts), len(MIXED)]):
             yield MIXED[start:end]
+            await checkpoint()  # Or the chunks would be joined.
 
     request = httpx2.Request("POST", "http://127.0.0.1")
     response = httpx2.Response(200, content=chunks(), request=request)
@@ -99,6 +101,28 @@ async def test_events_that_were_already_received_are_not_read_after_an_abort():
     with signal.scope():
         await event_stream.read_events(response, Aborter(), Reply(PLAIN))
     assert seen == [1]
+
+
+async def test_a_slow_reader_slows_the_download_and_gets_all_that_came_before_a_break():
+    event, sent, leads = stream(events=[{"text": "x" * 1000}]), [], []
+
+    class Slow:
+        async def read(self, _):
+            leads.append(len(sent) - len(leads))
+            await checkpoint()
+
+    async def chunks():
+        for _ in range(500):
+            sent.append(event)
+            yield event
+        raise httpx2.ReadError("broken")
+
+    request = httpx2.Request("POST", "http://127.0.0.1")
+    response = httpx2.Response(200, content=chunks(), request=request)
+    with pytest.raises(httpx2.ReadError, match="broken"):
+        await event_stream.read_events(response, Slow(), Reply(PLAIN))
+    assert len(leads) == 500
+    assert max(leads) < 100
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from statistics import median
 from tests.benchmarks.against_pi import workloads
 from tests.benchmarks.against_pi.agents import Ours, Pi
 from tests.benchmarks.against_pi.model import Model
+from tests.benchmarks.against_pi.targets import targets_for, verdict
 
 
 class Trial:
@@ -43,7 +44,7 @@ def measure(kind, workload):
         return workload(Trial(kind, stack))
 
 
-def compare(first, second, rounds):
+def compare(first, second, rounds, targets=None):
     """Print a row for each figure of two measurements, which take turns at going first."""
     samples = defaultdict(lambda: ([], []))
     for number in range(rounds):
@@ -52,7 +53,10 @@ def compare(first, second, rounds):
                 samples[name][side].append(figure)
     for name, (left, right) in samples.items():
         ratio = median(left) / median(right)
-        print(f"| {name} | {summary(left)} | {summary(right)} | {ratio:.2f} |", flush=True)
+        cells = [name, summary(left), summary(right), f"{ratio:.2f}"]
+        if targets is not None:
+            cells.append(verdict(ratio, targets.get(name)))
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def summary(figures):
@@ -90,9 +94,11 @@ def report(arguments, chosen):
     version = subprocess.check_output([Ours.scripts / "python", "--version"], text=True).strip()
     print(f"pi-rpc runs on {version}.")
     print(f"The model is scripted. Median (least–most) of {arguments.rounds} rounds.\n")
-    print("| Workload | pi-rpc | pi | pi-rpc ÷ pi |\n|---|---|---|---|")
+    print("| Workload | pi-rpc | pi | pi-rpc ÷ pi | Target |\n|---|---|---|---|---|")
+    targets = targets_for(version)
     for each in chosen:
-        compare(partial(measure, Ours, each), partial(measure, Pi, each), arguments.rounds)
+        sides = partial(measure, Ours, each), partial(measure, Pi, each)
+        compare(*sides, arguments.rounds, targets)
     scalable = [each for each in chosen if each in workloads.SCALABLE]
     if scalable and not arguments.no_tenfold:
         print("\n| Workload, pi-rpc alone | Ten times the size | As above | Growth |")
