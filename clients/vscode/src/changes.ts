@@ -27,8 +27,9 @@ export class Changes {
         return this.#row(path, "", `The file was ${status}. ${why}\n`);
       }
       const { before, after, whole } = sidesOf(patch, await textOf(file));
-      const [label, left, right] = this.#row(path, before, after);
       const isOwn = editable && whole && status !== "deleted";
+      // Two sides with different paths are drawn as a rename.
+      const [label, left, right] = this.#row(isOwn ? file.path : path, before, after);
       return [
         label,
         status === "added" ? undefined : left,

@@ -77,7 +77,9 @@ async function withKey(client: Client, { provider, name }: AuthStatus) {
 async function withBrowser(client: Client, { provider, name }: AuthStatus) {
   const box = vscode.window.createInputBox();
   box.title = `Finish signing in to ${name} in your browser`;
-  box.prompt = "If its last page does not load, paste that page's address here.";
+  box.prompt =
+    "If no page opened, copy its address with the button above. " +
+    "If the last page does not load, paste that page's address here.";
   box.ignoreFocusOut = true;
   box.password = true;
   const gaveUp = new AbortController();
@@ -91,6 +93,9 @@ async function withBrowser(client: Client, { provider, name }: AuthStatus) {
     if (page.provider !== provider) return;
     // A parsed URI would be escaped anew, which changes the query. A string is opened as it is.
     void vscode.commands.executeCommand("vscode.open", page.url);
+    // A browser may block the new tab, and code-server spoils an address on its own machine.
+    box.buttons = [{ iconPath: new vscode.ThemeIcon("copy"), tooltip: "Copy the Sign-In Address" }];
+    box.onDidTriggerButton(() => vscode.env.clipboard.writeText(page.url));
     box.show();
   });
   try {

@@ -272,7 +272,8 @@ export class Workbench {
   async #serve(): Promise<string> {
     const PATH = `${dirname(CODE_SERVER)}:${process.env.PATH ?? ""}`;
     const env = { PATH, HOME: this.home, EXTENSIONS_GALLERY: "{}" };
-    const data = ["--user-data-dir", this.path("data")];
+    // Conda's build would keep extensions beside itself, where runs overwrite each other's.
+    const data = ["--user-data-dir", this.path("data"), "--extensions-dir", this.path("add-ons")];
     const install = ["--install-extension", resolve("pi-rpc.vsix")];
     await promisify(execFile)(CODE_SERVER, [...data, ...install], { env });
 

@@ -35,6 +35,7 @@ export async function restores(bench: Workbench, step: Step): Promise<void> {
     await page.locator(".tab", { hasText: "Session Changes (4 files)" }).waitFor();
     await bench.line("left old", ".multiDiffEntry").waitFor();
     await bench.line("made anew", ".multiDiffEntry").waitFor();
+    assert.equal(await page.locator(".multiDiffEntry .status.renamed").count(), 0);
   });
 
   await step("a restore first shows its files, and does not tick the user's", async () => {
