@@ -303,7 +303,7 @@ class ToolCalls:
 
     def _refuse_if_halted(self, job: _Job) -> None:
         if self._halted == "all":
-            job.result = job.result or ToolResult.error(_STALE)
+            job.result = job.result or _denial(_STALE)
         elif self._halted and not _changes_nothing(job):
             job.result = ToolResult.error(_HALTED)
 
@@ -321,7 +321,7 @@ class ToolCalls:
         elif isinstance(error, HaltingToolError):
             self._halted = self._halted or "changes"
         if isinstance(error, DeniedError):
-            return ToolResult(content=[text_block(str(error))], is_error=True, denied=True)
+            return _denial(str(error))
         if isinstance(error, ToolError):
             return ToolResult.error(str(error))
         logger.warning("A tool raised", exc_info=error)
@@ -374,6 +374,10 @@ def _in_stages(jobs: list[_Job]) -> tuple[list[_Job], list[_Job]]:
         (later if has_delegated and reads_files else now).append(job)
         has_delegated |= _delegates(job)
     return now, later
+
+
+def _denial(text: str) -> ToolResult:
+    return ToolResult(content=[text_block(text)], is_error=True, denied=True)
 
 
 def _with_note(result: ToolResult, note: str) -> ToolResult:

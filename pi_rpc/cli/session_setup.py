@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -23,6 +23,7 @@ from pi_rpc.types.errors import (
     InvalidParamsError,
     MissingSessionCwdError,
     NotFoundError,
+    SessionLockedError,
     StorageFailedError,
 )
 from pi_rpc.types.limits import Limits
@@ -203,10 +204,12 @@ async def open_session(
     ask_user: AskUser | None = None,
     *,
     for_a_person: bool = False,
+    if_locked: Callable[[SessionLockedError], Awaitable[SessionState]] | None = None,
 ) -> SessionState:
     """Opens the first session of a spawned server, and says so if it may surprise the user.
 
-    A person gets their unsent input back, and the optional tools.
+    A person gets their unsent input back, and the optional tools. `if_locked` opens a session in
+    place of one that another process has.
     """
     from pi_rpc.cli.terminal import complain  # The server itself need not wait for rich.
 
@@ -224,6 +227,10 @@ async def open_session(
             advice = f"is needed, since the session's directory {missing.session_cwd} is gone."
             raise InvalidParamsError("--cwd", advice) from None
         state = (await client.resume(missing.session_file, cwd=directory)).state
+    except SessionLockedError as locked:
+        if not if_locked:
+            raise
+        state = await if_locked(locked)
     if state.cwd != str(directory):
         complain(f"The session works in its own directory, {state.cwd}.")
     if state.permissions == "readOnly" and not arguments.permissions:

@@ -1,7 +1,7 @@
 """Takes over, hands over and forks a session that is open in another process.
 
 Only the lock decides who writes. To take over, a process holds a second lock, which the holder
-looks at a few times a second. It then closes the session as at the end of its input, so the run
+looks at once a second. It then closes the session as at the end of its input, so the run
 can be continued and the queue stays stored. A request ends with the process that made it.
 """
 
@@ -32,7 +32,7 @@ from pi_rpc.types.errors import (
 from pi_rpc.types.state import Diagnostic, Position
 from pi_rpc.workspace.locations import absolute
 
-WATCH_SECONDS = 0.25
+WATCH_SECONDS = 1.0
 PATIENCE_SECONDS = 8.0
 
 

@@ -135,6 +135,8 @@ def _details(name: str, plan: WritePlan) -> JsonObject | None:
     if old == new or (plan.existed and plan.old_text is None) or len(new) > MAX_PATCH_CHARS:
         return None
     patch = diff_of(name, old, [Replacement(0, len(old), new)]).patch
+    if not plan.existed:
+        patch = "--- /dev/null" + patch.removeprefix(f"--- {name}")
     return {"patch": patch} if len(patch) <= MAX_PATCH_CHARS else None
 
 

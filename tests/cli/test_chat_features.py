@@ -57,6 +57,70 @@ def test_a_first_run_offers_a_sign_in_and_remembers_the_model(project, agent_dir
 
 
 @pytest.mark.slow
+def test_a_prompt_with_no_key_waits_for_the_sign_in(project):
+    with chat_in_terminal(project, CHAT[:4]) as (terminal, _):
+        assert "pi-rpc login" not in terminal.wait_for("Press Enter to sign in")
+        terminal.type("fix the bug\r")
+        terminal.wait_for(r"> /login\n anthropic")
+        terminal.type("\t\r")
+        terminal.wait_for("API key for anthropic")
+        terminal.type("made-up\r")
+        terminal.wait_for(f"is stored{ANY}\n> fix the bug\n")
+
+
+@pytest.mark.slow
+def test_a_session_that_is_open_elsewhere_is_forked_or_taken_over(project):
+    script = [calls(write("a"))]
+    with scripted_chat(project, script) as (holder, _):
+        holder.type("go\r")
+        id = re.search(r"Session (\S+)", holder.wait_for(r"Allow\? Write a"))[1]
+        holder.type("/followup later\r")
+        holder.wait_for(r"\(queued\) later")
+        with chat_in_terminal(project, [*CHAT, "--continue"]) as (taker, _):
+            taker.wait_for("t  take it over")
+            taker.type("y\r")
+            taker.wait_for("Answer t or f")
+            taker.type("t\r")
+            taker.wait_for(f"Session {id}{ANY}/retry continues it{ANY}\n> later\n")
+            assert "Allow?" not in holder.wait_for(f"takes it back{ANY}/help")
+            holder.type(f"/resume {id} fork\r")
+            holder.wait_for(rf"fork\n{ANY}Session (?!{id}){ANY}> go")
+            holder.type(f"/resume {id} takeover\r")
+            holder.wait_for(f"Session {id}{ANY}Session {id}{ANY}/retry continues it")
+            taker.wait_for(f"takes it back{ANY}\n> later\n")
+    assert not (project / "a").exists()
+
+
+@pytest.mark.slow
+def test_a_refusal_is_no_error_and_a_question_and_a_call_can_be_passed_over(project):
+    os.mkfifo(project / "gate")
+    script = [
+        calls(call("todo", steps=[{"content": "Look", "status": "in_progress"}])),
+        calls(write("a"), write("b")),
+        calls(call("ask", question="Which?", choices=["Red", "Blue"])),
+        calls(call("bash", command="cat gate")),
+        "Done.",
+    ]
+    with scripted_chat(project, script, "--allow=bash") as (terminal, _):
+        terminal.type("go\r")
+        terminal.wait_for(r"Allow\? Write a")
+        terminal.type("n, ask me\r")
+        terminal.wait_for(rf"Write a \(denied\){ANY}Write b \(denied\){ANY}Type a number")
+        assert terminal.colour_of("● Write b") != "red"
+        terminal.type("/skip\r")
+        terminal.wait_for(r"● cat gate \(\d+ s\)")
+        terminal.type("/jobs stop\r")
+        terminal.wait_for(rf"Done\.{ANY}/help")
+        terminal.type("/plan\r")
+        terminal.wait_for(r"/plan\n.*Look")
+        terminal.type("/history 1\r")
+        terminal.wait_for(rf"/history 1\n{ANY}Done\.")
+        (project / "AGENTS.md").write_text("Be brief.")
+        terminal.type("/reload\r")
+        terminal.wait_for(r"(?i)/reload\n.*(again|reloaded)")
+
+
+@pytest.mark.slow
 def test_files_are_completed_attached_linked_and_come_back_with_their_prompt(project):
     (project / "my notes.txt").write_text("one\ntwo\n")
     (project / "calc.py").write_text("x = 1\n")

@@ -145,7 +145,7 @@ async def test_a_plan_writes_nothing(bench, project):
 
 async def test_write_makes_directories_and_writes_exactly_what_it_is_given(bench, project):
     result = await bench.run("write", path="a/b/f", content="é\r\nx")
-    patch = "--- a/b/f\n+++ a/b/f\n@@ -0,0 +1,2 @@\n+é\r\n+x\n\\ No newline at end of file\n"
+    patch = "--- /dev/null\n+++ a/b/f\n@@ -0,0 +1,2 @@\n+é\r\n+x\n\\ No newline at end of file\n"
     assert (result.content[0]["text"], result.details) == ("Wrote a/b/f.", {"patch": patch})
     assert (project / "a/b/f").read_bytes() == "é\r\nx".encode()
 

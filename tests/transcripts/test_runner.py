@@ -177,3 +177,11 @@ async def test_update_fills_in_a_draft_keeps_what_it_spelt_out_and_is_then_stabl
     filled = path.read_text()
     await update(load_transcript(path), forker, PATIENCE)
     assert sorted(path.read_text().splitlines()) == sorted(filled.splitlines())
+
+
+@pytest.mark.slow
+async def test_an_update_leaves_out_what_a_replaced_server_says(forker, tmp_path):
+    path = tmp_path / "taken.jsonl"
+    path.write_bytes(shipped("open-session-is-forked-and-taken-over").path.read_bytes())
+    await update(load_transcript(path), forker, PATIENCE)
+    assert "takenOver" not in path.read_text()

@@ -17,9 +17,13 @@ local function launch()
     t.wait(text, function() return editor.text(name or "pi://chat"):find(text, 1, true) ~= nil end)
   end
   function editor.status(text) editor.wait(("require('pi').statusline():find(%q, 1, true) ~= nil"):format(text)) end
-  function editor.quit()
+  function editor.quit(signal)
     local server = editor.lua("return vim.api.nvim_get_proc_children(vim.fn.getpid())[1]")
-    editor.type("<Esc>:qa!<CR>")
+    if signal then
+      vim.uv.kill(vim.fn.jobpid(job), signal)
+    else
+      editor.type("<Esc>:qa!<CR>")
+    end
     t.wait("Neovim's end", function() return vim.fn.jobwait({ job }, 0)[1] ~= -1 end)
     t.wait("its server's end", function()
       local stat = io.open(("/proc/%d/stat"):format(server))
@@ -83,6 +87,38 @@ t.case("@ completes a file from a few of its letters, and Enter takes the choice
   editor.type("<Tab><CR> now")
   editor.shows("Read @deep/wonderful.txt now", "pi://input")
   editor.type("<Esc>dd")
+end)
+
+t.case("/ completes a command", {}, function()
+  vim.fn.mkdir(vim.env.PI_CODING_AGENT_DIR .. "/prompts", "p")
+  vim.fn.writefile({ "Polish it." }, vim.env.PI_CODING_AGENT_DIR .. "/prompts/polish.md")
+  editor.type(":Pi reload<CR>:Pi<CR>/pol")
+  editor.wait("vim.tbl_get(vim.fn.complete_info(), 'items', 1, 'word') == '/polish'")
+  editor.type("<Tab><CR> now")
+  editor.shows("/polish now", "pi://input")
+  editor.type("<Esc>dd")
+end)
+
+t.case("an approval rings, and a kill keeps the queue and the draft from all but the next Neovim", {
+  { "Doomed", t.call("bash", { command = "touch doomed" }) },
+}, function()
+  editor.lua("vim.api.nvim_ui_send = function(text) vim.g.rung = text end")
+  editor.type(":Pi<CR>Doomed<CR>")
+  editor.wait("vim.g.rung == '\\a'")
+  editor.type("Waiting<CR>Half a thought")
+  editor.status("1 queued")
+  t.wait("the draft on the disk", function()
+    local kept = vim.fn.glob(vim.fn.stdpath("state") .. "/pi-rpc/*.json", true, true)
+    return vim.iter(kept):any(function(path) return vim.fn.readblob(path):find('"id".*Half a thought') ~= nil end)
+  end)
+  t.equal(require("pi.leftovers").take(vim.fn.getcwd()), { items = {} })
+  editor.quit("sigkill")
+  editor = launch()
+  editor.type(":Pi<CR>")
+  editor.shows("To go on with it, run :Pi retry")
+  t.equal(editor.text("pi://input"), "Waiting\n\nHalf a thought")
+  editor.type("<Esc>ggdG:Pi new<CR>")
+  editor.wait("require('pi.status').state.messageCount == 0")
 end)
 
 t.case("a quit keeps the queue and the draft, and the next Neovim goes on with the run", {

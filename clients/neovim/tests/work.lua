@@ -23,6 +23,8 @@ t.case("with no key, the chat says so at once, and a model from the catalogue as
   os.remove(settings)
   t.serve({ "pi-rpc" })
   t.shows("Run :Pi login")
+  assert(not t.text("pi://chat"):find("pi-rpc login", 1, true))
+  t.equal(select(2, t.text("pi://chat"):gsub("Run ", "")), 1)
   vim.fn.inputsecret = function() return "made-up-key" end
   vim.ui.input = function(_, done) done("groq qwen") end
   t.choose("Search all models", "groq/")
@@ -38,6 +40,27 @@ t.case("with no key, the chat says so at once, and a model from the catalogue as
   vim.fn.inputsecret = nil
   os.remove(settings)
   os.remove(vim.env.PI_CODING_AGENT_DIR .. "/auth.json")
+end)
+
+t.case("a sign-in opens the browser, and takes the address at which that ended", {}, function()
+  t.serve({ "pi-rpc" })
+  local open, url = vim.ui.open, nil
+  vim.ui.open = function(address) url = address end
+  t.choose("browser")
+  vim.cmd.Pi("login")
+  t.wait("the browser", function() return url ~= nil end)
+  vim.ui.open = open
+  t.shows(url)
+  local back = vim.uri_decode(url:match("redirect_uri=([^&]+)"))
+  vim.cmd.Pi("login " .. back .. "?error=access_denied&state=wrong")
+  t.shows("redirectUrl")
+  -- A refusal, since a code would be sent to the provider.
+  vim.cmd.Pi("login " .. back .. "?error=access_denied&state=" .. url:match("[?&]state=([^&]+)"))
+  t.shows("refused in the browser")
+  local answered = false
+  require("pi.session").request("session/state", nil, function() answered = true end)
+  t.wait("both answers", function() return answered end)
+  t.equal(select(2, t.text("pi://chat"):gsub("refused in the browser", "")), 1)
 end)
 
 t.case("the four tools are on, unless the user chose otherwise", {}, function()

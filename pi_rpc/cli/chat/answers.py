@@ -27,6 +27,15 @@ def yes_or_no(line: str) -> bool:
     return meaning == "yes"
 
 
+def takeover_or_fork(line: str) -> Literal["takeover", "fork"]:
+    match "".join(line.lower().split()):
+        case "t" | "takeover":
+            return "takeover"
+        case "f" | "fork":
+            return "fork"
+    raise UnclearError("Answer t or f.")
+
+
 def approval_from(line: str, request: ApprovalRequest) -> Approval:
     match meaning_of(line):
         case "yes":

@@ -11,6 +11,7 @@ from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.chat.transcript import Transcript
 from pi_rpc.client import Client
 from pi_rpc.types.attachments import Attachment
+from pi_rpc.types.errors import AuthRequiredError, NoModelError
 from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.state import SessionState
 
@@ -75,7 +76,9 @@ class Chat:
 
     def say_model_problem(self) -> None:
         if self.user and (state := self.activity.state) and state.model_problem:
-            self.screen.tell(state.model_problem.message, "yellow")
+            self.screen.tell(
+                state.model_problem.message.replace("pi-rpc login", "/login"), "yellow"
+            )
             self.screen.tell("Press Enter to sign in, or choose another model with /model.", "bold")
 
     def pick(self, command: str) -> bool:
@@ -95,6 +98,11 @@ class Chat:
         images, draft.images = draft.images, []
         try:
             await request(attachments_in(line, self.screen.cwd), images)
+        except (NoModelError, AuthRequiredError):
+            draft.add(line, images)
+            draft.set_aside()  # In the line, it would take the Enter that is to sign in.
+            self.pick("/login")
+            raise
         except BaseException:
             draft.add(line, images)
             raise

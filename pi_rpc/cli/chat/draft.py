@@ -84,9 +84,12 @@ class Draft:
     def swap(self) -> None:
         """Sets the line aside, and brings back what was set aside."""
         earlier, self.aside = self.aside, ""
-        line = self.take()
-        self.aside = _joined(self.aside, line)
+        self.set_aside()
         self._set(earlier)
+
+    def set_aside(self) -> None:
+        line = self.take()  # This may itself set a draft aside.
+        self.aside = _joined(self.aside, line)
 
     def bring_back(self) -> None:
         """Brings back what was set aside, if the line is free."""

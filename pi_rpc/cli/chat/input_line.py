@@ -18,7 +18,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 
 from pi_rpc.cli.arguments import Arguments
 from pi_rpc.cli.chat import layout
-from pi_rpc.cli.chat.answers import UnclearError
+from pi_rpc.cli.chat.answers import UnclearError, takeover_or_fork
 from pi_rpc.cli.chat.chat import Chat, User
 from pi_rpc.cli.chat.commands import COMMANDS, handle
 from pi_rpc.cli.chat.keyboard import Keyboard
@@ -27,7 +27,8 @@ from pi_rpc.cli.chat.login import holds_key
 from pi_rpc.cli.chat.mentions import mention
 from pi_rpc.cli.session_setup import open_session
 from pi_rpc.client import Event, ServerExitedError
-from pi_rpc.types.errors import PiRpcError
+from pi_rpc.types.errors import PiRpcError, SessionLockedError
+from pi_rpc.types.state import SessionState
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _CHANGE_THE_STATE = (
@@ -87,7 +88,12 @@ class InputLine:
         chat, questions = self._chat, self._questions
         with chat.client.events() as events:
             state = await open_session(
-                chat.client, arguments, questions.approve, questions.ask, for_a_person=True
+                chat.client,
+                arguments,
+                questions.approve,
+                questions.ask,
+                for_a_person=True,
+                if_locked=self._take_over_or_fork,
             )
             await chat.enter(state, replay=True)
             async for envelope in events:
@@ -98,6 +104,19 @@ class InputLine:
                 elif envelope.event.type == "phase_changed":
                     self._bring_back_if_idle()
         raise ServerExitedError("The server has exited.")
+
+    async def _take_over_or_fork(self, locked: SessionLockedError) -> SessionState:
+        client, path = self._chat.client, locked.data["path"]
+        lines = [
+            "Another program has this session open.",
+            "  t  take it over, which stops its run there    f  fork it    Ctrl+C  leave",
+        ]
+        way = await self._questions.ask_own(lines, takeover_or_fork)
+        if way is None:
+            raise locked
+        if way == "fork":
+            return (await client.fork(session=path)).state
+        return (await client.resume(path, take_over=True)).state
 
     def _take_back(self, envelope: Event) -> None:
         if envelope.event.type == "input_returned" and self._chat.transcript.is_shown(envelope):

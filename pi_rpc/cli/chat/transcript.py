@@ -165,7 +165,7 @@ class Transcript:
         if place and isinstance(line := details.get("firstChangedLine"), int):
             place = Location(path=place.path, line=line)
         took = duration(seconds) if seconds >= 1 and screen.interactive else ""
-        style = "red" if result.is_error else "yellow"
+        style = "red" if result.is_error and not result.denied else "yellow"
         screen.call(call.title, "denied" if result.denied else took, style, place)
         if isinstance(patch := details.get("patch"), str):
             if not shown_patch:

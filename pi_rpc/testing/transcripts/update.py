@@ -63,7 +63,8 @@ class _Updater(Runner):
         self._has_waited = False
 
     def make_inbox(self, server: ServerProcess) -> Inbox:
-        return _Listener(server, self.variables, self.log)
+        self._listener = _Listener(server, self.variables, self.log)
+        return self._listener
 
     async def take(self, step: Step) -> None:
         is_wait = isinstance(step, format.Expect | format.Reached)
@@ -75,6 +76,8 @@ class _Updater(Runner):
         await super().take(step)
         if not isinstance(step, format.Expect):
             self.log.append(step)
+        if isinstance(step, format.Restart):  # From here on, a run hears only the new server.
+            self._listener.is_replaced = True
 
 
 class _Listener(Inbox):
@@ -82,10 +85,13 @@ class _Listener(Inbox):
         self, server: ServerProcess, variables: Variables, log: list[Step | _Heard]
     ) -> None:
         super().__init__(server, variables, ())
+        self.is_replaced = False
         self._log = log
         self._unclaimed: list[_Heard] = []
 
     def add(self, message: Traffic) -> None:
+        if self.is_replaced:
+            return
         last = self._log[-1] if self._log else None
         source = ordering.delta_source(message)
         if isinstance(last, _Heard) and source and source == ordering.delta_source(last.message):

@@ -114,6 +114,8 @@ async def test_after_a_denial_with_instructions_the_rest_of_the_reply_is_dropped
         first, *rest = said(user.session, "toolResult")
         assert first.endswith("Use c.")
         assert ["new instructions" in each for each in rest] == [True, True]
+        results = [each for each in user.session.messages if each["role"] == "toolResult"]
+        assert [each.get("denied") for each in results] == [True, True, True]
         assert len(await user.questions_about(*made)) == 2
 
 

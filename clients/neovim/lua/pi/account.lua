@@ -33,6 +33,14 @@ local function report(result, done)
   end)
 end
 
+--- At its debug level, Neovim's LSP log would get the key, or the code in an address.
+local function send_login(params, on_result, on_error)
+  local level = vim.lsp.log.get_level()
+  vim.lsp.log.set_level(vim.log.levels.OFF)
+  session.request("auth/login", params, on_result, on_error)
+  vim.lsp.log.set_level(level)
+end
+
 local function log_in(way, done)
   local params = { provider = way.provider }
   if way.method == "apiKey" then
@@ -43,11 +51,7 @@ local function log_in(way, done)
     end
     params.apiKey = vim.trim(key)
   end
-  -- At its debug level, Neovim's LSP log would get the key.
-  local level = vim.lsp.log.get_level()
-  vim.lsp.log.set_level(vim.log.levels.OFF)
-  session.request("auth/login", params, function(result) report(result, done) end)
-  vim.lsp.log.set_level(level)
+  send_login(params, function(result) report(result, done) end)
 end
 
 local function choose_way(wanted, done)
@@ -76,7 +80,10 @@ function M.login(text)
   if not (text and text:find("^https?://")) then
     choose_way(text)
   elseif signing_in then
-    session.request("auth/login", { provider = signing_in, redirectUrl = text })
+    send_login({ provider = signing_in, redirectUrl = text }, nil, function(problem)
+      -- The sign-in itself reports how it ended.
+      return vim.tbl_get(problem, "data", "name") ~= "AuthRequired" and session.fail(problem)
+    end)
   else
     ui.warn("No sign-in waits for an address. Run :Pi login")
   end

@@ -31,7 +31,8 @@ end
 --- Shows an error of the server's, and the command that cures it if there is one.
 function M.problem(problem)
   local cure = CURES[problem.name or vim.tbl_get(problem, "data", "name")]
-  M.error(problem.message .. (cure and "\n" .. cure or ""))
+  local message, advised = problem.message:gsub("`pi%-rpc login([^`]*)`", ":Pi login%1")
+  M.error(message .. (cure and advised == 0 and "\n" .. cure or ""))
 end
 
 local function one_line(text)

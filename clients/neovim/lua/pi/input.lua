@@ -29,12 +29,14 @@ local function annotate()
   end
   api.nvim_buf_clear_namespace(M.buffer(), namespace, 0, -1)
   api.nvim_buf_set_extmark(buffer, namespace, api.nvim_buf_line_count(buffer) - 1, 0, { virt_lines = lines })
+  api.nvim_exec_autocmds("User", { pattern = "PiInput", modeline = false })
 end
 
 function M.buffer()
   if not (buffer and api.nvim_buf_is_loaded(buffer)) then
     buffer = scratch.create("piinput", "pi://input")
-    api.nvim_create_autocmd({ "BufEnter", "TextChanged", "TextChangedI" }, { buffer = buffer, callback = annotate })
+    local events = { "BufEnter", "TextChanged", "TextChangedI", "TextChangedP" }
+    api.nvim_create_autocmd(events, { buffer = buffer, callback = annotate })
   end
   return buffer
 end

@@ -13,6 +13,8 @@ local M = {}
 
 -- How many messages are drawn at first, and how many more by each `:Pi earlier`.
 local PAGE = 200
+-- How long a change to the input may be only in memory.
+local KEEP_MS = 300
 
 local client
 --- Requests that wait for the server to be ready. Nil once it is.
@@ -224,14 +226,38 @@ local function on_exit(code, signal)
   M.fail({ message = ("pi-rpc ended with %s. %s\nIts log: %s"):format(how, advice, vim.lsp.log.get_filename()) })
 end
 
-local function on_quit()
+local function keep_input()
   local state, draft = status.state or { queue = {} }, input.peek()
   local messages = unsent()
   if draft.text:find("%S") or #draft.attachments > 0 then
     table.insert(messages, draft)
   end
   local items = vim.list_extend(vim.list_slice(state.queue), vim.tbl_map(attachments.to_params, messages))
-  leftovers.leave(directory, items, state.phase == "turn" and state.sessionFile or nil)
+  local cut_off = state.phase == "turn" and state.sessionFile or status.starting and interrupted or nil
+  leftovers.keep(directory, items, cut_off)
+end
+
+local function keep_input_from_now_on()
+  local due = false
+  vim.api.nvim_create_autocmd("User", {
+    pattern = "PiInput",
+    callback = function()
+      if not due then
+        due = true
+        vim.defer_fn(function()
+          due = false
+          -- A full disk must not interrupt each key. The quit reports it.
+          return vim.v.exiting == vim.NIL and pcall(keep_input)
+        end, KEEP_MS)
+      end
+    end,
+  })
+  vim.api.nvim_create_autocmd("VimLeavePre", {
+    callback = function()
+      keep_input()
+      leftovers.leave(directory)
+    end,
+  })
 end
 
 --- Starts the server unless it runs. Gives the reason if it cannot.
@@ -243,8 +269,8 @@ local function start()
     directory = vim.fn.getcwd()
     local left = leftovers.take(directory)
     interrupted = left.session
+    keep_input_from_now_on()
     take_back(left.items)
-    vim.api.nvim_create_autocmd("VimLeavePre", { callback = on_quit })
   end
   local reason
   client, reason = server.start({ ready = on_ready, refused = M.fail, event = on_event, exit = on_exit })
