@@ -84,9 +84,9 @@ class ImageSettings(Record):
 
 class CheckpointSettings(Record):
     enabled: StrictBool = True
-    max_files: _Count = 50_000
+    max_files: _Count = 500_000
     max_file_bytes: _Count = 10 * 2**20
-    max_total_bytes: _Count = 2**30
+    max_total_bytes: _Count = 4 * 2**30
 
 
 class ChildAgentSettings(Record):

@@ -13,6 +13,7 @@ import anyio
 
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
+from pi_rpc.server.first_checkpoint import prepare_checkpoints
 from pi_rpc.server.outbox import Tap
 from pi_rpc.server.server import Server
 from pi_rpc.server.stdio import PrivateStdio
@@ -81,6 +82,7 @@ async def _warm_up_when_quiet(server: Server) -> None:
     if not server.ending.aborted:
         await warm_up(server.dialect.connection.sessions)
         mark("warm up")
+        await prepare_checkpoints(server.dialect.connection.sessions)
 
 
 async def _end_when(told: asyncio.Event, server: Server) -> None:

@@ -24,7 +24,8 @@ async def main():
     async with anyio.create_task_group() as tasks:
         for _ in range(100):
             tasks.start_soon(run_in_daemon_thread, threading.Event().wait)
-        await anyio.wait_all_tasks_blocked()
+        while threading.active_count() <= 100:
+            await anyio.lowlevel.checkpoint()
         tasks.cancel_scope.cancel()
     print(threading.active_count(), await run_in_daemon_thread(lambda: "done"))
 

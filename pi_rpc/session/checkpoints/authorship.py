@@ -8,7 +8,7 @@ is unlikely to save a file within one given second, and is likely to within a ru
 import os
 import re
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -48,8 +48,8 @@ class Evidence:
     """`None` if no background job is running."""
     checked_out: tuple[str, ...]
     """The repositories that went to another commit, each with a closing slash."""
-    known_blobs: Collection[str | None]
-    """The contents that were in the directory before the call."""
+    known_blobs: Callable[[], Collection[str | None]]
+    """Returns the contents that were in the directory before the call."""
 
     @property
     def is_slow(self) -> bool:
@@ -95,12 +95,13 @@ class Evidence:
         after, before = change.after, change.before
         if not (self.named.may_move_others or self.named.moved) or not after or not after.size:
             return False
-        if after.blob in self.known_blobs or (before and before.blob == after.blob):
+        if before and before.blob == after.blob:
             return False
         status = _status(path)
         if status is None or status.st_mtime_ns >= self.started_ns - _tick(status):
             return False
-        return before is None or status.st_mtime_ns != status.st_ctime_ns
+        is_moved = before is None or status.st_mtime_ns != status.st_ctime_ns
+        return is_moved and after.blob not in self.known_blobs()
 
 
 class Watch:

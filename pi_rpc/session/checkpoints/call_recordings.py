@@ -6,7 +6,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from pi_rpc.session.checkpoints.unsaved_text import as_saved
 from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, compare
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, Mark
 from pi_rpc.workspace.checkpoints.running_calls import RunningCall
-from pi_rpc.workspace.checkpoints.store import CheckpointStore, Snapshot
+from pi_rpc.workspace.checkpoints.store import CheckpointStore
+from pi_rpc.workspace.checkpoints.tree import Snapshot
 from pi_rpc.workspace.command_files import NamedFiles
 from pi_rpc.workspace.processes import Process
 from pi_rpc.workspace.threads import run_in_daemon_thread
@@ -94,13 +95,17 @@ class CommandRecording:
         self._sources: dict[str, tuple[int, str] | None] = {}
         self._changed_ns: dict[str, int] = {}
         self._started_ns = 0
+        self._is_plain = False
         self.snapshot: Snapshot | None = None
         """The latest that was taken."""
 
     async def begin(self) -> None:
         self._changed_ns = await self.watch.begin()
         at_stake = await run_in_daemon_thread(self._files_at_stake)
-        self.snapshot = before = await self._store.snapshot(also=[*self._edited, *at_stake])
+        self._is_plain = await run_in_daemon_thread(self._writes_only_plain_files)
+        self.snapshot = before = await self._store.snapshot(
+            also=[*self._edited, *at_stake], thorough=not self._is_plain
+        )
         self._sources = await run_in_daemon_thread(partial(self._unrecorded_inputs, before))
         await self.watch.look_outside_call()
         self._started_ns = time.time_ns()
@@ -109,7 +114,9 @@ class CommandRecording:
         ended_ns, before = time.time_ns(), self.snapshot
         assert before
         await self.watch.look_during_call()
-        changes, self.snapshot = await self._store.changes_since(before)
+        changes, self.snapshot = await self._store.changes_since(
+            before, thorough=not self._is_plain
+        )
         await self.watch.look_outside_call()
         saves = self._workspace.editor.saves_since(running.started_ns) if changes else {}
         jobs, after = self._jobs(), self.snapshot
@@ -125,20 +132,25 @@ class CommandRecording:
                 unsettled=self.watch.unsettled(slow=slow) | self._already_changing(before, changes),
                 job_outputs=self._outputs_of(jobs),
                 checked_out=_checked_out(before, after),
-                known_blobs={each.blob for each in before.files.values() if each and each.blob},
+                known_blobs=cache(lambda: {v.blob for v in before.files.values() if v and v.blob}),
             )
-            return self._record(before, changes, evidence)
+            return self._record(before, after, changes, evidence)
 
         record = await run_in_daemon_thread(judge)
         self._note_as_seen(record)
         return record
 
-    def _record(self, before: Snapshot, changes: Changes, evidence: Evidence) -> ChangeRecord:
+    def _record(
+        self, before: Snapshot, after: Snapshot, changes: Changes, evidence: Evidence
+    ) -> ChangeRecord:
         root = self._store.root
         authors = {path: evidence.author(str(root / path), each) for path, each in changes.items()}
         changes = {path: change for path, change in changes.items() if authors[path]}
         named = filter(None, (self._name_inside(path) for path in self._changed_ns))
-        ignored = {*before.listing.hidden, *filter(before.listing.hides, named)}
+        ignored = {
+            *before.listing.hidden - after.listing.hidden,
+            *filter(before.listing.hides, named),
+        }
         removed = sorted(path for path in ignored if not os.path.lexists(root / path))
         sources = dict(self._sources)
         if self._named.changes_others:
@@ -154,6 +166,17 @@ class CommandRecording:
             removed=removed,
             heads=before.listing.heads if changes else {},
         )
+
+    def _writes_only_plain_files(self) -> bool:
+        """Returns whether the command names each file that it changes, and none has other links."""
+        named = self._named
+        if named.changes_others or named.destinations or named.moved or named.copied:
+            return False
+        try:
+            found = [*map(os.stat, filter(os.path.exists, named.written | named.outputs))]
+        except OSError:
+            return False
+        return all(each.st_nlink == 1 and not stat.S_ISDIR(each.st_mode) for each in found)
 
     def _files_at_stake(self) -> set[str]:
         """Returns the files in the directory that the command says it changes.

@@ -1,14 +1,15 @@
 """Holds a session's checkpoint store, and knows whether checkpoints are on."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakSet
 
-from anyio import to_thread
+from anyio import CancelScope, to_thread
 
+from pi_rpc.resources.settings import CheckpointSettings
 from pi_rpc.session.checkpoints.delegation import Delegation
 from pi_rpc.session.checkpoints.timeline import Timeline
 from pi_rpc.session.event_hub import Diagnostics
@@ -34,7 +35,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 _memory_only: "WeakSet[SessionCheckpoints]" = WeakSet()
-"""Those of the open memory-only sessions, among which a fork finds its source's store."""
+"""Those of the open memory-only sessions, which share one store in each directory."""
 
 
 class SessionCheckpoints:
@@ -53,6 +54,7 @@ class SessionCheckpoints:
         self._services = services
         self._tools = tools
         self._unavailable: str | None = None
+        self._preparing: CancelScope | None = None
         self.delegation = delegation
         """This is set for a child that works in its parent's folder, and shares its store."""
         shared = delegation.checkpoints if delegation else None
@@ -69,6 +71,14 @@ class SessionCheckpoints:
         if not self._services.settings.checkpoints.enabled:
             return "checkpoints.enabled is false"
         return self._unavailable
+
+    async def prepare(self) -> None:
+        """Gets ahead with the first checkpoint, if a tool could need one. It writes nothing."""
+        if self._preparing or self.why_off:
+            return
+        if any(not tool.read_only for tool in self._tools.active().values()):
+            with CancelScope() as self._preparing:
+                await self.store.prepare()
 
     def announced(
         self, named: NamedFiles, root: Path | None = None
@@ -152,16 +162,18 @@ class SessionCheckpoints:
         self._unavailable = None
 
     async def aclose(self) -> None:
+        self._preparing = self._preparing or CancelScope()
+        self._preparing.cancel()
         _memory_only.discard(self)
         if self.store.is_temporary and all(each.store is not self.store for each in _memory_only):
             await to_thread.run_sync(self.store.discard)
 
     def _inherited_store(self) -> CheckpointStore | None:
-        if self.manager.session_file or not (first := self.manager.get_entries(limit=1)):
+        if self.manager.session_file:
             return None
         for other in _memory_only:
             same_place = other.workspace.cwd == self.workspace.cwd
-            if same_place and other.manager.get_entries(limit=1) == first:
+            if same_place and other._services.agent_dir == self._services.agent_dir:
                 return other.store
         return None
 
@@ -172,30 +184,61 @@ class SessionCheckpoints:
             self._limits,
             left_out=self._own_files(self.workspace.cwd),
             temporary=self.manager.session_file is None,
+            shared=True,
         )
 
     def _limits(self) -> Limits:
-        settings = self._services.settings.checkpoints
-        return Limits(
-            max_files=settings.max_files,
-            max_file_bytes=settings.max_file_bytes,
-            max_total_bytes=settings.max_total_bytes,
-        )
+        return _limits_of(self._services.settings.checkpoints)
 
-    def _own_files(self, directory: Path) -> Callable[[str], bool]:
-        """Returns a test for our own files, which may lie in the project and are never restored."""
-        agent_dir, session_file = self._services.agent_dir, self.manager.session_file
-        own = (own_dir(agent_dir, ""), agent_dir / "sessions")
-        folders = tuple(os.path.realpath(folder) + "/" for folder in own)
-        keys = os.path.realpath(agent_dir / "auth.json")
-        sessions = os.path.realpath(listed_folder(session_file)) if session_file else None
-        copy = copy_around(directory, agent_dir)
-        copied = f"{copy.top}/" if copy else ()
+    def _own_files(self, directory: Path) -> "_OwnFiles":
+        file = self.manager.session_file
+        return _own_files(directory, self._services.agent_dir, file and listed_folder(file))
 
-        def is_own(path: str) -> bool:
-            if path.startswith(copied):
-                return False
-            is_session = path.endswith(".jsonl") and str(listed_folder(Path(path))) == sessions
-            return is_session or path == keys or path.startswith(folders)
 
-        return is_own
+def store_for_coming_session(
+    cwd: Path, agent_dir: Path, session_dir: Path | None, settings: CheckpointSettings
+) -> CheckpointStore:
+    """Returns a store whose work a stored session will share, if it opens while this is kept."""
+    return CheckpointStore(
+        LocalEnvironment(cwd),
+        own_dir(agent_dir, "checkpoints"),
+        lambda: _limits_of(settings),
+        left_out=_own_files(cwd, agent_dir, session_dir),
+        shared=True,
+    )
+
+
+def _limits_of(settings: CheckpointSettings) -> Limits:
+    return Limits(
+        max_files=settings.max_files,
+        max_file_bytes=settings.max_file_bytes,
+        max_total_bytes=settings.max_total_bytes,
+    )
+
+
+def _own_files(directory: Path, agent_dir: Path, session_dir: Path | None) -> "_OwnFiles":
+    """Returns a test for our own files, which may lie in the project and are never restored."""
+    own = (own_dir(agent_dir, ""), agent_dir / "sessions")
+    folders = tuple(os.path.realpath(folder) + "/" for folder in own)
+    keys = os.path.realpath(agent_dir / "auth.json")
+    sessions = os.path.realpath(session_dir) if session_dir else None
+    if sessions and sessions.startswith(folders):
+        sessions = None
+    copy = copy_around(directory, agent_dir)
+    return _OwnFiles(folders, keys, sessions, (f"{copy.top}/",) if copy else ())
+
+
+@dataclass(frozen=True)
+class _OwnFiles:
+    """This is a value, so that sessions can tell that they leave out the same files."""
+
+    folders: tuple[str, ...]
+    keys: str
+    sessions: str | None
+    copied: tuple[str, ...]
+
+    def __call__(self, path: str) -> bool:
+        if path.startswith(self.copied):
+            return False
+        is_session = path.endswith(".jsonl") and str(listed_folder(Path(path))) == self.sessions
+        return is_session or path == self.keys or path.startswith(self.folders)

@@ -37,6 +37,7 @@ from pi_rpc.workspace.copies.base import (
     move_base,
     note_edit,
     take_back_move,
+    way_back,
 )
 from pi_rpc.workspace.copies.place import CopyPlace, copies_dir, copy_around, load_place
 from pi_rpc.workspace.copies.scratch import LOCK, scratch_git
@@ -106,14 +107,20 @@ class Applier:
                 if not force:
                     plan.refuse_conflicts()
                 place = await stack.enter_async_context(self._copy_of(applied))
+            # The base moves first. After a kill, the copy then counts all the work as unapplied,
+            # and so is not cleaned up while the original has only part of it.
+            rollback = await stack.enter_async_context(AsyncExitStack())
+            with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
+                rollback.push_async_callback(shielded, await to_thread.run_sync(way_back, place))
+                if await to_thread.run_sync(made_ns, place) < applied.time_ns:
+                    await to_thread.run_sync(take_back_move, place, applied.key)
+                else:
+                    await _move_base_back(place, applied.key, record, store)
             async with FileChange(checkpoints, store, plan).made(signal) as backup:
                 with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
-                    if await to_thread.run_sync(made_ns, place) < applied.time_ns:
-                        await to_thread.run_sync(take_back_move, place, applied.key)
-                    else:
-                        await _move_base_back(place, applied.key, record, store)
                     applies = Applies(self.services.agent_dir, source)
                     await to_thread.run_sync(applies.mark_undone, applied)
+                rollback.pop_all()
         if backup and plan.overruled:
             say_how_to_recover(checkpoints, store, plan.overruled, backup.ref)
         return UndoRestoreResult(restored=plan.restored, not_restored=plan.skipped or None)

@@ -159,6 +159,7 @@ class RunDriver:
         self.queues.forget_handed_back()  # The session goes on without it.
         self.queues.set_parked(False)
         self.phases.claim(run)
+        self.tasks.start_soon(self.checkpoints.prepare)
         self.tasks.start_soon(self._drive, run, log, left, is_retry)
 
     async def _drive(self, run: Run, log: RunLog, left: Leftover | None, is_retry: bool) -> None:

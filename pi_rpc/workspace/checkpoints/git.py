@@ -11,7 +11,7 @@ import shutil
 import stat
 import time
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
@@ -135,7 +135,12 @@ class Git:
 
 
 def find_git() -> str:
-    if (program := shutil.which("git")) is None:
+    return _git_on(os.environ.get("PATH", os.defpath))
+
+
+@lru_cache(maxsize=1)
+def _git_on(path: str) -> str:
+    if (program := shutil.which("git", path=path)) is None:
         raise UnavailableError("git is not installed, or is not on the PATH")
     return os.path.abspath(program)  # noqa: PTH100
 

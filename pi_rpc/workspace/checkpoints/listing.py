@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,9 +28,16 @@ class Listing:
     """By the top folder of each repository."""
     folders: list[str] = field(default_factory=list)
     """The directory itself, as an empty string, and each repository that is nested in it."""
+    tops: dict[str, Path] = field(default_factory=dict)
+    """For each of the `folders`, this is the folder where the rules for it begin."""
 
     def hides(self, path: str) -> bool:
-        return not self.hidden.isdisjoint([path, *parents_of(path)])
+        return is_within(path, self.hidden)
+
+
+def is_within(path: str, places: Container[str]) -> bool:
+    """Returns whether a path is one of these, or lies in one."""
+    return path in places or any(parent in places for parent in parents_of(path))
 
 
 def parents_of(path: str) -> Iterator[str]:
@@ -58,15 +65,51 @@ async def list_files(git: Git, repositories: Repositories, root: Path, max_files
     return listing
 
 
-async def _list(
-    git: Git, repositories: Repositories, top: Path, folder: Path, prefix: str, listing: Listing
-) -> list[str] | None:
-    inside = folder.relative_to(top)
+async def list_parts(
+    git: Git, repositories: Repositories, root: Path, whole: Listing, paths: Sequence[str]
+) -> Listing | None:
+    """Lists some files and folders, none of which lies in an ignored one.
+
+    Returns `None` if they hold a repository or a tracked file that is ignored.
+    """
+    by_folder: dict[str, list[str]] = {}
+    for path in paths:
+        by_folder.setdefault(max(filter(path.startswith, whole.tops), key=len), []).append(path)
+    listing = Listing()
+    for prefix, own in by_folder.items():
+        top, part = whole.tops[prefix], Listing()
+        inside = (root / prefix).relative_to(top)
+        lead = f"{inside}/" if inside.parts else ""
+        output = await _status(git, repositories, top, [lead + p[len(prefix) :] for p in own])
+        if await run_in_daemon_thread(partial(_take, output, lead, prefix, part)) != []:
+            return None
+        if hidden := [os.fsencode(lead + path[len(prefix) :]) for path in part.hidden]:
+            tracked = await repositories.tracked(top)
+            if await run_in_daemon_thread(partial(_tracks_any, tracked, hidden)):
+                return None
+        listing.files += part.files
+        listing.hidden |= part.hidden
+    return listing
+
+
+def _tracks_any(tracked: bytes, places: list[bytes]) -> bool:
+    paths = b"\0" + tracked
+    return any(b"\0" + place + end in paths for place in places for end in (b"\0", b"/"))
+
+
+async def _status(git: Git, repositories: Repositories, top: Path, paths: list[str]) -> Output:
     with NamedTemporaryFile(dir=git.scratch) as rules:
         rules.write(await repositories.ignore_rules(top))
         rules.flush()
         settings = [f"core.excludesFile={rules.name}"]
-        output = await git.run(*_STATUS, str(inside), work_tree=top, settings=settings)
+        return await git.run(*_STATUS, *paths, work_tree=top, settings=settings)
+
+
+async def _list(
+    git: Git, repositories: Repositories, top: Path, folder: Path, prefix: str, listing: Listing
+) -> list[str] | None:
+    inside, listing.tops[prefix] = folder.relative_to(top), top
+    output = await _status(git, repositories, top, [str(inside)])
     lead = f"{inside}/" if inside.parts else ""
     nested = await run_in_daemon_thread(partial(_take, output, lead, prefix, listing))
     if head := await repositories.head(top):

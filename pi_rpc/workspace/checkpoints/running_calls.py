@@ -9,12 +9,16 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+from anyio import CancelScope
 
 from pi_rpc.types.jsonio import decode_json, encode_json
 from pi_rpc.workspace.checkpoints import locks
 from pi_rpc.workspace.command_files import NamedFiles
+from pi_rpc.workspace.threads import run_in_daemon_thread
 
 
 class OtherCall(NamedTuple):
@@ -70,8 +74,8 @@ async def announced(
             finally:
                 os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
     finally:
-        with suppress(OSError):
-            _sweep(folder)
+        with suppress(OSError), CancelScope(shield=True):
+            await run_in_daemon_thread(partial(_sweep, folder))
 
 
 def _calls(folder: Path) -> Iterator[tuple[Path, int | None]]:

@@ -7,9 +7,10 @@ blobs it knew of may be gone.
 
 import os
 import stat
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -54,16 +55,21 @@ class KnownFiles:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._token = b""
+        self._refreshing = threading.Lock()
         self.files: dict[str, Known] = {}
+        self.prunings = 0
+        """This grows whenever blobs that were known may have gone."""
 
-    def refresh(self) -> None:
-        try:
-            with self._path.open("rb") as log:
-                if (token := log.readline()) != self._token:
-                    with collector_paused():
-                        self.files, self._token = dict(_parse(log.read().splitlines())), token
-        except FileNotFoundError:
-            self.replace({})
+    def refresh(self, *, create: bool = True) -> None:
+        with self._refreshing:
+            try:
+                with self._path.open("rb") as log:
+                    if (token := log.readline()) != self._token:
+                        with collector_paused():
+                            self._take(dict(_parse(log.read().splitlines())), token)
+            except FileNotFoundError:
+                if create:
+                    self.replace({})
 
     def as_of(self, time_ns: int) -> dict[str, tuple[int, Version]]:
         """Returns the last version that each file is known to have got by a time, and when."""
@@ -79,7 +85,11 @@ class KnownFiles:
     def replace(self, files: Mapping[str, Known]) -> None:
         token = os.urandom(8).hex().encode() + b"\n"
         replace_file(self._path, b"".join([token, *_lines(files)]), mode=0o600)
-        self.files, self._token = dict(files), token
+        self._take(dict(files), token)
+
+    def _take(self, files: dict[str, Known], token: bytes) -> None:
+        self.prunings += bool(self._token)
+        self.files, self._token = files, token
 
 
 def _lines(files: Mapping[str, Known]) -> Iterator[bytes]:
@@ -103,7 +113,11 @@ _UNREACHABLE = Version(0, 0, None)
 class Scan:
     """One look at some files. An abandoned thread can spoil nothing but the scan itself."""
 
-    def __init__(self, git: Git, root: Path, known: KnownFiles, limits: Limits) -> None:
+    def __init__(
+        self, git: Git, root: Path, known: KnownFiles, limits: Limits, doubted: Container[str] = ()
+    ) -> None:
+        """`doubted` files are read even if their size and times are as they were."""
+        self._doubted = doubted
         self._git = git
         self._root = root
         self._prefix = os.path.join(root, "")  # noqa: PTH118 (pathlib is too slow for each file)
@@ -113,6 +127,14 @@ class Scan:
         self.looked_ahead = Event()
         self._unchanged: dict[str, Version] = {}
         self._unread: deque[tuple[str, os.stat_result]] = deque()
+        self._read: tuple[dict[str, Known], list[bytes]] = {}, []
+        self._owner: int | None = None
+        self.unwatchable: set[str] = set()
+        """These may change unheard: they have other links, or are unreadable or another user's."""
+
+    @property
+    def unread(self) -> list[str]:
+        return [path for path, _ in self._unread]
 
     async def of(self, listed: Iterable[str], others: Iterable[str]) -> dict[str, Version | None]:
         """Returns the versions of files.
@@ -121,10 +143,21 @@ class Scan:
         """
         await run_in_daemon_thread(partial(self._look, listed, others))
         while self._unread:
-            files, contents = await run_in_daemon_thread(self._read_batch)
-            await add_blobs(self._git, contents)
-            await to_thread.run_sync(self._known.add, files)
+            self._read = await run_in_daemon_thread(self._read_batch)
+            await self.store_read()
         return self._versions
+
+    async def without_storing(self, listed: Iterable[str]) -> dict[str, Version | None]:
+        """Reads one batch, for `store_read`. The files left `unread` have no blob."""
+        await run_in_daemon_thread(partial(self._look, listed, ()))
+        self._read = await run_in_daemon_thread(self._read_batch)
+        return self._versions
+
+    async def store_read(self) -> None:
+        (files, contents), self._read = self._read, ({}, [])
+        await add_blobs(self._git, contents)
+        if files:
+            await to_thread.run_sync(self._known.add, files)
 
     async def look_ahead(self) -> None:
         """Checks the known files, which is most of the work, while git is still listing."""
@@ -142,6 +175,8 @@ class Scan:
 
     def _look(self, listed: Iterable[str], others: Iterable[str]) -> None:
         size, most = 0, self._limits.max_total_bytes // 2
+        with suppress(OSError):
+            self._owner = self._root.stat().st_uid
         for path in listed:
             if version := self._unchanged.get(path):
                 self._versions[path] = version
@@ -165,10 +200,14 @@ class Scan:
             status = os.lstat(place)
         except OSError as error:
             self._versions[path] = _UNREACHABLE if isinstance(error, PermissionError) else None
+            if self._versions[path]:
+                self.unwatchable.add(path)
             return 0
+        if status.st_nlink > 1 or status.st_uid != self._owner or not status.st_mode & stat.S_IRUSR:
+            self.unwatchable.add(path)
         size, known = status.st_size, self._known.files.get(path)
         fits = size <= self._limits.max_file_bytes
-        if fits and known and known.signature == signature_of(status):
+        if fits and known and known.signature == signature_of(status) and path not in self._doubted:
             self._versions[path] = known.version
             return size
         self._versions[path] = None if stat.S_ISDIR(status.st_mode) else _unkept(status)
@@ -183,11 +222,12 @@ class Scan:
             path, status = self._unread.popleft()
             signature = signature_of(status) if _has_settled(status) else ()
             try:
-                data = _read(self._root / path, status)
+                data = _read(os.path.join(self._prefix, path), status)  # noqa: PTH118
             except FileNotFoundError:
                 self._versions[path] = None
                 continue
             except OSError:
+                self.unwatchable.add(path)
                 continue
             self._versions[path] = version = Version(status.st_mode, len(data), blob_id(data))
             size += len(data)
@@ -212,11 +252,18 @@ def _has_settled(status: os.stat_result) -> bool:
     return status.st_ctime_ns + tick < time.time_ns()
 
 
-def _read(place: Path, status: os.stat_result) -> bytes:
+def _read(place: str, status: os.stat_result) -> bytes:
     if stat.S_ISLNK(status.st_mode):
-        return os.readlink(bytes(place))  # noqa: PTH115 (pathlib would tidy the text)
-    with os.fdopen(os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return file.read(status.st_size) or b""
+        return os.readlink(os.fsencode(place))  # noqa: PTH115 (pathlib would tidy the text)
+    descriptor, data = os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), b""
+    try:
+        while len(data) < status.st_size and (
+            more := os.read(descriptor, status.st_size - len(data))
+        ):
+            data += more
+    finally:
+        os.close(descriptor)
+    return data
 
 
 def _is_named_exactly(place: Path, names_in: Callable[[Path], set[str] | None]) -> bool:
@@ -229,5 +276,5 @@ def _names_in(folder: Path) -> set[str] | None:
     if os.path.realpath(folder) != str(folder):
         return set()
     with suppress(OSError):
-        return {path.name for path in folder.iterdir()}
+        return set(os.listdir(folder))  # noqa: PTH208 (pathlib is too slow for each file)
     return None

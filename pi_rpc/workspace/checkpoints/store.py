@@ -3,21 +3,21 @@
 Failures are `OSError`s. Cancelling a method kills its git and leaves the store sound.
 """
 
+import asyncio
 import os
 import shutil
 import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Self
+from weakref import WeakValueDictionary
 
-import anyio
 from anyio import to_thread
 
-from pi_rpc.types.abort import background_tasks
 from pi_rpc.workspace.checkpoints import locks, pruning
 from pi_rpc.workspace.checkpoints.changes import (
     Changes,
@@ -27,27 +27,20 @@ from pi_rpc.workspace.checkpoints.changes import (
 )
 from pi_rpc.workspace.checkpoints.git import (
     Git,
-    UnavailableError,
     add_blobs,
     blob_id,
     commit_backup,
     find_git,
     keep_only,
 )
-from pi_rpc.workspace.checkpoints.listing import Listing, list_files
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, ChangeRecords, record_name
-from pi_rpc.workspace.checkpoints.scanning import KnownFiles, Limits, Scan
-from pi_rpc.workspace.checkpoints.users_git import Head, Repositories, top_of
+from pi_rpc.workspace.checkpoints.scanning import Limits, Scan
+from pi_rpc.workspace.checkpoints.tree import Snapshot, Tree
+from pi_rpc.workspace.checkpoints.users_git import Head, top_of
 from pi_rpc.workspace.environment import Environment
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
-FIRST_LISTING_SECONDS = 3.0
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    listing: Listing
-    files: dict[str, Version | None]
+_shared: "WeakValueDictionary[object, Tree]" = WeakValueDictionary()
 
 
 class CheckpointStore:
@@ -61,19 +54,23 @@ class CheckpointStore:
         *,
         left_out: Callable[[str], bool] = lambda path: False,
         temporary: bool = False,
+        shared: bool = False,
     ) -> None:
+        """`shared` stores of one directory, with equal `left_out`, look at its files together."""
         self.root = Path(os.path.realpath(environment.root))
         name = f"temporary-{os.urandom(8).hex()}" if temporary else record_name(str(self.root))
         self.folder = stores / name
         self.git = Git(self.folder / "repository.git", environment)
         self.records = ChangeRecords(self.folder / "records")
-        self._repositories = Repositories(self.git)
-        self._known = KnownFiles(self.folder / "known-files.jsonl")
+        self._tree = Tree(self.root, self.folder, left_out)
+        if shared:
+            key = (self.folder, left_out, asyncio.get_running_loop())
+            self._tree = _shared.setdefault(key, self._tree)
+        self._known = self._tree.known
         self._limits = limits
         self._left_out = left_out
         self.is_temporary = temporary
         self._owner: BinaryIO | None = None
-        self._latest: Snapshot | None = None
 
     @asynccontextmanager
     async def in_use(self) -> AsyncIterator[Self]:
@@ -94,33 +91,44 @@ class CheckpointStore:
             return None
         return str(name)
 
-    async def snapshot(self, also: Iterable[str] = ()) -> Snapshot:
-        """Returns the files that are tracked or not ignored, and these whether they are or not."""
-        scan = self._scan()
-        async with background_tasks() as tasks:
-            tasks.start_soon(scan.look_ahead)
-            listing = await self._list()
-            await scan.looked_ahead.wait()
-        prefix = os.path.join(self.root, "")  # noqa: PTH118
-        listed = (path for path in listing.files if not self._left_out(prefix + path))
-        tracked = [
-            path for path in listing.tracked_but_ignored if not self._left_out(prefix + path)
-        ]
-        self._latest = Snapshot(listing, await scan.of(listed, [*tracked, *also]))
-        return self._latest
+    async def prepare(self) -> None:
+        """Makes the first snapshot quicker. It writes nothing, and needs no `in_use`."""
+        with suppress(OSError):  # That snapshot will meet the same trouble, and report it.
+            await self._tree.prepare(self._limits())
 
-    async def changes_since(self, before: Snapshot) -> tuple[Changes, Snapshot]:
+    async def snapshot(self, also: Iterable[str] = (), *, thorough: bool = True) -> Snapshot:
+        """Returns the files that are tracked or not ignored, and these whether they are or not.
+
+        `Tree.update` explains `thorough`.
+        """
+        found = await self._tree.update(self._limits(), thorough=thorough)
+        prefix = os.path.join(self.root, "")  # noqa: PTH118
+        tracked = (p for p in found.listing.tracked_but_ignored if not self._left_out(prefix + p))
+        names = [*tracked, *also]
+        return replace(found, asked=await self.versions_of(names)) if names else found
+
+    async def changes_since(
+        self, before: Snapshot, *, thorough: bool = True
+    ) -> tuple[Changes, Snapshot]:
         """Takes another snapshot, and returns it with what has changed."""
-        after = await self.snapshot(also=before.files)
-        # A file that is no longer ignored is not new, and what it held is unknown.
-        changes = await run_in_daemon_thread(
-            lambda: {
-                path: change
-                for path, change in compare(before.files, after.files).items()
-                if path in before.files or not before.listing.hides(path)
-            }
-        )
-        return changes, after
+        after = await self.snapshot(also=before.asked, thorough=thorough)
+
+        def differ() -> tuple[dict[str, Version | None], dict[str, Version | None]]:
+            old, new = before.files, after.files
+            # A file that is no longer ignored is not new, and what it held is unknown.
+            paths = [
+                path
+                for path in before.differences(after)
+                if old.get(path) or path in before.asked or not before.listing.hides(path)
+            ]
+            return {path: old.get(path) for path in paths}, {path: new.get(path) for path in paths}
+
+        old, new = await run_in_daemon_thread(differ)
+        # A file that has left the listing may only be ignored now.
+        if unlisted := [path for path, version in new.items() if not version]:
+            new |= (found := await self.versions_of(unlisted))
+            after = replace(after, asked=after.asked | found)
+        return await run_in_daemon_thread(partial(compare, old, new)), after
 
     async def keep(self, versions: Mapping[Version, bytes]) -> None:
         """Stores contents that were not read from the disk."""
@@ -136,7 +144,8 @@ class CheckpointStore:
         """Returns what the repositories around these files have checked out, by top folder."""
         folders = {(self.root / path).parent for path in paths}
         tops = await run_in_daemon_thread(lambda: set(filter(None, map(top_of, folders))))
-        return {str(top): head for top in tops if (head := await self._repositories.head(top))}
+        ask = self._tree.repositories.head
+        return {str(top): head for top in tops if (head := await ask(top))}
 
     async def versions_of(self, paths: Iterable[str]) -> dict[str, Version | None]:
         return await self._scan().of((), paths)
@@ -174,15 +183,6 @@ class CheckpointStore:
                 self.folder.parent.rmdir()
                 self.folder.parent.parent.rmdir()
 
-    async def _list(self) -> Listing:
-        with anyio.move_on_after(None if self._latest else FIRST_LISTING_SECONDS):
-            return await list_files(
-                self.git, self._repositories, self.root, self._limits().max_files
-            )
-        raise UnavailableError(
-            f"{self.root} is too large to list in {FIRST_LISTING_SECONDS:g} seconds"
-        )
-
     def _prepare(self) -> None:
         self.git.create()
         self.records.folder.mkdir(mode=0o700, exist_ok=True)
@@ -194,7 +194,7 @@ class CheckpointStore:
     def _forget(self, room: int) -> set[str]:
         self._known.refresh()
         files = self._known.files
-        present = self._latest.files if self._latest else files
-        self._known.replace({path: known for path, known in files.items() if path in present})
+        present = self._tree.latest.files if self._tree.latest else files
+        self._known.replace({path: known for path, known in files.items() if present.get(path)})
         sizes = blob_sizes(known.version for known in self._known.files.values())
         return pruning.drop_oldest(self.git, self.records, sizes, room)

@@ -15,6 +15,7 @@ from pi_rpc.workspace.disk_files import read_file
 from pi_rpc.workspace.locations import absolute
 
 _MOST_RULE_BYTES = 16 * 1024 * 1024
+_Answers = dict[tuple[object, ...], tuple[object, bytes]]
 
 
 class Head(NamedTuple):
@@ -31,9 +32,13 @@ class Head(NamedTuple):
 class Repositories:
     """Asks about a repository, given its top folder or a folder that is in none."""
 
-    def __init__(self, git: Git) -> None:
+    def __init__(self, git: Git, answers: _Answers | None = None) -> None:
         self._git = git
-        self._answers: dict[tuple[object, ...], tuple[object, bytes]] = {}
+        self._answers = {} if answers is None else answers
+
+    def using(self, git: Git) -> "Repositories":
+        """Returns one that shares these answers, and keeps its scratch files elsewhere."""
+        return Repositories(git, self._answers)
 
     async def head(self, top: Path) -> Head | None:
         """Returns `None` if there is no repository, or no commit in it."""
@@ -58,7 +63,7 @@ class Repositories:
         return b"\n".join(map(_rules_in, (global_file, shared / "info" / "exclude")))
 
     async def _ask(self, top: Path, question: Sequence[str], depends_on: Sequence[Path]) -> bytes:
-        key, state = (top, *question), [_signature(path) for path in depends_on]
+        key, state = (top, *question), [status_of_file(path) for path in depends_on]
         if key not in self._answers or self._answers[key][0] != state:
             self._answers[key] = state, await self._git.ask_users_git(top, *question)
         return self._answers[key][1]
@@ -112,7 +117,7 @@ def _rules_in(path: Path) -> bytes:
     return b""
 
 
-def _signature(path: Path) -> tuple[int, ...] | None:
+def status_of_file(path: Path) -> tuple[int, ...] | None:
     with suppress(OSError, ValueError):
         return signature_of(path.stat())
     return None

@@ -5,9 +5,9 @@ A copy's unapplied work is how its files differ from that base.
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -125,6 +125,11 @@ def has_move(place: CopyPlace, key: str) -> bool:
 
 def take_back_move(place: CopyPlace, key: str) -> None:
     _save_moves(place, {each: files for each, files in _moves(place).items() if each != key})
+
+
+def way_back(place: CopyPlace) -> Callable[[], None]:
+    """Returns a function that puts the base back where it is now. Both block."""
+    return partial(_save_moves, place, _moves(place))
 
 
 def _save_blobs(

@@ -9,6 +9,7 @@ from statistics import median
 from tests.benchmarks.against_pi.agents import Ours
 from tests.benchmarks.against_pi.histories import source_text, write_history
 from tests.benchmarks.against_pi.model import calling, flooding, paced, saying
+from tests.benchmarks.against_pi.repositories import huge_repository, large_repository
 
 
 def ms_since(start):
@@ -189,3 +190,4 @@ def cached_part(body):
 
 SCALABLE = [deltas, write, read, resume]
 ALL = [start, first_reply, first_prompt, *SCALABLE, state, many_sessions, abort, delay, prefix]
+ALL += [large_repository, huge_repository]

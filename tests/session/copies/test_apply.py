@@ -1,5 +1,6 @@
 """Applying a private copy's work to the original, and undoing that."""
 
+import os
 import shutil
 
 import pytest
@@ -14,6 +15,8 @@ from pi_rpc.types.errors import (
 from pi_rpc.workspace.checkpoints import restoring
 from pi_rpc.workspace.checkpoints.changes import Change, Version
 from pi_rpc.workspace.checkpoints.records import record_name
+from pi_rpc.workspace.copies.place import copies_dir
+from pi_rpc.workspace.copies.upkeep import list_copies
 from tests.support.copies import (
     LINES,
     actions,
@@ -256,6 +259,33 @@ async def test_an_apply_that_a_kill_cut_short_is_made_good(
         await copy.undo_restore()
         assert texts(project) == {"a": mine}
         assert await actions(copy) == {"a": "deleted apply", "m": "added apply", "z": "added merge"}
+
+
+async def test_an_undo_that_a_kill_cut_short_leaves_the_work_in_the_copy(
+    project, agent_dir, tmp_path, monkeypatch
+):
+    committed(project, {"a": "0"})
+    copies = copies_dir(agent_dir)
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(copy.cwd, {"m": "1", "z": "2"})
+        await copy.apply()
+
+        def die(root, changes, contents):
+            """Keeps what a kill after the first file would leave on the disk."""
+            shutil.copytree(copies, tmp_path / "left")
+            (root / "m").unlink()
+            raise OSError("killed")
+
+        monkeypatch.setattr(restoring, "apply", die)
+        with pytest.raises(StorageFailedError):
+            await copy.undo_restore()
+        assert await copy.diff() == []  # A mere failure leaves the work applied.
+    shutil.copytree(tmp_path / "left", copies, dirs_exist_ok=True)
+    for mark in copies.glob("*/in-use"):
+        os.utime(mark, (0, 0))
+    assert [each.path for each in await list_copies(agent_dir)] == [str(copy.cwd)]
+    assert texts(copy.cwd) == {"a": "0", "m": "1", "z": "2"}
 
 
 async def test_ignored_files_that_the_model_edits_are_work(project):

@@ -1,6 +1,7 @@
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -172,7 +173,7 @@ async def test_only_changed_files_are_read_again_even_after_a_restart(
     monkeypatch.setattr(scanning, "_has_settled", lambda status: True)
     await files_of(new_store())
     read, real = [], scanning._read
-    monkeypatch.setattr(scanning, "_read", lambda p, s: read.append(p.name) or real(p, s))
+    monkeypatch.setattr(scanning, "_read", lambda p, s: read.append(Path(p).name) or real(p, s))
     script = "echo 2 > new; touch -r b new; mv new b"
     assert list(await changes_by(new_store(), script)) == read == ["b"]
 
@@ -198,7 +199,7 @@ async def test_a_directory_that_takes_too_long_to_list_is_given_up(
     tmp_path, new_store, monkeypatch
 ):
     wrap_git(monkeypatch, tmp_path, "sleep 600")
-    monkeypatch.setattr("pi_rpc.workspace.checkpoints.store.FIRST_LISTING_SECONDS", 0.01)
+    monkeypatch.setattr("pi_rpc.workspace.checkpoints.tree.FIRST_LISTING_SECONDS", 0.01)
     with pytest.raises(UnavailableError, match="too large to list"):
         await files_of(new_store())
 

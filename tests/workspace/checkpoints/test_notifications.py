@@ -1,0 +1,223 @@
+"""A watched directory must give what a full scan gives."""
+
+import mmap
+import os
+import random
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import pytest
+
+from pi_rpc.workspace.checkpoints import notifications, tree
+from pi_rpc.workspace.checkpoints.git import packs_of, read_blobs
+from pi_rpc.workspace.checkpoints.scanning import Limits
+from pi_rpc.workspace.checkpoints.store import CheckpointStore
+from pi_rpc.workspace.environment import LocalEnvironment
+from tests.support.trees import sh
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has inotify.")
+LIMITS = Limits(max_files=1000, max_file_bytes=100_000, max_total_bytes=10_000_000)
+SEEDS = int(os.environ.get("CHECKPOINT_SEEDS", "2"))
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """Counts the full listings, with even the smallest directory watched."""
+    made, real = [], tree.list_files
+    monkeypatch.setattr(tree, "FEWEST_WATCHED", 0)
+    monkeypatch.setattr(tree, "list_files", lambda *given: made.append(given) or real(*given))
+    return made
+
+
+@pytest.fixture
+def new_store(project, tmp_path):
+    def new_store(name="watched", root=project, **options):
+        return CheckpointStore(LocalEnvironment(root), tmp_path / name, lambda: LIMITS, **options)
+
+    return new_store
+
+
+async def look(store):
+    async with store.in_use():
+        return await store.snapshot()
+
+
+async def changed_by(store, change):
+    async with store.in_use():
+        before = await store.snapshot()
+        change() if callable(change) else sh(store.root, change)
+        return list((await store.changes_since(before))[0])
+
+
+def change_at_random(root, outside, chance):
+    def somewhere():
+        names = ["a", "b", "c.o", "out", "d e"]
+        return root.joinpath(*chance.choices(names, k=chance.randint(1, 3)))
+
+    files = sorted(p for p in root.rglob("*") if p.is_file() and ".git" not in p.parts)
+    file, place = chance.choice(files or [root / "a"]), somewhere()
+    text, away = str(chance.random()), outside / str(chance.randrange(3))
+    rules = "\n".join(chance.sample(["*.o", "out/", "/a", "b", "!c.o", "*", ""], 2))
+
+    def create():
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_text(text)
+
+    def write_mapped():
+        with file.open("r+b") as opened, mmap.mmap(opened.fileno(), 0) as mapped:
+            mapped[0] = (mapped[0] + 1) % 100 + 20
+        os.utime(file)  # The scan needs this on tmpfs.
+
+    often = [
+        create,
+        create,
+        lambda: file.write_text(text),
+        lambda: file.chmod(chance.choice([0o600, 0o755])),
+        lambda: file.rename(place),
+        lambda: place.mkdir(parents=True),
+        lambda: place.rename(somewhere()),
+        lambda: place.rename(away),
+        lambda: away.rename(place),
+        lambda: away.hardlink_to(file),
+        lambda: place.hardlink_to(file),
+        lambda: away.write_text(text),
+        lambda: place.symlink_to(chance.choice([outside, "gone"])),
+        lambda: shutil.rmtree(place),
+        file.unlink,
+        away.unlink,
+        write_mapped,
+    ]
+    seldom = [
+        lambda: (file.parent / ".gitignore").write_text(rules),
+        lambda: (root.parent / ".gitignore").write_text(rules.replace("*\n", "")),
+        lambda: sh(file.parent, "git init -q --template="),
+        lambda: sh(file.parent, f"git add -f '{file.name}' 2> /dev/null || true"),
+        lambda: shutil.rmtree(file.parent / ".git"),
+    ]
+    with suppress(OSError, ValueError):
+        chance.choice(often * 3 + seldom)()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+async def test_random_changes_give_what_a_scan_gives(
+    project, tmp_path, new_store, scans, monkeypatch, seed
+):
+    sh(project, "git init -q --template=; mkdir -p s/a ../away; echo '*.o' > s/.gitignore")
+    root, chance = project / "s", random.Random(seed)
+    watched, scanned = new_store(root=root), new_store("scanned", root)
+    if seed % 2:  # There is room for the folders, and soon none for the files.
+        monkeypatch.setattr(notifications, "watch_limit", lambda: 4 * 15)
+        monkeypatch.setattr(notifications, "_MOST_OPENED", 5)
+    followed = 0
+    for _ in range(25):
+        for _ in range(chance.randint(1, 6)):
+            change_at_random(root, project.parent / "away", chance)
+        scans.clear()
+        monkeypatch.setattr(tree, "FEWEST_WATCHED", 0)
+        found = await look(watched)
+        followed += not scans
+        monkeypatch.setattr(tree, "FEWEST_WATCHED", 10**9)
+        expected = await look(scanned)
+        assert {p: v for p, v in found.files.items() if v} == {
+            p: v for p, v in expected.files.items() if v
+        }
+        assert found.listing.hidden == expected.listing.hidden
+    assert followed
+    await read_blobs(watched.git, {each.blob for each in found.files.values() if each})
+
+
+@pytest.mark.parametrize(
+    ("script", "changed"),
+    [
+        ("echo 2 > d/a; echo > new; touch x.o; rm b", ["b", "d/a", "new"]),
+        ("mkdir -p n/m out/x; touch n/m/a out/x/a; mv d e", ["d/a", "e/a", "n/m/a"]),
+        ("ln d/a ../link; echo 2 > ../link; rm ../link", ["d/a"]),
+    ],
+)
+async def test_ordinary_changes_need_no_scan(project, new_store, scans, script, changed):
+    sh(project, "mkdir d; echo 1 > d/a; echo 1 > b; printf '*.o\nout' > .gitignore")
+    await look(store := new_store())
+    scans.clear()
+    assert await changed_by(store, script) == changed
+    assert scans == []
+    assert not any(lead.startswith("out") for lead in store._tree._watcher._folders.values())
+
+
+@pytest.mark.parametrize("is_mapped_first", [True, False])
+async def test_writes_through_a_map_that_stays_open_are_seen(
+    project, new_store, scans, monkeypatch, is_mapped_first
+):
+    monkeypatch.setattr(notifications, "_MOST_OPENED", 0)
+    sh(project, "echo 1 > a")
+    store = new_store()
+    if not is_mapped_first:
+        await look(store)
+    with (project / "a").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        for byte in (b"2", b"3", b"4"):
+            assert await changed_by(store, lambda byte=byte: mapped.write(byte)) == ["a"]
+            mapped.seek(0)
+
+
+async def test_an_overflow_of_the_queue_leads_to_a_scan(project, new_store, scans):
+    sh(project, "touch a b c")
+    await look(store := new_store())
+    most = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+
+    def flood():
+        with store._tree._watcher._lock:  # The queue is not read meanwhile.
+            for number in range(most):
+                os.utime(f"{project}/{'ab'[number % 2]}")
+            (project / "c").write_text("lost")
+
+    scans.clear()
+    assert await changed_by(store, flood) == ["c"]
+    assert scans
+
+
+def no_more_instances(**_):
+    raise OSError(24, "Too many open files")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("watch_limit", lambda: 4), ("INotify", no_more_instances), ("LOCAL_FILE_SYSTEMS", ())],
+)
+async def test_a_directory_that_cannot_be_watched_is_scanned(
+    project, new_store, scans, monkeypatch, name, value
+):
+    monkeypatch.setattr(notifications, name, value)
+    sh(project, "mkdir -p d/e; echo 1 > d/e/a")
+    assert await changed_by(store := new_store(), "echo 2 > d/e/a") == ["d/e/a"]
+    assert store._tree._watcher is None
+
+
+async def test_a_directory_that_is_replaced_is_scanned(project, new_store, scans):
+    sh(project, "mkdir -p up/s; echo 1 > up/s/a")
+    store = new_store(root=project / "up/s")
+    script = "mv up old; mkdir -p up/s; echo 2 > up/s/a"
+    assert await changed_by(store, lambda: sh(project, script)) == ["a"]
+
+
+async def test_sessions_that_ask_together_share_a_scan(project, new_store, scans, monkeypatch):
+    monkeypatch.setattr(tree, "FEWEST_WATCHED", 10**9)
+    sh(project, "echo 1 > a")
+    stores = [new_store(shared=True) for _ in range(20)]
+    async with stores[0].in_use(), anyio.create_task_group() as tasks:
+        for store in stores:
+            tasks.start_soon(store.snapshot)
+    assert len(scans) <= 2
+    assert len(packs_of(stores[0].git)) == 1
+
+
+async def test_preparing_writes_nothing_and_misses_nothing(project, tmp_path, new_store, scans):
+    sh(project, "git init -q --template=; echo 1 > a; echo 2 > b; git add a")
+    await (store := new_store()).prepare()
+    assert not (tmp_path / "watched").exists()
+    sh(project, "echo 3 > b")
+    scans.clear()
+    blobs = [each.blob for _, each in sorted((await look(store)).files.items())]
+    assert list((await read_blobs(store.git, blobs)).values()) == [b"1\n", b"3\n"]
+    assert scans == []
