@@ -88,6 +88,9 @@ def test_a_session_that_is_open_elsewhere_is_forked_or_taken_over(project):
             holder.type(f"/resume {id} takeover\r")
             holder.wait_for(f"Session {id}{ANY}Session {id}{ANY}/retry continues it")
             taker.wait_for(f"takes it back{ANY}\n> later\n")
+            taker.type(f"{CTRL_S}/resume {id} takeover\r")
+            shown = taker.wait_for(f"takes it back{ANY}/retry continues it{ANY}\n> later\n")
+            assert shown.count("later") == 1
     assert not (project / "a").exists()
 
 

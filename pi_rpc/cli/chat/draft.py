@@ -40,6 +40,7 @@ class Draft:
         self._questions = questions
         self._began_at: Question[Any] | None = None
         self._rewound = ""
+        self._resumed: set[str] = set()
         self._is_closed = False
 
     @property
@@ -111,6 +112,11 @@ class Draft:
             self.drop_rewound()
         for item in returned.items:
             text = self._as_typed(item)
+            # Each resume offers a queued item again, until a run begins.
+            if item.id in self._resumed and text in _joined(self.aside, self.buffer.text):
+                continue
+            if returned.reason == "resumed":
+                self._resumed.add(item.id)
             self.add(text, item.images or ())
             if returned.reason == "rewound":
                 self._rewound = text
