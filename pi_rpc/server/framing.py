@@ -68,12 +68,12 @@ class FrameDecoder:
     def _take_line(self) -> bytes | None:
         end = self._buffer.find(b"\n", self._searched)
         self._searched = 0 if end >= 0 else len(self._buffer)
-        return self._take(end + 1)[:-1] if end >= 0 else None
+        return self._take(end, and_drop=1) if end >= 0 else None
 
-    def _take(self, size: int) -> bytes:
+    def _take(self, size: int, and_drop: int = 0) -> bytes:
         with memoryview(self._buffer) as view:
             taken = bytes(view[:size])
-        del self._buffer[:size]
+        del self._buffer[: size + and_drop]
         return taken
 
     def _lines(self) -> Iterator[Frame]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _MANY_OBJECTS = 50_000
+_SOME_OBJECTS = 5_000
 _searches_at_promotion = -1
 _is_our_process = False
 _has_frozen = False
@@ -27,8 +28,11 @@ def freeze_for_good() -> None:
 
 
 @contextmanager
-def collector_paused(*, for_imports: bool = False) -> Iterator[None]:
-    """Spares the block's objects a search during it and, if they are many, after it too."""
+def collector_paused(*, for_imports: bool = False, short_lived: bool = False) -> Iterator[None]:
+    """Spares the block's objects a search during it and, if they are many, after it too.
+
+    `short_lived` objects have no cycles and are soon dropped, so they never call for a search.
+    """
     if not (_is_our_process and gc.isenabled()):
         yield  # Whoever paused it may be another thread, and may resume it at any moment.
         return
@@ -36,8 +40,8 @@ def collector_paused(*, for_imports: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        if for_imports:
-            _promote()  # Imports happen once, so they cannot pile up.
+        if for_imports or (short_lived and gc.get_count()[0] > _SOME_OBJECTS):
+            _promote()  # Imports happen once, so neither kind can pile up.
         elif gc.get_count()[0] > _MANY_OBJECTS:
             _promote_or_collect()
         gc.enable()

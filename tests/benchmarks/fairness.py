@@ -225,6 +225,13 @@ def many_values(bench):
     bench.during_bytes(data.replace(b'"BULK"', b"{}," * 20_000_000 + b"{}"), answer, b'"error"')
 
 
+@row("a 60 MB document")
+def long_text(bench):
+    document = {"uri": "untitled:long", "version": 1, "text": LINE * 1_170_000}
+    bench.during("textDocument/didOpen", textDocument=document)
+    bench.call("textDocument/didClose", textDocument=document | {"text": ""})
+
+
 @row("a prompt with a 9 MB image")
 def image(bench):
     from io import BytesIO

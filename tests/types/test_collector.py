@@ -33,6 +33,18 @@ def test_a_large_load_is_not_searched():
     assert printed_by(SESSIONS, loading) == "True 0"
 
 
+def test_short_lived_objects_cause_no_search_even_after_a_large_load():
+    building = """
+        session = Session()
+        gc.callbacks.append(lambda *_: print("searched"))
+        with collector_paused(short_lived=True):
+            outline = [[] for _ in range(60_000)]
+        gc.callbacks.clear()
+        print(gc.isenabled())
+        """
+    assert printed_by(SESSIONS, building) == "True"
+
+
 def test_closed_sessions_do_not_pile_up():
     loading = (
         "print(sum(each() is not None for each in [weakref.ref(Session()) for _ in range(9)]))"

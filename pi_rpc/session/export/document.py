@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 from pi_rpc.session.stats import session_stats
 from pi_rpc.store.normalize import message_of
 from pi_rpc.types.clock_and_ids import from_iso
+from pi_rpc.types.collector import collector_paused
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import (
@@ -105,10 +106,11 @@ def document_of(
     header: SessionHeader, branch: Sequence[Entry], name: str | None, labels: Mapping[str, str]
 ) -> Document:
     outline = _Outline()
-    for entry in branch:
-        outline.add(entry)
-        if label := labels.get(entry["id"]):
-            outline.add_label(label)
+    with collector_paused(short_lived=True):  # A full search would stall every session.
+        for entry in branch:
+            outline.add(entry)
+            if label := labels.get(entry["id"]):
+                outline.add_label(label)
     facts = {
         "Session": header["id"],
         "Directory": str(header.get("cwd") or ""),
