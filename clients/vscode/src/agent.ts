@@ -9,7 +9,6 @@ import type { LastSession } from "./last-session.js";
 import type { Problem } from "./messages.js";
 import { problemOf, SessionElsewhere } from "./problems.js";
 
-const OPTIONAL_TOOLS = ["agent", "ask", "todo", "fetch"];
 /** After a reload, the old server may take this long to let go of its session. */
 const LEAVING_MS = 2000;
 const LOCK_POLL_MS = 250;
@@ -118,7 +117,7 @@ export class Agent {
         initializationOptions: {
           fallBackToNewSession: true,
           handBack: true,
-          optionalTools: OPTIONAL_TOOLS,
+          optionalTools: ["agent", "ask", "todo", "fetch"],
         },
       },
       ...this.handlers,
@@ -152,9 +151,13 @@ export class Agent {
       try {
         await client.request("session/resume", { session });
         this.#standIn = false;
-        return this.last.set(session);
+        this.last.set(session);
+        return;
       } catch (error) {
-        if (!isRpcError(error, "SessionLocked") || waited >= LEAVING_MS) return this.report(error);
+        if (!isRpcError(error, "SessionLocked") || waited >= LEAVING_MS) {
+          this.report(error);
+          return;
+        }
         await setTimeout(LOCK_POLL_MS);
       }
     }

@@ -51,7 +51,10 @@ export class Attempts {
     void this.memory.update(CHECK_KEY, check);
     const input = this.chat.takeDraft();
     if (!input.text.trim()) input.text = (await ask({ prompt: "What should they do?" })) ?? "";
-    if (!input.text.trim()) return this.chat.restoreDraft(input);
+    if (!input.text.trim()) {
+      this.chat.restoreDraft(input);
+      return;
+    }
     const checked = check.trim() ? { check, discardLosers: true } : {};
     try {
       await client.request("session/attempts", { ...input, count: +count, ...checked });
@@ -92,7 +95,10 @@ export class Attempts {
     const follow = await watchDirtyBuffers();
     const { applied } = await client.request("session/apply", { sessionId, allowProtected });
     if (worktree) await follow(worktree.source, applied);
-    if (!applied.length) return offer(`${name} has nothing to apply.`);
+    if (!applied.length) {
+      offer(`${name} has nothing to apply.`);
+      return;
+    }
     offer(`${name} is applied: ${counted(applied.length, "file")}.`, {
       Undo: "piRpc.undoRestore",
       ...(attempt && { "Discard Attempts...": "piRpc.discardAttempt" }),

@@ -28,7 +28,7 @@ export function signalWaiting(
 
 /** Returns the function that withdraws it. Only a progress notification can be withdrawn. */
 function notifySoon(): () => void {
-  const seconds = vscode.workspace.getConfiguration("piRpc").get("notifyAfterSeconds", 10);
+  const seconds = vscode.workspace.getConfiguration("piRpc").get<number>("notifyAfterSeconds", 10);
   let close: () => void = () => undefined;
   const notify = () =>
     vscode.window.withProgress(
