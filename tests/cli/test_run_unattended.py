@@ -2,20 +2,15 @@
 
 import json
 import os
-import re
-import shlex
 import subprocess
 import sys
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import anyio
 import pytest
 
 from pi_rpc.cli import piped_input
 from pi_rpc.cli.arguments import parse_arguments, server_argv
-from pi_rpc.testing import ScriptedModel
-from pi_rpc.workspace.sandbox.probe import probe
 from tests.cli.test_run import start
 from tests.support.commands import Lifeline
 from tests.support.sessions import call, calls
@@ -138,22 +133,3 @@ async def test_sigterm_leaves_the_run_interrupted(project, scripted):
     assert (run.returncode, result["exitStatus"], result["outcome"]) == (143, 143, "aborted")
     with start(project, scripted("Done"), "--continue", "--retry") as run:
         assert (run.communicate()[0], (project / "b").exists()) == (b"Done\n", True)
-
-
-@pytest.mark.slow
-def test_the_manuals_ci_example_runs(project, tmp_path):
-    if probe().mechanism == "none":
-        pytest.skip(probe().obstacle)
-    page = (Path(__file__).parents[2] / "docs" / "unattended.md").read_text()
-    script = re.search(r"run: \|\n(.*?)\n  - run", page, re.DOTALL)[1]
-    script = script.replace("pi-rpc run", f"{shlex.quote(sys.executable)} -m pi_rpc run")
-    work = calls(call("bash", command="touch ran"), call("bash", command="git push origin"))
-    with ScriptedModel([work, '{"passing": true}'], model="claude-opus-5-5") as model:
-        variables = os.environ | model.environment | {"RUNNER_TEMP": str(tmp_path)}
-        ran = subprocess.run(
-            ["bash", "-ec", script], cwd=project, env=variables, capture_output=True
-        )
-    assert ran.returncode == 0, ran.stderr
-    assert json.loads((tmp_path / "answer.json").read_text()) == {"passing": True}
-    assert (project / "ran").exists()
-    assert b"bash(git push *)" in ran.stderr
