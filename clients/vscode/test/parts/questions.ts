@@ -49,7 +49,7 @@ const REPLIES = [
   on("again", call("bash", { command: "echo another" })),
   on("the user refused", { text: "I left it." }),
   on("Change the menu", edit("menu.txt", "2.50", "3.00")),
-  on("menu.txt", { text: "The menu is changed." }),
+  on("Edited menu.txt", { text: "The menu is changed." }),
   on("Replace the blob", call("write", { path: "blob.bin", content: "plain text\n" })),
   on("the user refused", { text: "The blob stays." }),
   { text: "We changed **the menu**.", repeat: true },
