@@ -15,7 +15,7 @@ from pi_rpc.cli.chat.activity import Activity
 from pi_rpc.cli.chat.markdown import Paragraphs
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.chat.transcript import Transcript
-from tests.support.chat_terminal import BACKSPACE, CHAT, CTRL_C, CTRL_U, chat_in_terminal
+from tests.support.chat_terminal import BACKSPACE, CHAT, CTRL_C, CTRL_S, CTRL_U, chat_in_terminal
 from tests.support.sessions import call, calls, summary, write_settings
 from tests.support.wire import PATIENCE
 
@@ -189,7 +189,9 @@ def test_a_missing_key_is_named_in_whole_words_and_the_message_is_kept(project):
     with chat_in_terminal(project, command, columns=30) as (terminal, _):
         terminal.wait_for("claude-sonnet")
         terminal.type("keep me\r")
-        terminal.wait_for(r"ANTHROPIC_API_KEY(.|\n)*\n> keep me")
+        terminal.wait_for(r"ANTHROPIC_API_KEY(.|\n)*Ctrl\+S\) keep me\n> /login")
+        terminal.type(f"{CTRL_U}{CTRL_S}")
+        terminal.wait_for(r"\n> keep me")
 
 
 def test_an_attachment_in_the_history_is_shown_by_its_title(capsys):
