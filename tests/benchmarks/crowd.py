@@ -8,6 +8,7 @@ import re
 import threading
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 from tests.benchmarks.against_pi.__main__ import Trial
 from tests.benchmarks.against_pi.agents import Ours
@@ -33,9 +34,15 @@ class Replies:
         return calling("bash", {"command": re.search(r"echo \S+ > out\d+", str(last))[0]})
 
 
+class Measured(Ours):
+    def loop_seconds(self):
+        """Returns the CPU time of the event loop, which a busy machine does not inflate."""
+        return int(Path(f"/proc/{self._process.pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def main():
     with ExitStack() as stack:
-        trial = Trial(Ours, stack)
+        trial = Trial(Measured, stack)
         trial.project = repository(FILES)
         trial.model.bodies = trial.model.replies = Replies()
         agent = trial.spawn()
@@ -43,20 +50,24 @@ def main():
         ids = [each["result"]["state"]["sessionId"] for each in opened]
         bystander = ids[0]  # A server holds 100 sessions at most.
         for name in ("first commands", "second commands"):
-            start, waits, settled = time.perf_counter(), [], []
+            start, waits, work, settled = time.perf_counter(), [], [], []
             for number, id in enumerate(ids):
                 agent.start_run(f"echo {start} > out{number}", sessionId=id)
             while len(settled) < SESSIONS:
                 asked, marker = time.perf_counter(), agent.send(agent.STATE, sessionId=bystander)
+                cpu = agent.loop_seconds()
                 while marker not in (line := agent.line_with(b'"jsonrpc"')):
                     settled += [line] * (b'"type":"agent_settled"' in line)
                 waits.append(time.perf_counter() - asked)
+                work.append(agent.loop_seconds() - cpu)
                 time.sleep(0.01)
             kept = sum(b'"changedFiles":["out' in line for line in settled)
             took, longest = time.perf_counter() - start, max(waits)
             print(
                 f"{name}: {kept} of {SESSIONS} have checkpoints after {took:.1f} s. The longest"
-                f" wait was {longest * 1000:.0f} ms, of {len(waits)}."
+                f" wait was {longest * 1000:.0f} ms, of {len(waits)}. The event loop worked for"
+                f" at most {max(work) * 1000:.0f} ms of a wait, and {max(work[1:]) * 1000:.0f} ms"
+                " after the first, which is sent behind all the prompts."
             )
 
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -55,11 +56,21 @@ class Evidence:
     def is_slow(self) -> bool:
         return self.named.waits or is_slow(self.started_ns, self.ended_ns)
 
+    @cached_property
+    def _named_by_others(self) -> NamedFiles:
+        """These are joined, since a hundred calls may each have to judge a hundred changes."""
+        named = [each.named for each in self.others]
+        return NamedFiles(
+            {path for each in named for path in (*each.written, *each.outputs)},
+            destinations={path for each in named for path in each.destinations},
+            mentioned={path for each in named for path in each.mentioned},
+        )
+
     def author(self, path: str, change: Change) -> Mark | Literal["agent"] | None:
         """Returns `None` for a change that is surely someone else's. It blocks."""
         added, removed = change.before is None, change.after is None
         is_named = self.named.covers(path, added=added, removed=removed)
-        is_claimed = any(o.named.covers(path, added=added, removed=removed) for o in self.others)
+        is_claimed = self._named_by_others.covers(path, added=added, removed=removed)
         saved = self.saves.get(Path(path))
         is_log = self.job_outputs is not None and not is_named and _LOG.search(path)
         if (is_log or path in (self.job_outputs or ())) and not removed:

@@ -121,6 +121,8 @@ class Watcher:
 
     def watch_files(self, paths: Collection[str]) -> None:
         """Watches the files that now have these names. Without room, it watches no file at all."""
+        with self._lock:
+            self._opened.update(paths)  # They may have been opened under other names.
         room = self._room(len(self._folders))
         try:
             if self.hears_of_links and len(paths) <= room:
@@ -216,7 +218,6 @@ class Watcher:
             self._unclosed.add(path)
         elif mask & _NAMING:
             self._news.named.add(path)
-            self._opened.add(path)  # It may have been opened under another name.
         else:
             if mask & _CLOSE:
                 self._unclosed.discard(path)

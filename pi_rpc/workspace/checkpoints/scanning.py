@@ -128,6 +128,7 @@ class Scan:
         self._unchanged: dict[str, Version] = {}
         self._unread: deque[tuple[str, os.stat_result]] = deque()
         self._read: tuple[dict[str, Known], list[bytes]] = {}, []
+        self._prunings = known.prunings
         self._owner: int | None = None
         self.unwatchable: set[str] = set()
         """These may change unheard: they have other links, or are unreadable or another user's."""
@@ -152,6 +153,11 @@ class Scan:
         await run_in_daemon_thread(partial(self._look, listed, ()))
         self._read = await run_in_daemon_thread(self._read_batch)
         return self._versions
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether blobs that it took for stored may have been pruned since."""
+        return self._prunings != self._known.prunings
 
     async def store_read(self) -> None:
         (files, contents), self._read = self._read, ({}, [])

@@ -7,6 +7,7 @@ and later updates look only where that points. Any doubt about the watcher leads
 import os
 import stat
 import sys
+import time
 import weakref
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -37,6 +38,7 @@ FEWEST_WATCHED = 500
 _MOST_PARTS = 200
 _MOST_RECENT = 5000
 _MOST_LISTINGS = 3
+_RETRY_SECONDS = 60
 
 Versions = dict[str, Version | None]
 
@@ -85,6 +87,7 @@ class Tree:
         self._unwatchable: set[str] = set()
         self._unstored: Scan | None = None
         self._is_prepared = False
+        self._next_try = 0.0
         self._size = self._count = 0
 
     async def update(self, limits: Limits, *, thorough: bool) -> Snapshot:
@@ -131,8 +134,10 @@ class Tree:
 
     async def _update(self, limits: Limits, thorough: bool) -> None:
         owed: Collection[str] = ()
-        if ahead := self._unstored:
-            self._unstored = None
+        ahead, self._unstored = self._unstored, None
+        if ahead and ahead.is_outdated:
+            self._stop_watching()
+        elif ahead:
             await ahead.store_read()
             owed = ahead.unread
         if not (limits == self._limits and await self._follow(limits, thorough, owed)):
@@ -154,7 +159,8 @@ class Tree:
             listing = await self._list(git, repositories, limits)
             if is_only_scanned:
                 await scan.looked_ahead.wait()
-        if len(listing.files) >= FEWEST_WATCHED and sys.platform == "linux":
+        may_watch = sys.platform == "linux" and time.monotonic() >= self._next_try
+        if may_watch and len(listing.files) >= FEWEST_WATCHED:
             listing = await self._start_watching(git, repositories, listing, limits)
         paths = await run_in_daemon_thread(partial(self._recorded, listing.files))
         if watcher := self._watcher:
@@ -194,6 +200,7 @@ class Tree:
                 if not is_any_new and listing.folders == folders:
                     return listing
         self._stop_watching()
+        self._next_try = time.monotonic() + _RETRY_SECONDS
         return listing
 
     def _watch(self, listing: Listing) -> "Watcher":

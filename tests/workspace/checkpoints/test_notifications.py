@@ -101,6 +101,7 @@ def change_at_random(root, outside, chance):
         chance.choice(often * 3 + seldom)()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 async def test_random_changes_give_what_a_scan_gives(
     project, tmp_path, new_store, scans, monkeypatch, seed
@@ -111,6 +112,7 @@ async def test_random_changes_give_what_a_scan_gives(
     if seed % 2:  # There is room for the folders, and soon none for the files.
         monkeypatch.setattr(notifications, "watch_limit", lambda: 4 * 15)
         monkeypatch.setattr(notifications, "_MOST_OPENED", 5)
+    monkeypatch.setattr(tree, "_RETRY_SECONDS", 0)
     followed = 0
     for _ in range(25):
         for _ in range(chance.randint(1, 6)):
