@@ -81,6 +81,7 @@ class Tree:
         self._begun = self._finished = self._thorough = 0
         """These number the last update to begin, to finish, and to finish with no blind spot."""
         self._watcher: Watcher | None = None
+        self._close_watcher: Callable[[], object] = lambda: None
         self._conditions: object = None
         """This is all that the listing depends on and the watcher does not see."""
         self._limits: Limits | None = None
@@ -211,12 +212,11 @@ class Tree:
         if kind not in notifications.LOCAL_FILE_SYSTEMS or not all(map(listing.hides, points)):
             raise OSError("This file system may change without notice")
         watcher = notifications.Watcher(self._root, kind)
-        weakref.finalize(self, watcher.close)
+        self._close_watcher = weakref.finalize(self, watcher.close)
         return watcher
 
     def _stop_watching(self) -> None:
-        if self._watcher:
-            self._watcher.close()
+        self._close_watcher()
         self._watcher = None
 
     async def _watch_folders(self, watcher: "Watcher", tops: list[str], listing: Listing) -> bool:

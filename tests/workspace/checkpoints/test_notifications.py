@@ -7,6 +7,7 @@ import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakSet
 
 import anyio
 import pytest
@@ -27,6 +28,7 @@ SEEDS = int(os.environ.get("CHECKPOINT_SEEDS", "2"))
 def scans(monkeypatch):
     """Counts the full listings, with even the smallest directory watched."""
     made, real = [], tree.list_files
+    monkeypatch.setattr(notifications, "_watchers", WeakSet())  # Other tests' take no room.
     monkeypatch.setattr(tree, "FEWEST_WATCHED", 0)
     monkeypatch.setattr(tree, "list_files", lambda *given: made.append(given) or real(*given))
     return made
