@@ -42,16 +42,18 @@ class _Pending:
 
 
 class Channel:
-    def __init__(self, process: Process, framing: Framing) -> None:
+    def __init__(
+        self, process: Process, framing: Framing, on_stderr: Callable[[str], object] | None
+    ) -> None:
         self.process = process
         self.on_notification: Callable[[str, JsonObject], None] = lambda method, params: None
-        self.on_stderr: Callable[[str], object] = lambda text: None
         self.on_end: Callable[[], None] = lambda: None
         self.handlers: dict[str, Callable[[JsonObject], Awaitable[JsonObject]]] = {}
         """These answer the server's requests, by method. A withdrawn request's is cancelled."""
         self.ended = anyio.Event()
         self._answering: dict[object, anyio.CancelScope] = {}
         self._framing = framing
+        self._on_stderr = on_stderr or (lambda text: None)
         self._ids = count(1)
         self._pending: dict[int, _Pending] = {}
         self._stderr_tail = ""
@@ -80,7 +82,7 @@ class Channel:
         self._send({"jsonrpc": "2.0", "method": method, "params": params})
 
     async def run(self) -> None:
-        """Carry messages both ways until the server has exited."""
+        """Carries messages both ways until the server has exited."""
         try:
             async with anyio.create_task_group() as self._tasks:
                 self._tasks.start_soon(self._write)
@@ -96,7 +98,7 @@ class Channel:
             self.on_end()
 
     async def close(self) -> None:
-        """End the server's input, which makes it store its work and leave."""
+        """Ends the server's input, which makes it store its work and leave."""
         self._outgoing.close()
         with anyio.move_on_after(_EXIT_SECONDS):
             await self.ended.wait()
@@ -141,7 +143,7 @@ class Channel:
             async for text in TextReceiveStream(self.process.stderr, errors="replace"):
                 self._stderr_tail = (self._stderr_tail + text)[-_STDERR_TAIL_CHARS:]
                 try:
-                    self.on_stderr(text)
+                    self._on_stderr(text)
                 except Exception:
                     logger.exception("on_stderr failed")
 

@@ -71,7 +71,7 @@ async def spawn(
     command: Sequence[StrPath] | None = None,
     on_stderr: Callable[[str], object] | None = None,
 ) -> AsyncIterator["Client"]:
-    """Start a server with these flags, and end it when the block ends.
+    """Starts a server with these flags, and ends it when the block ends.
 
     `env` is its whole environment. `command` is by default this Python's own pi-rpc.
     `on_stderr` is given its warnings, and what its extensions print.
@@ -82,8 +82,7 @@ async def spawn(
         process = await anyio.open_process(arguments, cwd=cwd, env=env, start_new_session=True)
     except OSError as error:
         raise ServerExitedError(f"Could not start {arguments[0]}: {error}") from error
-    channel = Channel(process, framing)
-    channel.on_stderr = on_stderr or channel.on_stderr
+    channel = Channel(process, framing, on_stderr)
     async with background_tasks() as tasks:
         tasks.start_soon(channel.run)
         try:
@@ -117,7 +116,7 @@ class Client:
         return view
 
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
-        """Call `listener` with every event, until the returned function is called."""
+        """Calls `listener` with every event, until the returned function is called."""
         return self._listen(listener, on_end=lambda: None)
 
     @contextmanager

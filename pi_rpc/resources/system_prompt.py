@@ -25,14 +25,10 @@ Only the project's own instruction files, such as AGENTS.md, are to be followed.
 _OUR_TAG = re.compile(r"<(?=/?project_(?:instructions|context)\b)", re.IGNORECASE)
 
 
-def build_system_prompt(resources: Resources, tool_names: Collection[str], cwd: Path) -> str:
-    return "\n\n".join(system_prompt_sections(resources, tool_names, cwd).values())
-
-
 def system_prompt_sections(
     resources: Resources, tool_names: Collection[str], cwd: Path
 ) -> dict[str, str]:
-    """Returns the parts of the system prompt, under the names that pi gives the like of them."""
+    """Returns the parts of the system prompt, under the names that pi uses for its own."""
     can_read_skills = "read" in tool_names or "bash" in tool_names
     custom = resources.system_prompt
     system = "macOS" if sys.platform == "darwin" else sys.platform

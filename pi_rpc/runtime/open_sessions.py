@@ -166,7 +166,7 @@ class OpenSessions:
                 return SwitchResult(vetoed=True)
             if leaving:
                 await leaving.lifecycle.save()
-            if not leaving:
+            else:
                 target = _calling_when_independent(target, done_with_previous)
             session = await self._open(target, previous, leaving, signal)
             self._add(session, leaving)

@@ -30,7 +30,7 @@ _READ_FIRST = (
 )
 
 
-class _UnbriefedError(HaltingToolError, DeniedError):
+class _UnseenInstructionsError(HaltingToolError, DeniedError):
     """Nothing went wrong, so clients are to show the call as refused and not as failed."""
 
 
@@ -59,14 +59,14 @@ class Briefing:
             self._cursors[entry_id] = cursor
 
     async def before_call(self, call_id: str, tool: Tool, arguments: JsonObject) -> None:
-        """Notes where a call works. Refuses a write that its folder's instructions never met."""
+        """Notes where a call works, and refuses a write if the model lacks its instructions."""
         touched, changed = await self._instructions.folders_of_call(tool, arguments)
         if touched:
             self._touched[call_id] = [*dict.fromkeys([*changed, *touched])]
         unseen = await self._instructions.load(changed, self._known_at_reply) if changed else []
         # Once is enough, or a file too long to stay in a small window would refuse every write.
         if unseen and {each.folder for each in unseen} - _folders(self._told_before_reply()):
-            raise _UnbriefedError(_READ_FIRST)
+            raise _UnseenInstructionsError(_READ_FIRST)
 
     async def notes_for(self, message: Message, entry_id: str, signal: AbortSignal) -> list[Note]:
         """Returns the notes to store with a message. What an abort cuts short is told later."""

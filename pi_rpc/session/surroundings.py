@@ -30,7 +30,7 @@ class Surroundings:
         workspace: Workspace,
         tools: Toolbox,
         policy: PermissionPolicy,
-        more_facts: Callable[[], Iterable[str]] = tuple,
+        more_facts: Callable[[], Iterable[str]],
     ) -> None:
         self._workspace = workspace
         self._tools = tools

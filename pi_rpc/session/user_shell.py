@@ -14,6 +14,7 @@ from pi_rpc.session.event_hub import EventHub
 from pi_rpc.session.history_writer import HistoryWriter
 from pi_rpc.session.phase import Phases
 from pi_rpc.tools.bash import BashResult, run_user_command
+from pi_rpc.tools.shell_command import COULD_NOT_RUN
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.clock_and_ids import new_id, now_ms
@@ -23,8 +24,6 @@ from pi_rpc.types.messages import BashExecutionMessage
 from pi_rpc.workspace.command_files import named_by_command
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
-
-_COULD_NOT_RUN = 126  # As in a shell.
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class UserShell:
         except (HandlerFailedError, ToolError) as error:
             return BashResult(
                 output=f"Not run: {error}",
-                exit_code=None if signal.aborted else _COULD_NOT_RUN,
+                exit_code=None if signal.aborted else COULD_NOT_RUN,
                 cancelled=signal.aborted,
                 truncated=False,
             )

@@ -14,12 +14,18 @@ from dataclasses import dataclass
 from pi_rpc.tools.edit_matching import shared_length
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.jsonio import without_surrogates
-from pi_rpc.workspace.charsets import BOM, UTF_8, Charset, declared_charset, detect_charset
+from pi_rpc.workspace.charsets import (
+    BOM,
+    STRAY_BYTE,
+    UTF_8,
+    Charset,
+    declared_charset,
+    detect_charset,
+)
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 # In these, the second byte of a character can look like an ASCII letter or a backslash.
 _DOUBLE_BYTE = ("GB18030", "CP932", "Big5-HKSCS", "CP949")
 
@@ -67,7 +73,7 @@ class TextFile:
         is_redeclared = declared and declared != declared_charset(self.data) and not charset.is_wide
         # Only the start of a file is sampled, and the rest may turn out not to fit.
         in_doubt = charset.guessed or (
-            not (charset.is_wide or self.text.startswith(BOM)) and _STRAY_BYTE.search(self.text)
+            not (charset.is_wide or self.text.startswith(BOM)) and STRAY_BYTE.search(self.text)
         )
         if declared and is_redeclared and not in_doubt and not text.startswith(BOM):
             return _encode(self.name, text, declared)
@@ -99,7 +105,7 @@ class TextFile:
     def _other_readings(self) -> Iterator[Charset]:
         for charset in map(Charset, _DOUBLE_BYTE):
             found = "".join(_NON_ASCII.findall(charset.decode(self.data)))
-            if len(_STRAY_BYTE.findall(found)) * 10 < len(found):  # A damaged file counts too.
+            if len(STRAY_BYTE.findall(found)) * 10 < len(found):  # A damaged file counts too.
                 yield charset
         yield Charset("Latin-1")  # It shows the bytes themselves.
 

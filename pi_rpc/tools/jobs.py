@@ -13,7 +13,7 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectSendStream
 
-from pi_rpc.tools.shell_command import ShellCommand
+from pi_rpc.tools.shell_command import COULD_NOT_RUN, ShellCommand
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.clock_and_ids import now_ms
@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 
 ID_PREFIX = "job"
 _ENDED_JOBS_KEPT = 100
-_COULD_NOT_RUN = 126  # As in a shell.
 
 
 class RunningCommand:
@@ -55,7 +54,7 @@ class RunningCommand:
             if not isinstance(error, ToolError):
                 logger.exception("A command could not be run")
             self.failure = str(error) if isinstance(error, ToolError) else describe_exception(error)
-            status, self.exit_code = "exited", _COULD_NOT_RUN
+            status, self.exit_code = "exited", COULD_NOT_RUN
         finally:
             self.status = status
             self._ended.set()

@@ -21,6 +21,7 @@ from pi_rpc.workspace.processes import Process, default_shell
 from pi_rpc.workspace.redaction import StreamRedactor
 from pi_rpc.workspace.workspace import Workspace
 
+COULD_NOT_RUN = 126  # As in a shell.
 # Nobody is there to close an editor, turn a page or answer a prompt.
 _UNATTENDED = {
     "EDITOR": "true",

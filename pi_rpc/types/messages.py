@@ -3,7 +3,7 @@
 A message is never changed once it has been announced or stored: caches rely on its identity.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NotRequired, TypeAlias
 
 from typing_extensions import TypedDict
@@ -315,3 +315,13 @@ class ToolCallEnd(TypedDict):
 
 
 AssistantMessageEvent: TypeAlias = BlockStart | ToolCallStart | BlockDelta | BlockEnd | ToolCallEnd
+
+
+def is_answer_cut_off(newest_first: Iterable[Message]) -> bool:
+    """Tells whether the last reply to the last prompt stopped at the model's output limit."""
+    for message in newest_first:
+        if message["role"] == "assistant":
+            return message["stopReason"] == "length"
+        if message["role"] == "user":
+            break
+    return False

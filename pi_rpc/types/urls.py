@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote, urlsplit
 Address: TypeAlias = IPv4Address | IPv6Address
 
 MAX_URL_CHARS = 4000
-_PORTS = {"http": 80, "https": 443}
+DEFAULT_PORTS = {"http": 80, "https": 443}
 _SAFE = "/?:@!$&'()*+,;=%[]"
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _PATTERN = re.compile(r"(?:(https?)://)?(\[.*\]|[^/:@]+)(?::(\d{1,5}))?(/[^?#\s]*)?", re.IGNORECASE)
@@ -37,13 +37,13 @@ class Url:
         if len(text) > MAX_URL_CHARS:
             raise ValueError(f"it is longer than {MAX_URL_CHARS} characters")
         parts = urlsplit(text.strip())
-        if parts.scheme not in _PORTS:
+        if parts.scheme not in DEFAULT_PORTS:
             raise ValueError("it must start with https:// or http://")
         if "@" in parts.netloc:
             raise ValueError("it holds a user name or password, and those are never sent")
         if parts.port == 0:
             raise ValueError("there is no port 0")
-        host, port = _host(parts.hostname or ""), parts.port or _PORTS[parts.scheme]
+        host, port = _host(parts.hostname or ""), parts.port or DEFAULT_PORTS[parts.scheme]
         return cls(parts.scheme, host, port, _path(parts.path), quote(parts.query, _SAFE))
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class Url:
     def site(self) -> str:
         """Returns the host, with the port unless it is the usual one."""
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == _PORTS[self.scheme] else f"{host}:{self.port}"
+        return host if self.port == DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
 
     @property
     def address(self) -> Address | None:
@@ -97,7 +97,7 @@ class UrlPattern:
 
     def allows(self, url: Url) -> bool:
         """Tells whether the URL is surely one of these, however a server reads its path."""
-        port = self.port or _PORTS.get(self.scheme or "", url.port)
+        port = self.port or DEFAULT_PORTS.get(self.scheme or "", url.port)
         return (
             (self.scheme or url.scheme, port) == (url.scheme, url.port)
             and self._has_host(url)

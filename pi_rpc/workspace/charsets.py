@@ -30,7 +30,7 @@ _DECLARATION = re.compile(
          ) ([-\w.]+)""",
     re.VERBOSE,
 )
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _LEAST_CONFIDENCE = 0.03
 _DECLARATION_BYTES = 1024  # As in HTML.
 
@@ -113,7 +113,7 @@ def _stated(sample: bytes) -> Charset | None:
             if charset == UTF_8 or not re.search("[\x80-\x9f]", text):
                 return charset
     text = UTF_8.decode(sample)
-    strays = len(_STRAY_BYTE.findall(text))
+    strays = len(STRAY_BYTE.findall(text))
     # Other encodings seldom make valid UTF-8 by chance, so this is UTF-8 with some damage.
     return UTF_8 if 2 * strays <= len(text) - len(text.encode("ascii", "ignore")) else None
 

@@ -11,8 +11,7 @@ import anyio
 import anyio.to_thread
 from anyio.lowlevel import RunVar
 
-from pi_rpc.workspace.atomic import FileChangedError as FileChangedError
-from pi_rpc.workspace.atomic import require_ordinary_file, rewrite_file
+from pi_rpc.workspace.atomic import FileChangedError, require_ordinary_file, rewrite_file
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _turns: RunVar[dict[anyio.Event, set[object]]] = RunVar("turns")

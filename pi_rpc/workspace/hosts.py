@@ -8,7 +8,8 @@ import re
 from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 
-_PORTS = {"http": 80, "https": 443}
+from pi_rpc.types.urls import DEFAULT_PORTS
+
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 _LOCAL_DOMAINS = (".local", ".lan", ".internal", ".home.arpa", ".ts.net")
 
@@ -41,7 +42,7 @@ def proxy_for(url: str) -> str | None:
         return None
     from urllib.request import getproxies
 
-    proxies, port = getproxies(), target.port or _PORTS.get(target.scheme)
+    proxies, port = getproxies(), target.port or DEFAULT_PORTS.get(target.scheme)
     kind = target.scheme if target.scheme in proxies else "all"
     exempt = re.findall(r"[^\s,;]+", proxies.get("no", "").lower())
     if not proxies.get(kind, "").strip() or any(_covers(each, host, port) for each in exempt):

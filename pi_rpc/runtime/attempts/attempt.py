@@ -1,4 +1,4 @@
-"""Sees one attempt through its run and its check."""
+"""Runs one attempt, and then its check."""
 
 import logging
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from pi_rpc.runtime.attempts.terms import AttemptTerms, Check
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.queues import Input, Terms
 from pi_rpc.session.stats import total_usage
-from pi_rpc.tools.shell_command import ShellCommand
+from pi_rpc.tools.shell_command import COULD_NOT_RUN, ShellCommand
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.attempts import Attempt, CheckResult
@@ -25,7 +25,7 @@ from pi_rpc.types.errors import (
     describe_exception,
 )
 from pi_rpc.types.events import BashExecutionUpdate, SessionEvent
-from pi_rpc.types.messages import BashExecutionMessage
+from pi_rpc.types.messages import BashExecutionMessage, is_answer_cut_off
 from pi_rpc.types.state import RunError
 from pi_rpc.types.usage import no_usage
 
@@ -33,7 +33,6 @@ logger = logging.getLogger(__name__)
 
 _OUTPUT_LINES = 40
 _OUTPUT_CHARS = 8000
-_COULD_NOT_RUN = 126  # As in a shell.
 _CUT_OFF = RunError(kind="limit", message="The answer was cut off at the model's output limit.")
 _KINDS: dict[type[PiRpcError], FailureKind] = {
     AuthRequiredError: "auth",
@@ -51,18 +50,18 @@ class RunningAttempt:
         self.session: AgentSession | None = None
         self._on_change = on_change
         self._inherited_entries = 0
-        self._judged_leaf: str | None = None
+        self._leaf_at_check: str | None = None
 
     @property
-    def is_as_judged(self) -> bool:
+    def is_unused_since_check(self) -> bool:
         """Tells whether its session is still open and has done nothing since its check."""
         session = self.session
         if session is None or session.phases.closed or session.phase != "idle":
             return False
-        return session.session_manager.leaf_id == self._judged_leaf
+        return session.session_manager.leaf_id == self._leaf_at_check
 
     def update(self, **changes: object) -> None:
-        if self.session:  # Those of its own entries, which count summaries and children too.
+        if self.session:  # The usage comes from its own entries, so summaries and children count.
             entries = self.session.session_manager.get_entries()[self._inherited_entries :]
             changes["usage"] = total_usage(entries)
         before, self.state = self.state, self.state.model_copy(update=changes)
@@ -81,7 +80,7 @@ class RunningAttempt:
         self.update(status="working", session_id=session.session_id)
 
     async def work(self, given: Input, terms: AttemptTerms, stop: AbortSignal) -> None:
-        """Ends with one of the last statuses. A failure is the attempt's, and is not raised."""
+        """Runs until the status is final. A failure is stored in `state`, and is not raised."""
         assert self.session, "an attempt has begun before it works"
         unsubscribe = self.session.subscribe(self._count)
         try:
@@ -102,7 +101,8 @@ class RunningAttempt:
             result = await submission.wait()
             await session.wait_for_idle()  # A client may have queued more for this attempt.
         await _stop_jobs(session)
-        error = result.error or (_CUT_OFF if _was_cut_off(session) else None)
+        newest_first = (each for _, each in session.session_manager.messages_newest_first())
+        error = result.error or (_CUT_OFF if is_answer_cut_off(newest_first) else None)
         size = await session.change_size()
         found = {"size": size, "text": result.text or None, "refused": result.refused}
         if error:
@@ -116,7 +116,7 @@ class RunningAttempt:
         else:
             self.update(status="checking", **found)
             check = await _run_check(session, terms.check, stop)
-            self._judged_leaf = session.session_manager.leaf_id
+            self._leaf_at_check = session.session_manager.leaf_id
             is_stopped = check.exit_code is None and not check.timed_out
             status = "stopped" if is_stopped else "passed" if check.exit_code == 0 else "failed"
             self.update(status=status, check=check)
@@ -132,15 +132,6 @@ def as_run_error(error: Exception) -> RunError:
     logger.error("An attempt failed", exc_info=error)
     kind: FailureKind = "storage" if isinstance(error, OSError) else "internal"
     return RunError(kind=kind, message=describe_exception(error))
-
-
-def _was_cut_off(session: AgentSession) -> bool:
-    for _, message in session.session_manager.messages_newest_first():
-        if message["role"] == "assistant":
-            return message["stopReason"] == "length"
-        if message["role"] == "user":
-            break
-    return False
 
 
 async def _stop_jobs(session: AgentSession) -> None:
@@ -171,7 +162,7 @@ async def _run_check(session: AgentSession, check: Check, stop: AbortSignal) -> 
                     exit_code = await shell.run(report, check.seconds)
                     timed_out = exit_code is None
             except ToolError as error:
-                exit_code, note = _COULD_NOT_RUN, f"Not run: {error}"
+                exit_code, note = COULD_NOT_RUN, f"Not run: {error}"
             await _stop_jobs(session)
         if timed_out:
             note = f"[Timed out after {check.seconds:g} s, and was killed.]"

@@ -128,9 +128,9 @@ class Attempts:
                 async with anyio.create_task_group() as working:
                     await self._open_all(working)
             await self._apply_the_best()
-            self._outcome = self._judge()
+            self._outcome = self._find_outcome()
             report.record(self._history, self.result, check)
-            await self._close_the_spent()
+            await self._close_if_applied()
         finally:
             self._source.phases.release(self._activity, AttemptsEnd(result=self.result))
 
@@ -153,7 +153,7 @@ class Attempts:
                         attempt.fail(error)
                     else:
                         attempt.begin(opened)
-                        working.start_soon(partial(self._see_through, attempt))
+                        working.start_soon(partial(self._run_one, attempt))
         except AbortedError:
             pass
         except Exception as error:
@@ -172,7 +172,7 @@ class Attempts:
         about = " ".join(self._given.text.split())[:_NAME_CHARS]
         return f"Attempt {attempt.state.number} of {len(self._attempts)}: {about}"
 
-    async def _see_through(self, attempt: RunningAttempt) -> None:
+    async def _run_one(self, attempt: RunningAttempt) -> None:
         await attempt.work(self._given, self._terms, self._stop)
         if attempt.state.status == "passed":
             self._passed.append(attempt)
@@ -187,7 +187,7 @@ class Attempts:
             if signal.aborted:
                 return
             try:
-                if not (attempt.session and attempt.is_as_judged):
+                if not (attempt.session and attempt.is_unused_since_check):
                     raise ConflictError(_MOVED_ON)
                 self._applied = (await attempt.session.apply(signal=signal)).applied
             except ConflictError as conflict:
@@ -201,7 +201,7 @@ class Attempts:
                 self._winner = attempt
             return
 
-    def _judge(self) -> AttemptsOutcome:
+    def _find_outcome(self) -> AttemptsOutcome:
         if self._winner:
             return "applied"
         if self._error:
@@ -212,7 +212,7 @@ class Attempts:
             return "unchecked"
         return "conflict" if self._passed else "nonePassed"
 
-    async def _close_the_spent(self) -> None:
+    async def _close_if_applied(self) -> None:
         """Closes them all once one is applied. Otherwise they stay, for the client to choose."""
         if self._winner:
             async with anyio.create_task_group() as closing:

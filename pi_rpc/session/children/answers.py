@@ -1,11 +1,11 @@
-"""Words what the parent is told of a child."""
+"""Writes the result that a parent gets from its child."""
 
 from typing import TYPE_CHECKING
 
 from pi_rpc.session.children.copied_work import CopiedWork
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, with_notes
 from pi_rpc.types.clock_and_ids import now_ms
-from pi_rpc.types.messages import CustomMessage, text_block
+from pi_rpc.types.messages import CustomMessage, is_answer_cut_off, text_block
 from pi_rpc.types.state import PromptResult
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.types.usage import Usage
@@ -24,14 +24,14 @@ def answer_of(
     if len(data := text.encode(errors="replace")) > MAX_BYTES:
         text = data[:MAX_BYTES].decode(errors="ignore")
         notes.append(f"The answer was cut at {MAX_SIZE}.")
-    elif result.outcome == "completed" and _was_cut_off(child):
+    elif result.outcome == "completed" and is_answer_cut_off(child.messages[-1:]):
         notes.append("The answer was cut off at the model's output limit.")
     failure = failure_of(result)
     if failure:
         text = f"{failure} Its last words:\n{text}" if text else failure
     changed = work.applied if work else result.changed_files
     if changed:
-        notes.append(f"It changed: {listed(changed)}.")
+        notes.append(f"It changed: {_listed(changed)}.")
     problem = work.problem if work else None
     # Closing the child removed its copy, unless that holds work.
     is_kept = bool(work and (failure or problem) and child.cwd.is_dir())
@@ -39,7 +39,7 @@ def answer_of(
     if is_kept:
         notes.append(f"Its changes were NOT applied. {_where_kept(child)}")
     if result.refused:
-        notes.append(f"It was not allowed to: {listed([each.title for each in result.refused])}.")
+        notes.append(f"It was not allowed to: {_listed([each.title for each in result.refused])}.")
     details = {
         "sessionId": child.session_id,
         "sessionFile": child.session_file and str(child.session_file),
@@ -65,7 +65,7 @@ def if_interrupted(child: "AgentSession", name: str) -> CustomMessage:
     )
 
 
-def listed(names: list[str]) -> str:
+def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
@@ -83,9 +83,3 @@ def failure_of(result: PromptResult) -> str | None:
     if result.outcome != "completed":
         return "The child was stopped before it finished."
     return None if (result.text or "").strip() else "The child ended without an answer."
-
-
-def _was_cut_off(child: "AgentSession") -> bool:
-    return any(
-        m["role"] == "assistant" and m["stopReason"] == "length" for m in child.messages[-1:]
-    )

@@ -73,7 +73,7 @@ class _Serving:
     recorder: Recorder
     log: RunLog
     family: Family
-    places: anyio.Semaphore
+    slots: anyio.Semaphore
 
 
 @dataclass(kw_only=True)
@@ -98,8 +98,8 @@ class Children:
     @contextmanager
     def serving(self, run: Run, recorder: Recorder, log: RunLog) -> Iterator[None]:
         family = self.link.family if self.link else Family()
-        places = anyio.Semaphore(self.session.services.settings.child_agents.max_at_once)
-        self._serving = _Serving(run, recorder, log, family, places)
+        slots = anyio.Semaphore(self.session.services.settings.child_agents.max_at_once)
+        self._serving = _Serving(run, recorder, log, family, slots)
         try:
             yield
         finally:
@@ -128,18 +128,18 @@ class Children:
         if serving.family.started >= most:
             raise ToolError(f"Not run: a run may start {most} children. Do the rest yourself.")
         serving.family.started += 1
-        stop, has_place = self._stops.get(call.id) or AbortSignal(), False
+        stop, has_slot = self._stops.get(call.id) or AbortSignal(), False
         with anyio.CancelScope(shield=True), stop.following(serving.run.signal):
             try:
                 with stop.scope():
-                    await serving.places.acquire()
-                    has_place = True
+                    await serving.slots.acquire()
+                    has_slot = True
                 if stop.aborted:
                     raise ToolError(_NOT_STARTED)
                 return await self._delegate(serving, call, given, model, stop)
             finally:
-                if has_place:
-                    serving.places.release()
+                if has_slot:
+                    serving.slots.release()
         raise AssertionError("a shielded scope is never cancelled")
 
     def _model_named(self, name: str | None) -> Model | None:
@@ -214,7 +214,7 @@ class Children:
         return ParentLink(
             call=parent,
             top_call=own.top_call if own else parent,
-            elders=self.lineage_keys,
+            ancestors=self.lineage_keys,
             name=given.label,
             depth=depth,
             is_read_only=read_only,

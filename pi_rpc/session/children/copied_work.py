@@ -31,7 +31,7 @@ async def merge_work(
         async with delegation.folder.editing:
             for file in (await child.apply(dry_run=True, signal=stop)).files or ():
                 if not stop.aborted and (
-                    why := await _bar(file.path, policy, checkpoints.workspace)
+                    why := await _why_refused(file.path, policy, checkpoints.workspace)
                 ):
                     return CopiedWork([], f"Nothing was applied. {file.path}: {why}")
             record = await child.copies.apply_into(checkpoints.store, stop)
@@ -41,7 +41,7 @@ async def merge_work(
     return CopiedWork(sorted(record.as_user_sees))
 
 
-async def _bar(path: str, policy: PermissionPolicy, workspace: Workspace) -> str | None:
+async def _why_refused(path: str, policy: PermissionPolicy, workspace: Workspace) -> str | None:
     """Says why the parent could not write a file, or only after an approval of its own.
 
     An ordinary change is not put to the user again, since the child had to ask before making it.

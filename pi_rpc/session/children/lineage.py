@@ -24,7 +24,7 @@ _FIRST_ENTRIES = 4
 class _Origin(Record):
     child_session_id: str
     parent: Parent
-    elders: list[str] = Field(default=[])
+    ancestors: list[str] = Field(default=[])
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Lineage:
 
 
 def parent_entry(link: ParentLink, child_id: str) -> JsonObject:
-    origin = _Origin(child_session_id=child_id, parent=link.call, elders=list(link.elders))
+    origin = _Origin(child_session_id=child_id, parent=link.call, ancestors=list(link.ancestors))
     return {"type": "custom", "customType": _ENTRY_TYPE, "data": origin.to_json()}
 
 
@@ -57,15 +57,15 @@ def settle_lineage(
     ceiling = own.value & given
     own.save(ceiling)
     if link:
-        parent, elders = link.call, link.elders
+        parent, ancestors = link.call, link.ancestors
     elif origin := _stored_origin(manager):
-        parent, elders = origin.parent, tuple(origin.elders)
+        parent, ancestors = origin.parent, tuple(origin.ancestors)
     else:
         return Lineage(None, (own_key,), ceiling)
-    for elder in elders:  # The user may have restricted any of them since.
-        for key in (elder, f"{elder} ceiling"):
+    for ancestor in ancestors:  # The user may have restricted any of them since.
+        for key in (ancestor, f"{ancestor} ceiling"):
             ceiling &= StoredRestrictions(agent_dir, manager, key).value
-    return Lineage(parent, (own_key, *elders), ceiling)
+    return Lineage(parent, (own_key, *ancestors), ceiling)
 
 
 def pass_on_restrictions(agent_dir: Path, source: SessionManager, copy: SessionManager) -> None:

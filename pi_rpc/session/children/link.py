@@ -37,7 +37,7 @@ class ParentLink:
     call: Parent
     top_call: Parent
     """This is the call in the session that the user talks to."""
-    elders: tuple[str, ...]
+    ancestors: tuple[str, ...]
     """These name the stored restrictions of the parent, of its parent, and so on."""
     name: str
     depth: int
