@@ -6,8 +6,8 @@ from functools import partial
 
 from pi_rpc.cli.arguments import Arguments, command_line
 from pi_rpc.cli.attempts_view import Progress, listed, print_comparison
-from pi_rpc.cli.prompt_run import STOPPED_BY, PromptRun
-from pi_rpc.cli.terminal import complain, plain
+from pi_rpc.cli.prompt_run import PromptRun
+from pi_rpc.cli.terminal import STOPPED_BY, complain, plain
 from pi_rpc.client import Client, Event
 from pi_rpc.types.attempts import Attempt, AttemptsResult
 from pi_rpc.types.errors import InvalidParamsError

@@ -11,7 +11,7 @@ import anyio
 from pi_rpc.cli.arguments import Arguments
 from pi_rpc.cli.piped_input import PipedInput
 from pi_rpc.cli.session_setup import factory_for, start_logging, startup_for
-from pi_rpc.cli.terminal import complain, one_line, plain
+from pi_rpc.cli.terminal import STOPPED_BY, complain, one_line, plain
 from pi_rpc.launch import make_sdk_imports_lazy
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
@@ -30,7 +30,6 @@ from pi_rpc.workspace.charsets import decode_text, detect_charset
 from pi_rpc.workspace.images import ImageError, fit_image, image_format
 from pi_rpc.workspace.locations import absolute
 
-_STOPPED_BY = 128  # Plus the signal's number, as in a shell.
 _LAST_WRITE_SECONDS = 1.0
 
 
@@ -122,7 +121,7 @@ class _Printer(Frontend):
                     await sessions.close_all()
                 with anyio.move_on_after(_LAST_WRITE_SECONDS):
                     await self._outbox.drain(down_to=0)
-        return _STOPPED_BY + self._stopped_by if self._stopped_by else status
+        return STOPPED_BY + self._stopped_by if self._stopped_by else status
 
     async def _send_all(self, session: AgentSession) -> None:
         request = self._request
@@ -148,7 +147,7 @@ class _Printer(Frontend):
                 (plain(text) if self._is_terminal else text).encode(errors="replace")
             )
         except OSError:
-            return _STOPPED_BY + signal.SIGPIPE
+            return STOPPED_BY + signal.SIGPIPE
         if reply["stopReason"] == "length":
             complain("The answer was cut off at the model's output limit.")
             return 1
@@ -174,6 +173,6 @@ class _Printer(Frontend):
     async def _stop_on(self, signals: AsyncIterator[int], work: anyio.CancelScope) -> None:
         async for number in signals:
             if self._stopped_by:  # An extension may be holding up the close.
-                leave(self._stdio, None, _STOPPED_BY + number)
+                leave(self._stdio, None, STOPPED_BY + number)
             self._stopped_by = number
             work.cancel()

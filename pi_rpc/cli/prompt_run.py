@@ -13,32 +13,20 @@ import anyio
 from pi_rpc.cli import piped_input
 from pi_rpc.cli.arguments import Arguments, server_argv
 from pi_rpc.cli.session_setup import open_session
-from pi_rpc.cli.terminal import COMPLAINT, complain, one_line, plain, print_json
+from pi_rpc.cli.terminal import COMPLAINT, STOPPED_BY, complain, one_line, plain, print_json
 from pi_rpc.client import Client, Event, ServerExitedError, spawn
 from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.errors import (
-    AuthRequiredError,
-    FailureKind,
-    InternalError,
     InvalidParamsError,
-    NoModelError,
     PiRpcError,
-    StorageFailedError,
+    failure_kind,
 )
 from pi_rpc.types.jsonio import JsonObject, JsonSchema
 from pi_rpc.types.messages import AssistantMessageEvent, text_of
 from pi_rpc.types.permission_rules import RefusedCall
 from pi_rpc.types.plan import describe_plan
 
-STOPPED_BY = 128  # Plus the signal's number, as in a shell.
 _CUT_OFF = "The answer was cut off at the model's output limit."
-_KINDS: dict[type[PiRpcError], FailureKind] = {
-    AuthRequiredError: "auth",
-    NoModelError: "auth",
-    StorageFailedError: "storage",
-    InternalError: "internal",
-    ServerExitedError: "internal",
-}
 
 
 class PromptRun:
@@ -75,10 +63,9 @@ class PromptRun:
 
     def note_failure(self, error: PiRpcError) -> None:
         if not self.stopped_by:
-            self._fail(_KINDS.get(type(error), "invalid_request"), error.message)
-            self._failure_was_said = (
-                isinstance(error, ServerExitedError) and self._server_complained
-            )
+            has_exited = isinstance(error, ServerExitedError)
+            self._fail("internal" if has_exited else failure_kind(error), error.message)
+            self._failure_was_said = has_exited and self._server_complained
 
     def conclude(self) -> int:
         """Prints the answer or the result, and what went wrong. Returns the exit status."""

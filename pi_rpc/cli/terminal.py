@@ -14,6 +14,7 @@ from pi_rpc.types.jsonio import encode_json
 from pi_rpc.types.wire_text import as_valid_unicode
 
 COMPLAINT = "pi-rpc: "
+STOPPED_BY = 128  # Plus the signal's number, as in a shell.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

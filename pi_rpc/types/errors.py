@@ -257,6 +257,19 @@ def describe_exception(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
+_FAILURE_KINDS: dict[type[PiRpcError], FailureKind] = {
+    AuthRequiredError: "auth",
+    NoModelError: "auth",
+    StorageFailedError: "storage",
+    InternalError: "internal",
+}
+
+
+def failure_kind(error: PiRpcError) -> FailureKind:
+    """Returns the kind under which an error is reported as a run's failure."""
+    return _FAILURE_KINDS.get(type(error), "invalid_request")
+
+
 _PLAINER = {
     "missing": "is required",
     "extra_forbidden": "is not a known field",

@@ -17,12 +17,10 @@ from pi_rpc.types.attempts import Attempt, CheckResult
 from pi_rpc.types.clock_and_ids import new_id, now_ms
 from pi_rpc.types.errors import (
     AbortedError,
-    AuthRequiredError,
     FailureKind,
-    NoModelError,
     PiRpcError,
-    StorageFailedError,
     describe_exception,
+    failure_kind,
 )
 from pi_rpc.types.events import BashExecutionUpdate, SessionEvent
 from pi_rpc.types.messages import BashExecutionMessage, is_answer_cut_off
@@ -34,11 +32,6 @@ logger = logging.getLogger(__name__)
 _OUTPUT_LINES = 40
 _OUTPUT_CHARS = 8000
 _CUT_OFF = RunError(kind="limit", message="The answer was cut off at the model's output limit.")
-_KINDS: dict[type[PiRpcError], FailureKind] = {
-    AuthRequiredError: "auth",
-    NoModelError: "auth",
-    StorageFailedError: "storage",
-}
 
 
 class RunningAttempt:
@@ -128,7 +121,7 @@ class RunningAttempt:
 
 def as_run_error(error: Exception) -> RunError:
     if isinstance(error, PiRpcError):
-        return RunError(kind=_KINDS.get(type(error), "invalid_request"), message=error.message)
+        return RunError(kind=failure_kind(error), message=error.message)
     logger.error("An attempt failed", exc_info=error)
     kind: FailureKind = "storage" if isinstance(error, OSError) else "internal"
     return RunError(kind=kind, message=describe_exception(error))
