@@ -6,7 +6,7 @@ folder of our own, named for the session's real path and holding the owner's pro
 
 import os
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from pi_rpc.store.layout import digest
@@ -22,6 +22,7 @@ class SessionLock:
     def __init__(self, session_file: Path, agent_dir: Path, *, is_request: bool = False) -> None:
         from filelock import FileLock, Timeout
 
+        _request_path.cache_clear()  # A link on the way to the file may lead elsewhere by now.
         folder = own_dir(agent_dir, "locks")
         self._path = _lock_path(session_file, agent_dir, is_request)
         self._lock = FileLock(self._path, mode=0o600, thread_local=False, on_acquired=_write_pid)
@@ -55,7 +56,7 @@ def want(session_file: Path, agent_dir: Path) -> SessionLock:
 
 def is_wanted(session_file: Path, agent_dir: Path) -> bool:
     """Tells whether a living process is asking for a session. Mostly this is one `stat`."""
-    path = _lock_path(session_file, agent_dir, True)
+    path = _request_path(session_file, agent_dir)
     try:
         if path.exists():
             from filelock import FileLock
@@ -65,6 +66,11 @@ def is_wanted(session_file: Path, agent_dir: Path) -> bool:
     except OSError as error:
         return isinstance(error, TimeoutError)  # filelock's `Timeout` is one.
     return False
+
+
+@lru_cache(maxsize=256)
+def _request_path(session_file: Path, agent_dir: Path) -> Path:
+    return _lock_path(session_file, agent_dir, is_request=True)
 
 
 def _lock_path(session_file: Path, agent_dir: Path, is_request: bool) -> Path:

@@ -26,6 +26,8 @@ def own_dir(agent_dir: Path, name: str) -> Path:
 
 def make_private_dirs(path: Path) -> None:
     """Creates the folder and its missing parents, each open to its owner alone."""
+    if path.is_dir():
+        return
     for folder in reversed([path, *path.parents]):
         if not folder.is_dir():
             folder.mkdir(mode=0o700, exist_ok=True)
