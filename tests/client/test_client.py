@@ -119,6 +119,7 @@ async def work_in_a_copy(client, project):
     assert [each.text for each in tried.attempts] == ["Summary"]
 
 
+@pytest.mark.slow
 async def test_every_method_of_the_protocol_has_a_typed_one_that_works(
     project, agent_dir, monkeypatch
 ):

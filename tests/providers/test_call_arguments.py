@@ -47,6 +47,7 @@ def test_a_last_comma_and_a_second_encoding_are_undone(text):
     assert read_arguments(text) == {"a": [1]}
 
 
+@pytest.mark.slow
 @given(st.dictionaries(st.text(), st.text() | st.lists(st.integers()), min_size=1), st.data())
 def test_arguments_that_were_cut_off_are_never_completed(arguments, data):
     text = json.dumps(arguments)

@@ -78,6 +78,7 @@ def test_a_blank_file_becomes_a_session(check, data):
     assert check(data, "") == ""
 
 
+@pytest.mark.slow
 def test_a_file_cut_at_any_byte_keeps_every_whole_entry(check, tmp_path):
     data = jsonl(header(), *chain(["é", "b"])).replace(b"\\u00e9", "é".encode())
     header_end, *ends = (index for index, byte in enumerate(data) if byte == ord("\n"))
