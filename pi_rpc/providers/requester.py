@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
 from typing import Protocol
+from urllib.parse import quote
 from uuid import uuid4
 
 from anyio import CancelScope, sleep
@@ -110,7 +111,7 @@ def _with_session_header(access: Access, request: ModelRequest) -> Access:
     name = request.model.compat.get("sessionHeader")
     if not isinstance(name, str):
         return access
-    session = {name.lower(): request.session_id or uuid4().hex}
+    session = {name.lower(): quote(request.session_id, errors="replace") or uuid4().hex}
     return replace(access, headers=session | dict(access.headers))
 
 

@@ -7,6 +7,7 @@ block may be added to later, so all of them close at the end.
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
+from urllib.parse import quote
 
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.call_arguments import read_arguments
@@ -50,7 +51,8 @@ def _affinity(request: ModelRequest, compat: Compat) -> dict[str, str]:
     if not (request.session_id and compat.get("sendSessionAffinityHeaders")):
         return {}
     is_openrouter = compat["thinkingFormat"] == "openrouter"
-    return {"x-session-id" if is_openrouter else "x-session-affinity": request.session_id}
+    name = "x-session-id" if is_openrouter else "x-session-affinity"
+    return {name: quote(request.session_id, errors="replace")}
 
 
 class ChunkReader:

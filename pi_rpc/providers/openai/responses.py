@@ -42,7 +42,8 @@ class ResponsesClient(OpenAIClient):
             is_openrouter = httpx2.URL(access.base_url).host == "openrouter.ai"
             usual = "openrouter" if is_openrouter else "openai"
             style = str(request.model.compat.get("sessionAffinityFormat", usual))
-            headers |= dict.fromkeys(_SESSION_HEADERS.get(style, ()), quote(request.session_id))
+            session = quote(request.session_id, errors="replace")
+            headers |= dict.fromkeys(_SESSION_HEADERS.get(style, ()), session)
         return headers
 
 
