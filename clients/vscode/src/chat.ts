@@ -36,7 +36,10 @@ export class Chat implements vscode.WebviewViewProvider {
     agent.onDidChange(() => this.#redraw());
     agent.onDidReturnInput((event) => this.#draft.takeBack(event));
     approvals.onDidChange(() => this.#redraw());
-    dialogs.onDidChange(() => this.#redraw());
+    dialogs.onDidChange(() => {
+      this.#draft.returnReply(dialogs.first?.questionId);
+      this.#redraw();
+    });
   }
 
   resolveWebviewView(view: vscode.WebviewView): void {
@@ -90,6 +93,7 @@ export class Chat implements vscode.WebviewViewProvider {
         this.#view = view;
         this.#drawn = [];
         this.#post({ type: "compose", text: this.#draft.text });
+        this.#draft.returnReply(undefined); // A new page has empty dialogs.
         this.#redraw();
         return;
       case "draft":
@@ -103,7 +107,12 @@ export class Chat implements vscode.WebviewViewProvider {
         else if (reason) this.compose(reason);
         return;
       }
+      case "replyDraft":
+        this.#draft.typedReply(message.id, message.text);
+        this.#draft.returnReply(this.dialogs.first?.questionId);
+        return;
       case "reply":
+        if (message.id === this.dialogs.first?.questionId) this.#draft.typedReply(message.id, "");
         this.dialogs.answer(message.id, message.value);
         return;
       case "dismiss":

@@ -1,9 +1,11 @@
+import { readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import type { Attachment, Cursor, Image, InputReturned } from "pi-rpc-client";
 import * as vscode from "vscode";
 import { composed, without } from "./box-text.js";
-import { movedRange } from "./moved-range.js";
+import { openDocument } from "./buffers.js";
+import { foundAgain, movedRange, textIn } from "./moved-range.js";
 
 const KEY = "draft";
 /** Apart, so that a keystroke does not store the images again. */
@@ -18,7 +20,13 @@ export interface Input {
 }
 
 /** A file or an image that goes with the next prompt. */
-type Extra = ({ file: Attachment } | { image: Image; name: string }) & { rewound?: boolean };
+type Extra = (FileExtra | { image: Image; name: string }) & { rewound?: boolean };
+
+interface FileExtra {
+  file: Attachment;
+  /** The text in its range, by which that is found again after a change outside the editor. */
+  passage?: string | undefined;
+}
 
 interface Stored {
   text: string;
@@ -26,6 +34,8 @@ interface Stored {
   rewound?: string;
   /** Queued input that is already in the box. After a reload the server offers it again. */
   returned: string[];
+  /** What was typed into a dialog and not sent, and how much of that is already in the box. */
+  reply?: { id: string; text: string; returned?: string };
 }
 
 /** The next prompt. It is stored with the workspace, and its attached lines follow edits. */
@@ -41,7 +51,10 @@ export class Draft implements vscode.Disposable {
   ) {
     this.#stored = { text: "", returned: [], ...memory.get<Stored>(KEY) };
     this.#extras = memory.get(EXTRAS_KEY, []);
-    this.#listeners = vscode.workspace.onDidChangeTextDocument((event) => this.#follow(event));
+    this.#listeners = vscode.Disposable.from(
+      vscode.workspace.onDidChangeTextDocument((event) => this.#follow(event)),
+      vscode.workspace.onDidOpenTextDocument(({ uri }) => this.#findAgain(uri)),
+    );
   }
 
   dispose(): void {
@@ -61,6 +74,20 @@ export class Draft implements vscode.Disposable {
     this.#store({ text });
   }
 
+  /** Takes note of what is in a dialog's box. */
+  typedReply(id: string, text: string): void {
+    const { reply } = this.#stored;
+    this.#store({ reply: { ...(reply?.id === id && reply), id, text } });
+  }
+
+  /** Moves what was typed into a dialog to the box, unless that dialog is the one still shown. */
+  returnReply(shownId: string | undefined): void {
+    const { reply } = this.#stored;
+    if (!reply?.text || reply.id === shownId) return;
+    this.#store({ reply: { id: reply.id, text: "", returned: reply.text } });
+    this.#compose(reply.text, reply.returned);
+  }
+
   /** Puts input in the box, ahead of what is there. */
   add({ text = "", ...rest }: Partial<Input>): void {
     this.#attach(extrasOf(rest));
@@ -77,6 +104,7 @@ export class Draft implements vscode.Disposable {
 
   /** Empties the box. If the box has emptied itself, `sent` is the text that it had. */
   take(sent?: string): Input {
+    this.#findAgain();
     const extras = this.#extras;
     const text = sent ?? this.text;
     if (sent === undefined) this.#compose("", text);
@@ -141,7 +169,22 @@ export class Draft implements vscode.Disposable {
         (before, change) => before && movedRange(before, change),
         extra.file.range,
       );
-      return range ? [{ ...extra, file: { uri, range } }] : [];
+      if (!range) return [];
+      return [{ ...extra, file: { uri, range }, passage: textIn(document.getText(), range) }];
+    });
+    if (!isDeepStrictEqual(extras, this.#extras)) this.#setExtras(extras);
+  }
+
+  /** A closed file changes unheard. If its attached lines are not there, all of it is attached. */
+  #findAgain(only?: vscode.Uri): void {
+    const extras = this.#extras.map((extra) => {
+      if (!("file" in extra) || !extra.file.range || !extra.passage) return extra;
+      const { uri } = extra.file;
+      if (only && vscode.Uri.parse(uri).toString() !== only.toString()) return extra;
+      const text = textOf(uri);
+      if (text === undefined) return extra;
+      const range = foundAgain(text, extra.passage, extra.file.range);
+      return { ...extra, file: range ? { uri, range } : { uri } };
     });
     if (!isDeepStrictEqual(extras, this.#extras)) this.#setExtras(extras);
   }
@@ -159,9 +202,23 @@ export class Draft implements vscode.Disposable {
 
 function extrasOf({ attachments = [], images = [] }: Partial<Input>): Extra[] {
   return [
-    ...attachments.map((file) => ({ file })),
+    ...attachments.map((file) => ({
+      file,
+      passage: file.range && textIn(textOf(file.uri) ?? "", file.range),
+    })),
     ...images.map((image) => ({ image, name: "Image" })),
   ];
+}
+
+/** Returns a file's text, as the editor has it if it is open. */
+function textOf(address: string): string | undefined {
+  const uri = vscode.Uri.parse(address);
+  try {
+    // Not awaited, or a key that is typed just after a send could overtake it.
+    return openDocument(uri)?.getText() ?? new TextDecoder().decode(readFileSync(uri.fsPath));
+  } catch {
+    return undefined; // The server names a file that cannot be read.
+  }
 }
 
 function lastLine({ start, end }: NonNullable<Attachment["range"]>): number {

@@ -77,6 +77,8 @@ export type FromWebview =
   | { type: "draft"; text: string }
   | { type: "send"; text: string; behavior: "steer" | "followUp" }
   | { type: "answer"; id: string; decision: Approval["decision"]; reason?: string }
+  /** What has been typed into a dialog so far. */
+  | { type: "replyDraft"; id: string; text: string }
   | { type: "reply"; id: string; value: DialogAnswer["value"] }
   | { type: "dismiss" }
   | { type: "complain"; text: string }

@@ -30,3 +30,24 @@ export function movedRange(
   };
   return compare(moved.start, moved.end) < 0 ? moved : undefined;
 }
+
+/** Returns the text in a range, with LF for every line ending. */
+export function textIn(text: string, { start, end }: TextRange): string {
+  const lines = text.split(/\r\n|\r|\n/).slice(start.line, end.line + 1);
+  const last = end.line - start.line;
+  const cut = lines.map((line, at) => (at === last ? line.slice(0, end.character) : line));
+  return cut.join("\n").slice(start.character);
+}
+
+/** Returns where a passage is now, or `undefined` if it is gone or could be in several places. */
+export function foundAgain(text: string, passage: string, was: TextRange): TextRange | undefined {
+  if (textIn(text, was) === passage) return was;
+  const plain = text.replaceAll(/\r\n?/g, "\n");
+  const at = plain.indexOf(passage);
+  if (at < 0 || plain.includes(passage, at + 1)) return undefined;
+  const position = (offset: number): Position => {
+    const lines = plain.slice(0, offset).split("\n");
+    return { line: lines.length - 1, character: lines.at(-1)?.length ?? 0 };
+  };
+  return { start: position(at), end: position(at + passage.length) };
+}

@@ -3,7 +3,7 @@ import { test } from "node:test";
 import type { Item } from "pi-rpc-client";
 import { composed } from "../src/box-text.js";
 import { changesOf, withChanges } from "../src/item-changes.js";
-import { movedRange } from "../src/moved-range.js";
+import { foundAgain, movedRange, textIn } from "../src/moved-range.js";
 
 test("handed-back text goes ahead of what is typed, and replaces only what is unedited", () => {
   assert.equal(composed("typed", "back"), "back\n\ntyped");
@@ -26,6 +26,17 @@ test("attached lines follow edits", () => {
   assert.deepEqual(after(range(1, 0, 3, 0), ""), range(1, 0, 2, 0));
   assert.deepEqual(after(range(3, 0, 9, 0), ""), range(2, 0, 3, 0));
   assert.equal(after(range(1, 0, 5, 0), ""), undefined);
+});
+
+test("attached lines are found again in a file that changed while it was closed", () => {
+  const was = range(1, 0, 2, 0);
+  const passage = textIn("a\r\nb\r\nc\r\n", was);
+  assert.equal(passage, "b\n");
+  assert.equal(textIn("abcd", range(0, 1, 0, 3)), "bc");
+  assert.deepEqual(foundAgain("b\nb\n", passage, was), was);
+  assert.deepEqual(foundAgain("new\r\na\r\nb\r\n", passage, was), range(2, 0, 3, 0));
+  assert.equal(foundAgain("a\nc\n", passage, was), undefined);
+  assert.equal(foundAgain("b\na\nb\n", passage, was), undefined);
 });
 
 test("a child's earlier items are not sent again", () => {

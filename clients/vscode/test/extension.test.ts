@@ -2,6 +2,7 @@
 import { test } from "node:test";
 import { attempts } from "./parts/attempts.js";
 import { chat } from "./parts/chat.js";
+import { drafts } from "./parts/drafts.js";
 import { editors } from "./parts/editors.js";
 import { firstDay } from "./parts/first-day.js";
 import { firstRun } from "./parts/first-run.js";
@@ -16,6 +17,7 @@ const PARTS = {
   firstDay,
   questions,
   chat,
+  drafts,
   editors,
   restores,
   session,

@@ -69,7 +69,7 @@ test("the chat's page", async (t) => {
   /** Returns what the page has said since the last call, but for its routine messages. */
   const sent = async () => {
     const all = JSON.parse(await page.evaluate("JSON.stringify(sent.splice(0))")) as FromWebview[];
-    return all.filter(({ type }) => !["ready", "draft", "complete"].includes(type));
+    return all.filter(({ type }) => !["ready", "draft", "replyDraft", "complete"].includes(type));
   };
   const answerable = (text: string) =>
     page
@@ -150,6 +150,20 @@ test("the chat's page", async (t) => {
     },
   );
 
+  const dialog = { sessionId: "s", questionId: "q", kind: "confirm", title: "This one?" } as const;
+  for (const [name, status] of Object.entries({ approval: asking("one"), dialog: { dialog } })) {
+    await check(`typing on after Shift+Tab goes to the box, and answers no ${name}`, async () => {
+      await draw([], status);
+      await answerable("one");
+      for (const words of ["do not", " run it"]) {
+        await input.press("Shift+Tab");
+        await page.keyboard.type(words);
+      }
+      assert.deepEqual(await sent(), []);
+      assert.equal(await input.inputValue(), "do not run it");
+    });
+  }
+
   await check("a choice is made by keyboard", async () => {
     const options = ["SQLite", "Postgres"];
     await draw([], {
@@ -159,6 +173,17 @@ test("the chat's page", async (t) => {
     await input.press("Shift+Tab");
     for (const key of ["ArrowDown", "Enter"]) await page.keyboard.press(key);
     assert.deepEqual(await sent(), [{ type: "reply", id: "q", value: "Postgres" }]);
+  });
+
+  await check("an Enter as a dialog appears does not answer it with nothing", async () => {
+    await page.evaluate(`new MutationObserver(() => document.querySelector("#dialog input")
+      .dispatchEvent(new KeyboardEvent("keydown", { key: "Enter" })))
+      .observe(document.getElementById("dialog"), { childList: true })`);
+    await draw([], { dialog: { sessionId: "s", questionId: "q", kind: "input", title: "Name?" } });
+    await answerable("Name?");
+    assert.deepEqual(await sent(), []);
+    await page.getByRole("textbox", { name: "Name?" }).press("Enter");
+    assert.deepEqual(await sent(), [{ type: "reply", id: "q", value: "" }]);
   });
 
   await check("Enter ahead of the suggestions waits for the right ones", async () => {

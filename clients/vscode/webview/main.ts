@@ -30,7 +30,7 @@ const drawQuestion = section(byId("question"), (question: Status["question"]) =>
 );
 const drawDialog = section(byId("dialog"), (dialog: Status["dialog"]) => {
   if (!dialog) return [];
-  const card = dialogCard(dialog);
+  const card = dialogCard(dialog, box);
   // Not from someone who is in the middle of typing.
   if (document.hasFocus() && box.isEmpty) {
     queueMicrotask(() => card.querySelector<HTMLElement>("input, textarea")?.focus());

@@ -18,7 +18,7 @@ interface Card {
   onEscape: () => void;
 }
 
-function card({ title, asker, body, controls, onEscape }: Card): HTMLElement {
+function card({ title, asker, body, controls, onEscape }: Card, box: InputBox): HTMLElement {
   const from = asker ? [element("p", "asker", `${asker} asks:`)] : [];
   const heading = element("p", "", element("strong", "", title));
   const scrolling = element("div", "scrolling", ...from, heading, ...body);
@@ -32,6 +32,11 @@ function card({ title, asker, body, controls, onEscape }: Card): HTMLElement {
   }, GUARD_MS);
   made.addEventListener("keydown", ({ key, repeat, isComposing }) => {
     if (key === "Escape" && !repeat && !isComposing && !guarded) onEscape();
+  });
+  made.addEventListener("keydown", ({ key, ctrlKey, metaKey, target }) => {
+    // Whoever types on after a Shift+Tab would lose their words, and agree with the first space.
+    const isTyping = key === " " ? !box.isEmpty : key.length === 1 || key === "Backspace";
+    if (target instanceof HTMLButtonElement && isTyping && !ctrlKey && !metaKey) box.focus();
   });
   return made;
 }
@@ -71,30 +76,36 @@ export function approvalCard(question: Question, box: InputBox) {
   );
 
   const onEscape = () => answer("deny");
-  const made = card({
-    title: `${visible(title)}?`,
-    asker,
-    body,
-    controls: [terms, buttons],
-    onEscape,
-  });
+  const made = card(
+    {
+      title: `${visible(title)}?`,
+      asker,
+      body,
+      controls: [terms, buttons],
+      onEscape,
+    },
+    box,
+  );
   made.classList.add("question");
   made.role = "alert";
   return made;
 }
 
-export function dialogCard(dialog: NonNullable<Status["dialog"]>): HTMLElement {
+export function dialogCard(dialog: NonNullable<Status["dialog"]>, box: InputBox): HTMLElement {
   const { questionId: id, kind, title, message, asker } = dialog;
   const answer = (value?: DialogAnswer["value"]) => post({ type: "reply", id, value });
   const body = message && kind !== "editor" ? [element("p", "", message)] : [];
-  const made = card({ title, asker, body, controls: controls(dialog, answer), onEscape: answer });
+  const made = card(
+    { title, asker, body, controls: controls(dialog, answer), onEscape: answer },
+    box,
+  );
   made.role = "dialog";
   made.ariaLabel = title;
   return made;
 }
 
 function controls(
-  { kind, title, message, options = [] }: Dialog,
+  { questionId: id, kind, title, message, options = [] }: Dialog,
   answer: (value?: DialogAnswer["value"]) => void,
 ): HTMLElement[] {
   if (kind === "confirm") {
@@ -122,8 +133,12 @@ function controls(
   const submit = () => answer(box.value);
   box.ariaLabel = title;
   if (box instanceof HTMLTextAreaElement) box.defaultValue = message ?? "";
+  const ok = button("OK", "", submit);
+  box.oninput = () => post({ type: "replyDraft", id, text: box.value });
   box.onkeydown = ({ key, isComposing, repeat }) => {
-    if (kind === "input" && key === "Enter" && !isComposing && !repeat) submit();
+    // The box takes the focus as it appears, and so can catch an Enter meant for something else.
+    const isStray = repeat || (!box.value && ok.ariaDisabled === "true");
+    if (kind === "input" && key === "Enter" && !isComposing && !isStray) submit();
   };
-  return [box, row(button("OK", "", submit), cancel)];
+  return [box, row(ok, cancel)];
 }
