@@ -99,6 +99,7 @@ async def stored_fork(
         if not source.cwd.is_dir():
             raise MissingSessionCwdError(path, source.cwd, targets.cwd)
         fork = source.fork(leaf_id)
+        fork.diagnostics.extend(source.diagnostics)
         pass_on_restrictions(home, source, fork)
         return fork
 
@@ -116,4 +117,5 @@ def _read_only(path: Path, cwd: Path, agent_dir: Path) -> SessionManager:
     if not (header := found.header):
         raise InvalidSessionError(path, "It is empty, so it holds no session.")
     writer = SessionWriter(path, header, agent_dir)
+    writer.diagnostics += found.diagnostics
     return SessionManager(header, absolute(header["cwd"], cwd), found.tree, writer)

@@ -91,6 +91,18 @@ def test_the_request_of_a_process_that_died_counts_for_nothing(project, agent_di
     assert not is_wanted(project / "s.jsonl", agent_dir)
 
 
+async def test_a_fork_of_a_stored_session_reports_its_damaged_lines(project):
+    async with served(project, "Hello") as first:
+        await first.call("session/prompt", text="Hi", wait=True)
+        file = Path((await first.call("session/state"))["sessionFile"])
+    header, rest = file.read_text().split("\n", 1)
+    file.write_text(f"{header}\n{{broken\n{rest}")
+    async with served(project) as other:
+        fork = (await other.call("session/fork", session=str(file)))["state"]
+    assert fork["messageCount"] == 2
+    assert any("line 2" in each["message"] for each in fork["diagnostics"])
+
+
 async def test_a_fork_of_a_held_session_leaves_it_alone_and_keeps_its_restrictions(project):
     async with served(project, held()) as holder, served(project, "Forked") as other:
         await holder.call("session/configure", permissions="readOnly")
