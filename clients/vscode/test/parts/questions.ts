@@ -62,8 +62,13 @@ export async function questions(bench: Workbench, step: Step): Promise<void> {
   await bench.write(".pi/agent/settings.json", '{"compaction": {"keepRecentTokens": 1}}');
   await bench.begin(files, REPLIES);
   const { page, chat, log } = bench;
+  const switchTheme = async (to: "light" | "dark") => {
+    await bench.command("Preferences: Toggle between Light/Dark Themes");
+    await chat.locator(`body.vscode-${to}`).waitFor();
+  };
 
-  await step("a reply is drawn as Markdown", async () => {
+  await step("a reply is drawn as Markdown, in a light theme", async () => {
+    await switchTheme("light");
     await bench.say("Show a plan");
     await bench.settled("That is all.");
     assert.deepEqual(await log.getByRole("cell").allInnerTexts(), ["Tea", "2.50"]);
@@ -149,6 +154,7 @@ export async function questions(bench: Workbench, step: Step): Promise<void> {
     await log.getByText("That is all.").waitFor();
   });
 
+  await switchTheme("dark");
   await rm(bench.path("project/.pi"), { recursive: true });
   await rm(bench.path(".pi/agent/settings.json"));
 }

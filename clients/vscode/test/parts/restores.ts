@@ -18,6 +18,8 @@ const REPLIES = [
   on("Wrote made.txt", { text: "Four are changed." }),
   on("Change it again", edit("open.txt", "old", "again")),
   on("Edited open.txt", { text: "It is changed again." }),
+  on("Change the left", edit("left.txt", "old", "last")),
+  on("Edited left.txt", { text: "The left is changed." }),
 ];
 
 export async function restores(bench: Workbench, step: Step): Promise<void> {
@@ -97,5 +99,34 @@ export async function restores(bench: Workbench, step: Step): Promise<void> {
     await bench.line("open old").waitFor();
     await page.locator(".tab.dirty").first().waitFor({ state: "hidden" });
     assert.equal(await read("open"), "open old\nmine");
+  });
+
+  const question = "Put the files back anyway?";
+
+  await step("a file that changes during the preview is asked about, and can be kept", async () => {
+    await bench.say("Change the left");
+    await bench.settled("The left is changed.");
+    await bench.branchAndRestore("Change the left");
+    assert.ok(await box("left").isChecked());
+    await bench.write("project/left.txt", "left by hand\n");
+    await accept();
+    await bench.confirm(question, "Cancel");
+    await page.locator(".monaco-dialog-box").waitFor({ state: "detached" });
+  });
+
+  await step("or overwritten", async () => {
+    await bench.branchAndRestore("Change the left");
+    await bench.choice("left.txt").getByText("changes that the agent did not make").waitFor();
+    assert.equal(await read("left"), "left by hand\n");
+    await page.keyboard.press("Escape");
+    await picker.waitFor({ state: "hidden" });
+    await bench.write("project/left.txt", "left last\n");
+    await bench.branchAndRestore("Change the left");
+    assert.ok(await box("left").isChecked());
+    await bench.write("project/left.txt", "left by hand\n");
+    await accept();
+    await bench.confirm(question, "Overwrite");
+    await bench.draft("Change the left");
+    await until(async () => (await read("left")) === FILES["left.txt"]);
   });
 }
