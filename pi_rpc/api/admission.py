@@ -18,7 +18,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, takewhile
 from typing import Literal, TypeAlias
 from weakref import WeakSet
 
@@ -32,7 +32,9 @@ from pi_rpc.types.abort import AbortSignal
 Access: TypeAlias = Literal["read", "write", "urgent"]
 """An urgent request never waits. A read waits its turn, unless that turn awaits the client."""
 
-Scope: TypeAlias = Literal["session", "settings", "close", "switch", "beside", "peer", "connection"]
+Scope: TypeAlias = Literal[
+    "session", "settings", "close", "switch", "beside", "delete", "peer", "connection"
+]
 """What a request affects, and so what it keeps its order with.
 
 - `session`: the session addressed.
@@ -40,6 +42,7 @@ Scope: TypeAlias = Literal["session", "settings", "close", "switch", "beside", "
 - `close`: the same, and which session is current if it is that one.
 - `switch`: the same, and always which session is current.
 - `beside`: which session is current. It inherits from the one addressed, and leaves that alone.
+- `delete`: the same as `beside`, but the current session stays current.
 - `peer`: no session but the stored one that it names.
 - `connection`: every session. It must be quick, unless the dialect has only one.
 """
@@ -226,16 +229,27 @@ class Admission:
         first = self._lines[_CURRENT][0]
         if first.scope == "connection" or ticket.session_id in self._referred_to:
             return True
+        if first.scope == "delete" and self._follows_unaddressed(ticket):
+            return True
         # An earlier request may be about to open it.
         open_ids = (
             each.session_id for each in ticket.sessions.sessions if each in self._introduced
         )
         return ticket.session_id not in open_ids
 
+    def _follows_unaddressed(self, ticket: Ticket) -> bool:
+        """Returns whether an earlier request that names no session is sure to get this one's."""
+        current = ticket.sessions.peek(None)
+        if not current or current.session_id != ticket.session_id:
+            return False
+        waiting = (each for each in self._lines[_CURRENT] if each.scope != "delete")
+        ahead = takewhile(lambda each: not _holds_current(each), waiting)
+        return any(each.session_id is None for each in ahead)
+
     def _join_session(self, ticket: Ticket, session_id: str) -> None:
         if ticket.scope in ("session", "settings", "close", "switch"):
             self._enter(ticket, ("requests", session_id))
-        if ticket.scope in ("settings", "close", "switch", "beside"):
+        if ticket.scope in ("settings", "close", "switch", "beside", "delete"):
             self._enter(ticket, ("inheritance", session_id))
 
     def _join_referred(self, ticket: Ticket, reference: str) -> None:
@@ -334,7 +348,7 @@ class Admission:
 def _holds_current(ticket: Ticket) -> bool:
     """Returns whether later requests must wait for this one to learn which session is current."""
     if ticket.scope != "close":
-        return ticket.scope in ("switch", "beside", "connection")
+        return ticket.scope in ("switch", "beside", "delete", "connection")
     current = ticket.sessions.peek(None)
     return ticket.session_id in (None, current and current.session_id)
 

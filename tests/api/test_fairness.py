@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.open_sessions import OpenSessions
 from pi_rpc.session.agent_session import AgentSession
 from tests.api.test_admission import ASKING, answer, install, question
 from tests.support.acp_client import acp_served
@@ -227,3 +228,17 @@ async def test_in_acp_a_prompt_sent_behind_a_load_waits_for_it(project):
         peer.post("session/close", sessionId=peer.session_id)
         peer.post("session/load", sessionId=peer.session_id, cwd=str(project), mcpServers=[])
         assert await peer.prompt("Again") == "end_turn"
+
+
+async def test_naming_the_current_session_does_not_overtake_during_a_delete(project, monkeypatch):
+    async with two_sessions(project) as (peer, other, current):
+        gate = Gate(monkeypatch, OpenSessions, "delete")
+        peer.post("session/delete", session="missing")
+        first = peer.post("session/rename", name="First")
+        last = peer.post("session/rename", name="Last", sessionId=current)
+        await gate.reached.wait()
+        await peer.call("session/rename", name="Other", sessionId=other)
+        gate.open()
+        await peer.result(first)
+        await peer.result(last)
+        assert await name_of(peer) == "Last"
