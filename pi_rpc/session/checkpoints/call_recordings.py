@@ -104,7 +104,7 @@ class CommandRecording:
         at_stake = await run_in_daemon_thread(self._files_at_stake)
         self._is_plain = await run_in_daemon_thread(self._writes_only_plain_files)
         self.snapshot = before = await self._store.snapshot(
-            also=[*self._edited, *at_stake], thorough=not self._is_plain
+            also=[*self._edited, *at_stake], doubted=at_stake, thorough=not self._is_plain
         )
         self._sources = await run_in_daemon_thread(partial(self._unrecorded_inputs, before))
         await self.watch.look_outside_call()

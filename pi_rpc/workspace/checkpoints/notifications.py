@@ -17,6 +17,7 @@ import select
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -75,7 +76,8 @@ class Watcher:
         self._files: dict[int, str] = {}
         self._news = News()
         self._opened: set[str] = set()
-        self._unclosed: set[str] = set()
+        self._unclosed: Counter[str] = Counter()
+        """These are counted, since one reader may close a file that another still has mapped."""
         self._held: set[str] | None = None
         self._is_closed = False
         self.hears_of_links = True
@@ -98,7 +100,7 @@ class Watcher:
             lead = f"{folder}/" if folder else ""
             with suppress(FileNotFoundError, NotADirectoryError):
                 with self._lock:
-                    watch = self._inotify.add_watch(self._prefix + folder, _OF_FOLDER)
+                    watch = self._add(folder, _OF_FOLDER)
                     is_any_new |= self._folders.get(watch) != lead
                     self._folders[watch] = lead
                 if len(self._folders) > room:
@@ -140,15 +142,21 @@ class Watcher:
 
     def take_news(self) -> News:
         """Returns all that has happened since the last call."""
-        self.forget_closed_files()
+        self._forget_closed_files()
         with self._lock:
             self._read()
             news, self._news = self._news, News(self._is_closed)
             news.opened |= self._opened
-            news.held = self._unclosed | (self._held or set())
+            news.held = {*self._unclosed, *(self._held or ())}
         return news
 
-    def forget_closed_files(self) -> None:
+    def held_files(self) -> set[str]:
+        """Returns the files that may be open now."""
+        self._forget_closed_files()
+        with self._lock:
+            return {*self._unclosed, *(self._held or ())}
+
+    def _forget_closed_files(self) -> None:
         """Asks which files are still open, at first and then whenever many have been opened."""
         with self._lock:
             self._read()
@@ -161,10 +169,18 @@ class Watcher:
             if self._is_overlay:
                 self._news.opened |= opened | (self._held or set())
             self._held, self._most_opened = held, len(held) + _MOST_OPENED
+            # The kernel merges equal events, so a count can be too high.
+            for path in self._unclosed.keys() - held - self._opened:
+                del self._unclosed[path]
+
+    def _add(self, path: str, mask: int) -> int:
+        if self._is_closed:
+            raise OSError(errno.EBADF, "The watcher has given up")
+        return int(self._inotify.add_watch(self._prefix + path, mask))
 
     def _watch_file(self, path: str) -> None:
         try:
-            watch = self._inotify.add_watch(self._prefix + path, _OF_FILE | flags.MASK_ADD)
+            watch = self._add(path, _OF_FILE | flags.MASK_ADD)
         except PermissionError:  # What cannot be read is looked at every time.
             return
         if watch not in self._folders:
@@ -175,8 +191,9 @@ class Watcher:
         return self._limit - taken - sum(len(o._folders) + len(o._files) for o in others)
 
     def _remove(self, watch: int) -> None:
-        with suppress(OSError):  # The kernel has removed it, with its file.
-            self._inotify.rm_watch(watch)
+        if not self._is_closed:
+            with suppress(OSError):  # The kernel has removed it, with its file.
+                self._inotify.rm_watch(watch)
 
     def _keep_reading(self) -> None:
         """Keeps the queue from overflowing while a search opens every file."""
@@ -215,12 +232,12 @@ class Watcher:
                 self._news.folders.add(path)
         elif mask & _OPEN:
             self._opened.add(path)
-            self._unclosed.add(path)
+            self._unclosed[path] += 1
         elif mask & _NAMING:
             self._news.named.add(path)
         else:
-            if mask & _CLOSE:
-                self._unclosed.discard(path)
+            if mask & _CLOSE and (left := self._unclosed.pop(path, 1) - 1):
+                self._unclosed[path] = left
             if mask & _WRITING:
                 self._news.written.add(path)
 

@@ -184,7 +184,7 @@ class Scan:
         with suppress(OSError):
             self._owner = self._root.stat().st_uid
         for path in listed:
-            if version := self._unchanged.get(path):
+            if (version := self._unchanged.get(path)) and path not in self._doubted:
                 self._versions[path] = version
                 size += version.size
             else:

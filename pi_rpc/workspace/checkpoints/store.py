@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -96,16 +96,19 @@ class CheckpointStore:
         with suppress(OSError):  # That snapshot will meet the same trouble, and report it.
             await self._tree.prepare(self._limits())
 
-    async def snapshot(self, also: Iterable[str] = (), *, thorough: bool = True) -> Snapshot:
+    async def snapshot(
+        self, also: Iterable[str] = (), *, doubted: Collection[str] = (), thorough: bool = True
+    ) -> Snapshot:
         """Returns the files that are tracked or not ignored, and these whether they are or not.
 
+        Those of `also` that are `doubted` are read whatever their times say.
         `Tree.update` explains `thorough`.
         """
         found = await self._tree.update(self._limits(), thorough=thorough)
         prefix = os.path.join(self.root, "")  # noqa: PTH118
         tracked = (p for p in found.listing.tracked_but_ignored if not self._left_out(prefix + p))
         names = [*tracked, *also]
-        return replace(found, asked=await self.versions_of(names)) if names else found
+        return replace(found, asked=await self._scan(doubted).of((), names)) if names else found
 
     async def changes_since(
         self, before: Snapshot, *, thorough: bool = True
@@ -126,7 +129,7 @@ class CheckpointStore:
         old, new = await run_in_daemon_thread(differ)
         # A file that has left the listing may only be ignored now.
         if unlisted := [path for path, version in new.items() if not version]:
-            new |= (found := await self.versions_of(unlisted))
+            new |= (found := await self._scan().of((), unlisted))
             after = replace(after, asked=after.asked | found)
         return await run_in_daemon_thread(partial(compare, old, new)), after
 
@@ -148,7 +151,9 @@ class CheckpointStore:
         return {str(top): head for top in tops if (head := await ask(top))}
 
     async def versions_of(self, paths: Iterable[str]) -> dict[str, Version | None]:
-        return await self._scan().of((), paths)
+        """Reads these files. Their times are not trusted, since they may be overwritten next."""
+        names = dict.fromkeys(paths)
+        return await self._scan(names).of((), names)
 
     async def seen_by(self, time_ns: int) -> dict[str, tuple[int, Version]]:
         """Returns each file's last stored version from before a time, with the time it got it."""
@@ -188,8 +193,8 @@ class CheckpointStore:
         self.records.folder.mkdir(mode=0o700, exist_ok=True)
         self._known.refresh()
 
-    def _scan(self) -> Scan:
-        return Scan(self.git, self.root, self._known, self._limits())
+    def _scan(self, doubted: Collection[str] = ()) -> Scan:
+        return Scan(self.git, self.root, self._known, self._limits(), doubted)
 
     def _forget(self, room: int) -> set[str]:
         self._known.refresh()

@@ -86,6 +86,8 @@ class Tree:
         """This is all that the listing depends on and the watcher does not see."""
         self._limits: Limits | None = None
         self._unwatchable: set[str] = set()
+        self._doubted: set[str] = set()
+        """These may have changed with no new times. A scan that takes over must read them too."""
         self._unstored: Scan | None = None
         self._is_prepared = False
         self._next_try = 0.0
@@ -143,6 +145,7 @@ class Tree:
             owed = ahead.unread
         if not (limits == self._limits and await self._follow(limits, thorough, owed)):
             await self._scan(limits, self._git, self.repositories)
+        self._doubted = set()
         if self._size > (most := limits.max_total_bytes // 2):
             raise UnavailableError(f"the files in {self._root} take more than {most:,} bytes")
         if self._count > limits.max_files:
@@ -153,7 +156,8 @@ class Tree:
     ) -> None:
         is_only_scanned = self.latest and not self._watcher
         self._stop_watching()
-        scan = Scan(self._git, self._root, self.known, limits)
+        new_scan = partial(Scan, self._git, self._root, self.known, limits)
+        scan = new_scan(self._doubted)
         async with background_tasks() as tasks:
             if is_only_scanned:
                 tasks.start_soon(scan.look_ahead)
@@ -166,15 +170,17 @@ class Tree:
         paths = await run_in_daemon_thread(partial(self._recorded, listing.files))
         if watcher := self._watcher:
             await run_in_daemon_thread(partial(watcher.watch_files, paths))
-            scan = Scan(self._git, self._root, self.known, limits)
+            scan = new_scan(self._doubted)
         elif ahead:
             return
         if ahead:
             versions, self._unstored = await scan.without_storing(paths), scan
         else:
             versions = await scan.of(paths, ())
-        if watcher:  # We have just opened many files ourselves.
-            await run_in_daemon_thread(watcher.forget_closed_files)
+        if watcher:  # This comes last, so that it forgets the many files that we opened ourselves.
+            held = await run_in_daemon_thread(watcher.held_files)
+            if not ahead:
+                versions |= await new_scan(held).of(held & versions.keys(), ())
         self._size, self._count = await run_in_daemon_thread(partial(_total, versions, limits))
         self._unwatchable, self._limits = scan.unwatchable, limits
         self.latest = Snapshot(replace(listing, files=[]), versions)
@@ -252,6 +258,7 @@ class Tree:
         if not (watcher and old):
             return False
         news = await run_in_daemon_thread(watcher.take_news)
+        self._doubted |= news.written | news.held
         if news.is_incomplete or not os.path.isdir(self._root):  # noqa: ASYNC240, PTH112
             return False
         if self._conditions != await self._conditions_of(old.listing, watcher, self.repositories):
@@ -274,7 +281,7 @@ class Tree:
             return paths, gone
 
         paths, gone = await run_in_daemon_thread(choose)
-        scan = Scan(self._git, self._root, self.known, limits, doubted=news.written | news.held)
+        scan = Scan(self._git, self._root, self.known, limits, self._doubted)
         found = gone | await scan.of(paths, ())
         self._unwatchable = scan.unwatchable
         heads = {str(t): h for t in listing.tops.values() if (h := await self.repositories.head(t))}

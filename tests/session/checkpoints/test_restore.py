@@ -1,5 +1,7 @@
 """Previewing a restore, choosing its files, undoing it, and restoring unsaved text."""
 
+import mmap
+
 import pytest
 
 from pi_rpc import (
@@ -9,6 +11,7 @@ from pi_rpc import (
     SessionManager,
     create_agent_session,
 )
+from pi_rpc.workspace.checkpoints import scanning
 from tests.support.acp_client import acp_served
 from tests.support.editor import FakeEditor
 from tests.support.memory_server import served
@@ -199,3 +202,23 @@ async def test_an_acp_clients_unsaved_text_is_restored_and_protected(project):
         [file] = (await peer.on_session("_pi/branch", toStart=True, dryRun=True))["files"]
         assert (file["changedBy"], file["action"]) == ("user", "conflict")
     assert texts(project) == {"a.txt": "one\n"}
+
+
+async def test_a_change_that_left_the_times_alone_is_not_overwritten(project, monkeypatch):
+    monkeypatch.setattr(scanning, "_has_settled", lambda status: True)
+    sh(project, "echo 11 > a")
+    with (project / "a").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        async with scripted_session(project) as (session, model, _):
+            mapped[:1] = b"2"  # Only the first write through a map changes the file's times.
+            await run(session, model, bash("true > b"))
+            mapped[:1] = b"3"
+            await run(session, model, bash("echo more >> a"))
+            mapped[:1] = b"4"
+            await run(session, model, bash("true > c"))
+            mapped[:1] = b"5"
+            with pytest.raises(ConflictError):
+                await restore(session)
+            await restore(session, force=True)
+            assert texts(project) == {"a": "31\n"}
+            await session.undo_restore()
+            assert texts(project)["a"] == "51\nmore\n"

@@ -5,15 +5,16 @@ import os
 import random
 import shutil
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
 import anyio
 import pytest
 
-from pi_rpc.workspace.checkpoints import notifications, tree
-from pi_rpc.workspace.checkpoints.git import packs_of, read_blobs
+from pi_rpc.workspace.checkpoints import notifications, scanning, tree
+from pi_rpc.workspace.checkpoints.git import blob_id, packs_of, read_blobs
 from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
@@ -225,3 +226,74 @@ async def test_preparing_writes_nothing_and_misses_nothing(project, tmp_path, ne
     blobs = [each.blob for _, each in sorted((await look(store)).files.items())]
     assert list((await read_blobs(store.git, blobs)).values()) == [b"1\n", b"3\n"]
     assert scans == []
+
+
+@pytest.fixture
+def mapped(project, monkeypatch):
+    """Maps the file `a` when called. Only the first write through a map changes a file's times."""
+    monkeypatch.setattr(scanning, "_has_settled", lambda status: True)
+    sh(project, "git init -q --template=; echo 1 > a; echo 1 > b")
+    with ExitStack() as stack:
+
+        def open_map():
+            with (project / "a").open("r+b") as file:
+                made = stack.enter_context(mmap.mmap(file.fileno(), 0))
+            made[:1] = b"2"
+            return made
+
+        yield open_map
+
+
+async def test_a_map_is_not_forgotten_when_another_reader_closes_the_file(new_store, scans, mapped):
+    await look(store := new_store())
+    data = mapped()
+    for byte in (b"3", b"4", b"5"):
+        assert await changed_by(store, partial(data.__setitem__, slice(1), byte)) == ["a"]
+
+
+@pytest.mark.parametrize("is_unmapped", [False, True])
+async def test_a_scan_sees_a_write_through_a_map(project, new_store, scans, mapped, is_unmapped):
+    data = mapped()
+    await look(store := new_store())
+    data[:1] = b"3"
+    if is_unmapped:
+        data.close()
+    sh(project, "git add b")  # This leads to a scan.
+    assert (await look(store)).files["a"].blob == blob_id(b"3\n")
+
+
+async def test_a_write_through_a_map_before_a_restart_is_not_the_next_commands(
+    new_store, scans, mapped
+):
+    data = mapped()
+    await look(new_store())
+    data[:1] = b"3"
+    assert await changed_by(new_store(), "echo 2 > b") == ["b"]
+
+
+async def test_a_file_that_is_asked_for_is_read_whatever_its_times(new_store, mapped):
+    data = mapped()
+    await look(store := new_store())
+    data[:1] = b"3"
+    async with store.in_use():
+        blob = (await store.versions_of(["a"]))["a"].blob
+        assert await read_blobs(store.git, [blob]) == {blob: b"3\n"}
+
+
+async def test_a_watcher_that_gives_up_during_a_checkpoint_leads_to_a_scan(
+    project, new_store, scans, monkeypatch
+):
+    await look(store := new_store())
+    watcher = store._tree._watcher
+    take_news = watcher.take_news
+
+    def take_news_and_give_up():
+        news = take_news()
+        with watcher._lock:  # The reading thread does this after too many changes.
+            watcher.close()
+            watcher._inotify.close()
+        return news
+
+    monkeypatch.setattr(watcher, "take_news", take_news_and_give_up)
+    sh(project, "mkdir d; echo 1 > d/a")
+    assert list((await look(store)).files) == ["d/a"]
