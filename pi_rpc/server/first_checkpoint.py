@@ -6,12 +6,10 @@ import anyio
 
 from pi_rpc.runtime.open_sessions import OpenSessions
 from pi_rpc.session.checkpoints.session_checkpoints import store_for_coming_session
-from pi_rpc.workspace.checkpoints.tree import is_large_repository
+from pi_rpc.workspace.checkpoints.tree import PREPARED_SECONDS, is_large_repository
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 logger = logging.getLogger(__name__)
-
-_KEPT_SECONDS = 600
 
 
 async def prepare_checkpoints(sessions: OpenSessions) -> None:
@@ -29,6 +27,6 @@ async def prepare_checkpoints(sessions: OpenSessions) -> None:
         if settings.enabled:
             store = store_for_coming_session(cwd, factory.home, session_dir, settings)
             await store.prepare()
-            await anyio.sleep(_KEPT_SECONDS)
+            await anyio.sleep(PREPARED_SECONDS)
     except Exception:
         logger.exception("Preparing the first checkpoint failed")

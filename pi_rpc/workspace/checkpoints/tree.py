@@ -4,6 +4,7 @@ A scan lists the directory and looks at every file. In a large directory it also
 and later updates look only where that points. Any doubt about the watcher leads to another scan.
 """
 
+import asyncio
 import os
 import stat
 import sys
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 FIRST_LISTING_SECONDS = 20.0
 FEWEST_WATCHED = 500
 """With fewer files than this, a scan is about as quick."""
+PREPARED_SECONDS = 120.0
+"""A first scan that no checkpoint has needed by then gives back its memory and its watches."""
 _MOST_PARTS = 200
 _MOST_RECENT = 5000
 _MOST_LISTINGS = 3
@@ -134,6 +137,14 @@ class Tree:
             except BaseException:
                 self._stop_watching()
                 raise
+        asyncio.get_running_loop().call_later(PREPARED_SECONDS, self._expire, weakref.ref(self))
+
+    @staticmethod
+    def _expire(reference: "weakref.ref[Tree]") -> None:
+        if (tree := reference()) and not tree._begun:
+            tree._stop_watching()
+            tree.latest = tree._unstored = None
+            tree._is_prepared = False
 
     async def _update(self, limits: Limits, thorough: bool) -> None:
         owed: Collection[str] = ()

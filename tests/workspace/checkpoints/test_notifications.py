@@ -297,3 +297,16 @@ async def test_a_watcher_that_gives_up_during_a_checkpoint_leads_to_a_scan(
     monkeypatch.setattr(watcher, "take_news", take_news_and_give_up)
     sh(project, "mkdir d; echo 1 > d/a")
     assert list((await look(store)).files) == ["d/a"]
+
+
+async def test_what_was_prepared_and_not_needed_is_let_go(project, new_store, scans, monkeypatch):
+    monkeypatch.setattr(tree, "PREPARED_SECONDS", 0)
+    sh(project, "git init -q --template=; echo 1 > a; git add a")
+    await (store := new_store()).prepare()
+    watcher = store._tree._watcher
+    for _ in range(2):  # A timer that is due runs in the next pass of the loop.
+        await anyio.lowlevel.checkpoint()
+    assert watcher.take_news().is_incomplete
+    assert store._tree.latest is store._tree._unstored is None
+    blob = (await look(store)).files["a"].blob
+    assert await read_blobs(store.git, [blob]) == {blob: b"1\n"}
