@@ -74,7 +74,8 @@ export async function editors(bench: Workbench, step: Step): Promise<void> {
     await bench.closeEditors();
     await bench.say("Edit two");
     await page.getByRole("button", { name: "Allow Change" }).dblclick({ delay: 60 });
-    await page.locator(".tab", { hasText: "two.txt (proposed)" }).waitFor();
+    // The second click may open an empty editor, and only the active group shows its buttons.
+    await page.locator(".tab", { hasText: "two.txt (proposed)" }).click();
     await page.getByRole("button", { name: "Deny Change" }).click();
     await bench.settled("Only the first is edited.");
     assert.equal(await bench.read("project/one.txt"), "new\n");
