@@ -33,6 +33,7 @@ export class Chat implements vscode.WebviewViewProvider {
       this.#redraw();
     });
     context.subscriptions.push(this.#draft);
+    this.#draft.returnWaiting();
     agent.onDidChange(() => this.#redraw());
     agent.onDidReturnInput((event) => this.#draft.takeBack(event));
     approvals.onDidChange(() => this.#redraw());
@@ -164,7 +165,7 @@ export class Chat implements vscode.WebviewViewProvider {
   async #send(input: Input, streamingBehavior: "steer" | "followUp"): Promise<void> {
     this.agent.report(undefined);
     try {
-      const client = await this.agent.client();
+      const client = await this.#draft.keepDuring(input, this.agent.client());
       await client.request("session/prompt", { ...input, streamingBehavior });
     } catch (error) {
       this.#draft.add(input);

@@ -10,6 +10,7 @@ import { foundAgain, movedRange, textIn } from "./moved-range.js";
 const KEY = "draft";
 /** Apart, so that a keystroke does not store the images again. */
 const EXTRAS_KEY = "draftExtras";
+const WAITING_KEY = "draftsWaiting";
 const REMEMBERED_IDS = 200;
 
 export interface Input {
@@ -42,6 +43,7 @@ interface Stored {
 export class Draft implements vscode.Disposable {
   readonly #stored: Stored;
   #extras: Extra[];
+  readonly #waiting = new Set<Input>();
   readonly #listeners: vscode.Disposable;
 
   /** `onChange` is given any change that the input box must make to its own text. */
@@ -59,6 +61,23 @@ export class Draft implements vscode.Disposable {
 
   dispose(): void {
     this.#listeners.dispose();
+  }
+
+  /** Stores input while it waits for the server to start, in case the window is reloaded. */
+  async keepDuring<T>(input: Input, start: Promise<T>): Promise<T> {
+    void this.memory.update(WAITING_KEY, [...this.#waiting.add(input)]);
+    try {
+      return await start;
+    } finally {
+      this.#waiting.delete(input);
+      void this.memory.update(WAITING_KEY, [...this.#waiting]);
+    }
+  }
+
+  /** Puts in the box what was still waiting for the server when the last window closed. */
+  returnWaiting(): void {
+    for (const input of this.memory.get<Input[]>(WAITING_KEY, []).toReversed()) this.add(input);
+    void this.memory.update(WAITING_KEY, []);
   }
 
   get text(): string {

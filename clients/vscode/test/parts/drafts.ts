@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { call, heldCommand, on } from "../script.js";
-import type { Step, Workbench } from "../workbench.js";
+import { type Step, until, type Workbench } from "../workbench.js";
 
 const FILES = { "song.txt": "verse\nchorus\nbridge\n", "picked.txt": "a picked file\n" };
 const TEMPLATE = ".pi/agent/prompts/greeting.md";
@@ -78,6 +79,19 @@ export async function drafts(bench: Workbench, step: Step): Promise<void> {
     const sent = (await log.locator(".user").last().textContent()) ?? "";
     assert.match(sent, /a picked file.*chorus/s);
     assert.doesNotMatch(sent, /intro|verse|bridge/);
+  });
+
+  await step("a prompt that waits for the server to start outlives a reload", async () => {
+    await bench.write("launch", '#!/bin/sh\ntouch "$HOME/stalled"\ncat >/dev/null\n', 0o755);
+    await bench.command("Pi: Restart Agent");
+    await until(() => existsSync(bench.path("stalled")));
+    await bench.say("Too early");
+    await bench.draft("");
+    await bench.installAgent();
+    await Promise.all([page.waitForEvent("load"), bench.command("Developer: Reload Window")]);
+    await bench.showChat();
+    await bench.draft("Too early");
+    await input.fill("");
   });
 
   for (const name of [TEMPLATE, RULES])
