@@ -84,9 +84,10 @@ class ImageSettings(Record):
 
 class CheckpointSettings(Record):
     enabled: StrictBool = True
-    max_files: _Count = 500_000
+    max_files: _Count | None = None
+    """The default depends on whether the directory is in a repository."""
     max_file_bytes: _Count = 10 * 2**20
-    max_total_bytes: _Count = 4 * 2**30
+    max_total_bytes: _Count | None = None
 
 
 class ChildAgentSettings(Record):

@@ -26,6 +26,7 @@ from pi_rpc.workspace.checkpoints import running_calls
 from pi_rpc.workspace.checkpoints.git import UnavailableError
 from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
+from pi_rpc.workspace.checkpoints.users_git import top_of
 from pi_rpc.workspace.command_files import NamedFiles
 from pi_rpc.workspace.copies.place import copy_around
 from pi_rpc.workspace.environment import LocalEnvironment
@@ -33,6 +34,10 @@ from pi_rpc.workspace.locations import own_dir
 from pi_rpc.workspace.processes import Process
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
+
+# These are the default limits, in files and in bytes.
+_IN_A_REPOSITORY = (500_000, 4 * 2**30)
+_ELSEWHERE = (50_000, 2**30)
 
 _memory_only: "WeakSet[SessionCheckpoints]" = WeakSet()
 """Those of the open memory-only sessions, which share one store in each directory."""
@@ -188,7 +193,7 @@ class SessionCheckpoints:
         )
 
     def _limits(self) -> Limits:
-        return _limits_of(self._services.settings.checkpoints)
+        return _limits_of(self._services.settings.checkpoints, self.workspace.cwd)
 
     def _own_files(self, directory: Path) -> "_OwnFiles":
         file = self.manager.session_file
@@ -202,17 +207,19 @@ def store_for_coming_session(
     return CheckpointStore(
         LocalEnvironment(cwd),
         own_dir(agent_dir, "checkpoints"),
-        lambda: _limits_of(settings),
+        lambda: _limits_of(settings, cwd),
         left_out=_own_files(cwd, agent_dir, session_dir),
         shared=True,
     )
 
 
-def _limits_of(settings: CheckpointSettings) -> Limits:
+def _limits_of(settings: CheckpointSettings, cwd: Path) -> Limits:
+    # A large folder outside a repository, such as a home folder, is seldom a project to copy.
+    files, size = _IN_A_REPOSITORY if top_of(cwd) else _ELSEWHERE
     return Limits(
-        max_files=settings.max_files,
+        max_files=files if settings.max_files is None else settings.max_files,
         max_file_bytes=settings.max_file_bytes,
-        max_total_bytes=settings.max_total_bytes,
+        max_total_bytes=size if settings.max_total_bytes is None else settings.max_total_bytes,
     )
 
 

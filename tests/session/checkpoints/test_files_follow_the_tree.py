@@ -14,7 +14,7 @@ from pi_rpc import (
     create_agent_session,
     tool,
 )
-from pi_rpc.session.checkpoints import recorder
+from pi_rpc.session.checkpoints import recorder, session_checkpoints
 from pi_rpc.workspace.checkpoints import restoring
 from tests.support.editor import FakeEditor
 from tests.support.memory_server import served
@@ -264,6 +264,14 @@ async def test_without_checkpoints_the_rest_works(
             await restore(session)
         await session.branch(None)
         assert (project / "a").read_text() == "new\n"
+
+
+@pytest.mark.parametrize(("set_up", "changed"), [("git init -q", ["a"]), ("true", None)])
+async def test_only_a_repository_has_the_higher_limits(project, monkeypatch, set_up, changed):
+    monkeypatch.setattr(session_checkpoints, "_ELSEWHERE", (1, 2**30))
+    sh(project, f"{set_up}; touch a b")
+    async with scripted_session(project) as (session, model, _):
+        assert (await run(session, model, bash("echo new > a"))).changed_files == changed
 
 
 async def test_what_an_aborted_tool_changed_is_recorded(project, monkeypatch):
