@@ -91,6 +91,10 @@ class Masks:
         remove(item, "errorKind", "notes")
         if item.get("type") == "agent_settled":
             remove(item, "error")
+        if item.get("toolName") == "write":
+            result = item.get("result", item)
+            if list(result.get("details", ())) == ["patch"]:
+                remove(result, "details")
 
     def empty_tool_update(self, item):
         return DROP if item.get("partialResult") == {"content": []} else None
