@@ -27,6 +27,7 @@ from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import BusyError, StorageFailedError
 from pi_rpc.types.events import SessionOpen, SessionSelect, SessionShutdown, SessionStart
 from pi_rpc.types.state import QueueItem, ShutdownReason, StartReason
+from pi_rpc.workspace.half_written import put_back_half_written
 from pi_rpc.workspace.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -77,6 +78,8 @@ class Lifecycle:
         self.queues.announce_restored()
         if self.owns_services:
             self.services.mcp.start(self.tasks, self.workspace, self.diagnostics.announce)
+            for news in await put_back_half_written(self.services.agent_dir):
+                self.diagnostics.add(news)
         await self._greet_extensions(started)
 
     def select(self, previous_session_id: str | None) -> None:
@@ -162,7 +165,7 @@ class Lifecycle:
         try:
             await anyio.to_thread.run_sync(self.manager.close)
         except StorageFailedError as error:
-            logger.error("The last entries could not be stored. %s", error.message)
+            logger.error("The last entries are not in the session's file. %s", error.message)
         finally:
             try:
                 if self.owns_services:  # First, so that MCP servers can end by themselves.

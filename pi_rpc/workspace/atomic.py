@@ -1,18 +1,33 @@
 """Writes a file so that a failure, or a save at the same moment, leaves the old contents whole."""
 
 import errno
+import fcntl
 import os
 import shutil
+import signal
 import stat
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+from pi_rpc.workspace.locations import make_private_dirs, own_dir
 
 # The folder is not ours to change, or the file is a mount point, as in a container.
 _NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
+_LEASE_TRIES = 20
+_LEASE_PAUSE_SECONDS = 0.005
+
+OVERWRITES = "overwrites"
+"""This folder of ours has a record of each write in place, for as long as the write lasts.
+
+A record is the file's path, the old size and the new size, each ended by a NUL, and then the old
+and the new contents. Its writer holds a lock on it. `half_written.py` reads those that are left.
+"""
 
 
 class FileChangedError(OSError):
@@ -31,11 +46,13 @@ def replace_file(path: Path, data: bytes, *, mode: int | None = None) -> None:
         temporary.replace(target)
 
 
-def rewrite_file(path: Path, data: bytes, replacing: bytes | None = None) -> None:
+def rewrite_file(
+    path: Path, data: bytes, replacing: bytes | None = None, agent_dir: Path | None = None
+) -> None:
     """Replaces a file, but in place if a new one would lose its hard links, owner or group.
 
     With `replacing`, it raises `FileChangedError` unless the file holds just that. A missing file
-    holds nothing.
+    holds nothing. With `agent_dir`, the next session undoes a write in place that was cut short.
     """
     target = Path(os.path.realpath(path))
     old = _writable_status(target)
@@ -49,7 +66,7 @@ def rewrite_file(path: Path, data: bytes, replacing: bytes | None = None) -> Non
         except OSError as error:
             if old is None or error.errno not in _NOT_REPLACEABLE:
                 raise
-    _overwrite(target, data, replacing)
+    overwrite_file(target, data, replacing, agent_dir)
 
 
 def sync_path(path: Path) -> None:
@@ -133,39 +150,127 @@ def _holds(path: Path, data: bytes) -> bool:
         return not data
 
 
-def _overwrite(path: Path, data: bytes, replacing: bytes | None) -> None:
-    """Writes in place.
-
-    A copy of the old contents outlives a kill, or a failure that cannot be undone.
-    """
+def overwrite_file(
+    path: Path, data: bytes, replacing: bytes | None, agent_dir: Path | None
+) -> None:
+    """Writes in place. The old contents outlive a kill, or a failure that cannot be undone."""
     old = path.read_bytes() if replacing is None else replacing
-    copy = _safety_copy(path, old)
-    is_whole = True
-    try:
-        with path.open("r+b") as file:
-            if not _holds(path, old):
-                raise FileChangedError
-            descriptor, is_whole = file.fileno(), False
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("r+b"))
+        record = _record(stack, agent_dir, path, old, data) if agent_dir else None
+        backup = record or _safety_copy(path, old)
+        is_whole = True
+        try:
             try:
-                # Growing comes first, so that a full disk shows before any old byte is gone.
-                _write_at(descriptor, data[len(old) :], len(old))
-                _write_at(descriptor, data[: len(old)], 0)
-                file.truncate(len(data))
-                _sync(descriptor)
+                with _keeping_others_out(file):
+                    if not _is_at(file, path) or _start_of(file, len(old) + 1) != old:
+                        raise FileChangedError
+                    is_whole = False
+                    _write_over(file, len(old), data)
+                    is_ours = _start_of(file, len(data) + 1) == data
+                _sync(file.fileno())
             except OSError as error:
-                try:
-                    file.truncate(len(old))
-                    _write_at(descriptor, old, 0)
-                    _sync(descriptor)
-                except OSError:
-                    problem = f"{error.strerror}. Its old contents are in {copy}"
-                    raise OSError(error.errno, problem) from error
-                is_whole = True
+                if not is_whole and not (is_whole := _undo(file, old, data)):
+                    cure = "The next session to start will put it back"
+                    cure = cure if record else f"Its old contents are in {backup}"
+                    raise OSError(error.errno, f"{error.strerror}. {cure}") from error
                 raise
             is_whole = True
+            if not is_ours:
+                raise FileChangedError
+        finally:
+            if is_whole:
+                backup.unlink(missing_ok=True)
+
+
+def is_on_the_way(found: bytes, old: bytes, new: bytes) -> bool:
+    """Returns whether a file holds `found` at some point while `new` is written over `old`."""
+    grown = old + new[len(old) :]
+    if len(old) <= len(found) and grown.startswith(found):
+        return True
+    low, high = 0, len(new)
+    while low < high:  # Finds how much of `new` is there, without a step for each byte.
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if found.startswith(new[:middle]) else (low, middle - 1)
+    return found == new or (len(found) == len(grown) and found[low:] == grown[low:])
+
+
+def _write_over(file: BinaryIO, old_size: int, data: bytes) -> None:
+    # Growing comes first, so that a full disk shows before any old byte is gone.
+    _write_at(file.fileno(), data[old_size:], old_size)
+    _write_at(file.fileno(), data[:old_size], 0)
+    os.ftruncate(file.fileno(), len(data))
+
+
+def _undo(file: BinaryIO, old: bytes, new: bytes) -> bool:
+    """Puts the old contents back, unless another program has saved since. Returns success."""
+    try:
+        with _keeping_others_out(file):
+            if is_on_the_way(_start_of(file, max(len(old), len(new)) + 1), old, new):
+                os.ftruncate(file.fileno(), len(old))
+                _write_at(file.fileno(), old, 0)
+        _sync(file.fileno())
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def _keeping_others_out(file: BinaryIO) -> Iterator[None]:
+    """Makes any program that opens the file wait until the block ends, if the system allows.
+
+    Linux gives such a lease to the file's owner, once nobody else has the file open.
+    """
+    is_held = False
+    if sys.platform == "linux":
+        with suppress(OSError):
+            # We are signalled when somebody waits. SIGIO, the default, would end the process.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            for _ in range(_LEASE_TRIES):
+                with suppress(BlockingIOError):
+                    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                    is_held = True
+                    break
+                time.sleep(_LEASE_PAUSE_SECONDS)  # The other may be in the middle of a save.
+    try:
+        yield
     finally:
-        if is_whole:
-            copy.unlink(missing_ok=True)
+        if sys.platform == "linux" and is_held:
+            with suppress(OSError):  # The kernel takes back a lease that is held for long.
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+def _is_at(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def _start_of(file: BinaryIO, size: int) -> bytes:
+    """Reads through the open file, since to open it again would wait for our own lease."""
+    data = b""
+    while piece := os.pread(file.fileno(), size - len(data), len(data)):
+        data += piece
+    return data
+
+
+def _record(stack: ExitStack, agent_dir: Path, path: Path, old: bytes, new: bytes) -> Path | None:
+    """Records a write in `OVERWRITES`, locked until `stack` closes. Returns `None` on failure."""
+    record = own_dir(agent_dir, OVERWRITES) / f"{time.time_ns()}-{os.urandom(6).hex()}.record"
+    try:
+        make_private_dirs(record.parent)
+        descriptor = os.open(record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        _write_at(descriptor, b"%b\0%d\0%d\0%b%b" % (path, len(old), len(new), old, new), 0)
+        _sync(descriptor)
+        sync_path(record.parent)
+    except OSError:
+        with suppress(OSError):
+            record.unlink()
+        return None
+    return record
 
 
 def _safety_copy(path: Path, data: bytes) -> Path:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,9 @@ from anyio.lowlevel import RunVar
 
 from pi_rpc.workspace.atomic import FileChangedError, require_ordinary_file, rewrite_file
 from pi_rpc.workspace.threads import run_in_daemon_thread
+
+_LEASE_TRIES = 200
+_LEASE_PAUSE_SECONDS = 0.005
 
 _turns: RunVar[dict[anyio.Event, set[object]]] = RunVar("turns")
 
@@ -32,12 +36,15 @@ class Files(Protocol):
 
 
 class DiskFiles:
+    def __init__(self, agent_dir: Path | None = None) -> None:
+        self._agent_dir = agent_dir
+
     async def read(self, path: Path, size: int, start: int = 0) -> bytes:
         return await run_in_daemon_thread(lambda: read_file(path, size, start))
 
     async def write(self, path: Path, data: bytes, replacing: bytes | None = None) -> None:
         """Once begun, it returns its outcome even if cancelled."""
-        await anyio.to_thread.run_sync(_write, path, data, replacing)
+        await anyio.to_thread.run_sync(_write, path, data, replacing, self._agent_dir)
 
 
 @asynccontextmanager
@@ -67,20 +74,28 @@ def _identities(path: Path) -> set[object]:
     return identities
 
 
+def open_to_read(path: Path, flags: int = 0) -> int:
+    """Returns a descriptor that never waits for data, as a pipe or some files in /proc would."""
+    for _ in range(_LEASE_TRIES):
+        with suppress(BlockingIOError):  # Somebody has a lease, as during a write in place.
+            return os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags)
+        time.sleep(_LEASE_PAUSE_SECONDS)
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags)
+
+
 def read_file(path: Path, size: int, start: int = 0) -> bytes:
     require_ordinary_file(path, path.stat())  # Merely opening a pipe or a device has effects.
-    # Some files in /proc pass for ordinary ones, and yet wait for data.
-    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+    with os.fdopen(open_to_read(path), "rb") as file:
         if start:
             file.seek(start)
         return file.read(size) or b""
 
 
-def _write(path: Path, data: bytes, replacing: bytes | None) -> None:
+def _write(path: Path, data: bytes, replacing: bytes | None, agent_dir: Path | None) -> None:
     if replacing and not path.exists():  # Or its folders would be made for nothing.
         raise FileChangedError
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:
         raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), error.filename) from error
-    rewrite_file(path, data, replacing)
+    rewrite_file(path, data, replacing, agent_dir)

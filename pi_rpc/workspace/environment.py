@@ -43,11 +43,11 @@ class Environment(Protocol):
 
 
 class LocalEnvironment:
-    """This machine, with all the user's rights."""
+    """This machine, with all the user's rights. Writes in place are recorded in `agent_dir`."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, agent_dir: Path | None = None) -> None:
         self.root = root
-        self.files = DiskFiles()
+        self.files = DiskFiles(agent_dir)
         self._running: set[Process] = set()
         self._lingering: set[Process] = set()
         self._on_close: list[Callable[[], None]] = []
