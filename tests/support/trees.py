@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 
+from pi_rpc.workspace.checkpoints import scanning
+
 
 def sh(directory, script):
     done = subprocess.run(["sh", "-ec", script], cwd=directory, check=True, capture_output=True)
@@ -28,3 +30,9 @@ def wrap_git(monkeypatch, folder, script):
     program.write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("git")} "$@"\n')
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+
+
+def trust_times(monkeypatch):
+    """Has checkpoints treat every file as one that was last changed long ago."""
+    monkeypatch.setattr(scanning, "_has_settled", lambda status, at_ns: True)
+    monkeypatch.setattr(scanning, "_WRITE_BACK_NS", -(10**12))

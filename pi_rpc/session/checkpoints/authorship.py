@@ -19,9 +19,9 @@ from typing import Literal
 import anyio
 
 from pi_rpc.workspace.checkpoints.changes import Change
+from pi_rpc.workspace.checkpoints.known_files import signature_of
 from pi_rpc.workspace.checkpoints.records import Mark
 from pi_rpc.workspace.checkpoints.running_calls import OtherCall
-from pi_rpc.workspace.checkpoints.scanning import signature_of
 from pi_rpc.workspace.command_files import NamedFiles
 from pi_rpc.workspace.threads import run_in_daemon_thread
 

@@ -10,7 +10,7 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -75,14 +75,17 @@ class Git:
         work_tree: Path | None = None,
         settings: Sequence[str] = (),
         answers: Container[int] = (0,),
+        also_reading: Path | None = None,
     ) -> Output:
-        """Raises `OSError` unless git's exit status is among `answers`. Cancellation kills it."""
+        """Raises `OSError` unless git's exit status is among `answers`. Cancellation kills it.
+
+        `also_reading` is another repository's folder of objects.
+        """
+        variables = self._variables(work_tree)
+        if also_reading:
+            variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = os.fsdecode(quoted(str(also_reading)))
         output = await self._run(
-            arguments,
-            (*_SETTINGS, *settings),
-            work_tree or self.directory,
-            self._variables(work_tree),
-            given,
+            arguments, (*_SETTINGS, *settings), work_tree or self.directory, variables, given
         )
         if output.status not in answers:
             said = output.warnings.decode(errors="replace").strip().partition("\n")[0]
@@ -165,6 +168,24 @@ async def add_blobs(git: Git, contents: Collection[bytes]) -> None:
 
     if contents:
         await _import(git, await run_in_daemon_thread(stream))
+
+
+async def blob_sizes_in(git: Git, objects: Path, blobs: Iterable[str]) -> Iterator[int | None]:
+    """Returns the size of each blob in another repository, or `None` for one that it lacks.
+
+    The sizes end early if that repository is damaged.
+    """
+    given = await run_in_daemon_thread(partial(_lines, blobs))
+    arguments = ("cat-file", "--buffer", "--batch-check=%(objectsize)")
+    output = await git.run(*arguments, given=given, also_reading=objects, answers=range(256))
+    return (int(line) if line.isdigit() else None for line in output.data.split(b"\n")[:-1])
+
+
+async def copy_blobs(git: Git, objects: Path, blobs: Iterable[str]) -> None:
+    """Copies blobs from another repository, as they are compressed there."""
+    given = await run_in_daemon_thread(partial(_lines, blobs))
+    arguments = ("--window=0", "--quiet", str(git.directory / "objects/pack/pack"))
+    await git.run("pack-objects", *arguments, given=given, also_reading=objects)
 
 
 async def read_blobs(git: Git, blobs: Collection[str]) -> dict[str, bytes]:

@@ -14,7 +14,6 @@ import errno
 import os
 import re
 import select
-import sys
 import threading
 import time
 from collections import Counter
@@ -65,7 +64,8 @@ class Watcher:
     """Watches one directory. `OSError` means that it cannot, and it must then be closed."""
 
     def __init__(self, root: Path, file_system: str) -> None:
-        self._is_overlay = file_system == "overlay"
+        self.hears_of_maps = file_system != "overlay"
+        """Whether a file counts as open until its last map has gone."""
         self._most_opened = 0
         self._prefix = os.path.join(root, "")  # noqa: PTH118
         self._limit = watch_limit() // _SHARE_OF_WATCHES
@@ -166,7 +166,7 @@ class Watcher:
         held = set(_held_open(self._prefix))
         with self._lock:
             # Elsewhere, a file that was open for writing is reported when its last map goes.
-            if self._is_overlay:
+            if not self.hears_of_maps:
                 self._news.opened |= opened | (self._held or set())
             self._held, self._most_opened = held, len(held) + _MOST_OPENED
             # The kernel merges equal events, so a count can be too high.
@@ -244,21 +244,6 @@ class Watcher:
 
 def watch_limit() -> int:
     return int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
-
-
-def mounts_at(root: Path) -> list[tuple[Path, str]]:
-    """Returns the mount that a directory is on and then those in it, each with its type."""
-    above, inside = (Path("/"), ""), []
-    table = Path("/proc/self/mountinfo").read_bytes() if sys.platform == "linux" else b""
-    for line in table.splitlines():
-        place = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split()[4])
-        point, kind = os.fsdecode(place), line.partition(b" - ")[2].split()[0].decode()
-        if f"{root}/".startswith(point.rstrip("/") + "/"):
-            if len(point) >= len(str(above[0])):
-                above = Path(point), kind
-        elif point.startswith(os.path.join(root, "")):  # noqa: PTH118
-            inside.append((Path(point), kind))
-    return [above, *inside]
 
 
 def _held_open(prefix: str) -> Iterator[str]:

@@ -1,30 +1,22 @@
-"""Reads what files hold now, and stores the contents that are new.
-
-A cache of the files that are stored already spares reading them again. Processes share it as a
-log: a token, then batches of rows. Pruning writes a new token, which tells every reader that the
-blobs it knew of may be gone.
-"""
+"""Reads what files hold now, and stores the contents that are new."""
 
 import os
 import stat
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from anyio import Event, to_thread
 
 from pi_rpc.types.collector import collector_paused
-from pi_rpc.types.jsonio import decode_json, encode_json
-from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.checkpoints.changes import Version
-from pi_rpc.workspace.checkpoints.git import Git, UnavailableError, add_blobs, blob_id
+from pi_rpc.workspace.checkpoints.git import Git, UnavailableError, add_blobs, blob_id, copy_blobs
+from pi_rpc.workspace.checkpoints.known_files import Known, KnownFiles, signature_of
+from pi_rpc.workspace.checkpoints.staged import Staged
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 
@@ -36,77 +28,11 @@ class Limits:
     """For one directory. Its present files may take half, so that there is room for history."""
 
 
-_ROWS_A_LINE = 500  # JSON is made and parsed with the interpreter locked.
-
-
-class Known(NamedTuple):
-    signature: tuple[int, ...]
-    """While the file has this, it has that version. Empty if that cannot be relied on yet."""
-    version: Version
-
-
-def signature_of(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-
-
-class KnownFiles:
-    """Its methods block."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._token = b""
-        self._refreshing = threading.Lock()
-        self.files: dict[str, Known] = {}
-        self.prunings = 0
-        """This grows whenever blobs that were known may have gone."""
-
-    def refresh(self, *, create: bool = True) -> None:
-        with self._refreshing:
-            try:
-                with self._path.open("rb") as log:
-                    if (token := log.readline()) != self._token:
-                        with collector_paused():
-                            self._take(dict(_parse(log.read().splitlines())), token)
-            except FileNotFoundError:
-                if create:
-                    self.replace({})
-
-    def as_of(self, time_ns: int) -> dict[str, tuple[int, Version]]:
-        """Returns the last version that each file is known to have got by a time, and when."""
-        rows = _parse(self._path.read_bytes().splitlines())
-        timed = ((path, signature[3], version) for path, (signature, version) in rows if signature)
-        return {path: (when, version) for path, when, version in timed if when <= time_ns}
-
-    def add(self, files: Mapping[str, Known]) -> None:
-        self.files.update(files)
-        with self._path.open("ab", buffering=0) as log:
-            log.writelines(_lines(files))
-
-    def replace(self, files: Mapping[str, Known]) -> None:
-        token = os.urandom(8).hex().encode() + b"\n"
-        replace_file(self._path, b"".join([token, *_lines(files)]), mode=0o600)
-        self._take(dict(files), token)
-
-    def _take(self, files: dict[str, Known], token: bytes) -> None:
-        self.prunings += bool(self._token)
-        self.files, self._token = files, token
-
-
-def _lines(files: Mapping[str, Known]) -> Iterator[bytes]:
-    rows = ((path, signature, *version) for path, (signature, version) in files.items())
-    while batch := list(islice(rows, _ROWS_A_LINE)):
-        yield b"\n" + encode_json(batch)  # So that a torn line spoils no other.
-
-
-def _parse(lines: Iterable[bytes]) -> Iterator[tuple[str, Known]]:
-    for line in lines:
-        with suppress(ValueError, TypeError):
-            for path, signature, *version in decode_json(line):
-                yield path, Known(tuple(signature), Version(*version))
-
-
 _BATCH_BYTES = 32 * 1024 * 1024
 _SECOND_NS = 10**9
+# Only the first write to a mapped page changes a file's times, until the kernel has written the
+# page back, which it does within about 35 seconds.
+_WRITE_BACK_NS = 60 * _SECOND_NS
 _UNREACHABLE = Version(0, 0, None)
 
 
@@ -114,10 +40,26 @@ class Scan:
     """One look at some files. An abandoned thread can spoil nothing but the scan itself."""
 
     def __init__(
-        self, git: Git, root: Path, known: KnownFiles, limits: Limits, doubted: Container[str] = ()
+        self,
+        git: Git,
+        root: Path,
+        known: KnownFiles,
+        limits: Limits,
+        doubted: Container[str] = (),
+        *,
+        maps_are_doubted: bool = False,
+        staged: Mapping[str, Staged] | None = None,
     ) -> None:
-        """`doubted` files are read even if their size and times are as they were."""
+        """`doubted` files are read even if their size and times are as they were.
+
+        So are files that were last read soon after a change, unless `maps_are_doubted` says that
+        each one that may be mapped is among the `doubted`. `staged` files are copied from git.
+        """
         self._doubted = doubted
+        self._compared = slice(5 if maps_are_doubted else None)
+        self._staged = staged or {}
+        self._to_copy: defaultdict[Path, dict[str, Known]] = defaultdict(dict)
+        self._began_ns = time.time_ns()
         self._git = git
         self._root = root
         self._prefix = os.path.join(root, "")  # noqa: PTH118 (pathlib is too slow for each file)
@@ -143,6 +85,7 @@ class Scan:
         `listed` paths were just found in their folders; `others` may lead anywhere.
         """
         await run_in_daemon_thread(partial(self._look, listed, others))
+        await self._copy_staged()
         while self._unread:
             self._read = await run_in_daemon_thread(self._read_batch)
             await self.store_read()
@@ -160,10 +103,22 @@ class Scan:
         return self._prunings != self._known.prunings
 
     async def store_read(self) -> None:
+        await self._copy_staged()
         (files, contents), self._read = self._read, ({}, [])
         await add_blobs(self._git, contents)
         if files:
             await to_thread.run_sync(self._known.add, files)
+
+    async def _copy_staged(self) -> None:
+        self._staged = {}
+        while self._to_copy:
+            objects, files = self._to_copy.popitem()
+            try:
+                await copy_blobs(self._git, objects, (f"{v.blob}" for _, v in files.values()))
+            except OSError:  # git has lost one of them, so they are left to be read.
+                await run_in_daemon_thread(partial(self._look, files, ()))
+            else:
+                await to_thread.run_sync(self._known.add, files)
 
     async def look_ahead(self) -> None:
         """Checks the known files, which is most of the work, while git is still listing."""
@@ -183,12 +138,13 @@ class Scan:
         size, most = 0, self._limits.max_total_bytes // 2
         with suppress(OSError):
             self._owner = self._root.stat().st_uid
-        for path in listed:
-            if (version := self._unchanged.get(path)) and path not in self._doubted:
-                self._versions[path] = version
-                size += version.size
-            else:
-                size += self._look_at(path, self._prefix + path)
+        with collector_paused(short_lived=True):
+            for path in listed:
+                if (version := self._unchanged.get(path)) and path not in self._doubted:
+                    self._versions[path] = version
+                    size += version.size
+                else:
+                    size += self._look_at(path, self._prefix + path)
         if size > most:
             raise UnavailableError(f"the files in {self._root} take more than {most:,} bytes")
         names_in = cache(_names_in)
@@ -213,20 +169,38 @@ class Scan:
             self.unwatchable.add(path)
         size, known = status.st_size, self._known.files.get(path)
         fits = size <= self._limits.max_file_bytes
-        if fits and known and known.signature == signature_of(status) and path not in self._doubted:
-            self._versions[path] = known.version
-            return size
+        if fits and path not in self._doubted:
+            if known and known.signature[self._compared] == signature_of(status):
+                self._versions[path] = known.version
+                return size
+            if not known and self._take_staged(path, status):
+                return size
         self._versions[path] = None if stat.S_ISDIR(status.st_mode) else _unkept(status)
         if fits and (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             self._unread.append((path, status))
             return size
         return 0
 
+    def _take_staged(self, path: str, status: os.stat_result) -> bool:
+        staged = self._staged.get(path)
+        if not (staged and staged.describes(status)):
+            return False
+        if not _has_settled(status, staged.source.written_ns):  # It may have changed as git read.
+            return False
+        self._versions[path] = version = Version(status.st_mode, status.st_size, staged.blob)
+        self._to_copy[staged.source.objects][path] = Known(self._signature(status), version)
+        return True
+
+    def _signature(self, status: os.stat_result) -> tuple[int, ...]:
+        """Returns what `Known` keeps for a file that is read now."""
+        is_recent = status.st_ctime_ns + _WRITE_BACK_NS > self._began_ns
+        return (*signature_of(status), 0) if is_recent else signature_of(status)
+
     def _read_batch(self) -> tuple[dict[str, Known], list[bytes]]:
         files, contents, size = {}, [], 0
         while self._unread and size < _BATCH_BYTES:
             path, status = self._unread.popleft()
-            signature = signature_of(status) if _has_settled(status) else ()
+            signature = self._signature(status) if _has_settled(status, time.time_ns()) else ()
             try:
                 data = _read(os.path.join(self._prefix, path), status)  # noqa: PTH118
             except FileNotFoundError:
@@ -249,13 +223,13 @@ def _unkept(status: os.stat_result) -> Version:
     return Version(status.st_mode, status.st_size, None, status.st_mtime_ns)
 
 
-def _has_settled(status: os.stat_result) -> bool:
-    """Returns whether another write would get a later time.
+def _has_settled(status: os.stat_result, at_ns: int) -> bool:
+    """Returns whether a write at this time would have changed the file's times.
 
     Some disks count in steps of two seconds.
     """
     tick = _SECOND_NS // 20 if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
-    return status.st_ctime_ns + tick < time.time_ns()
+    return status.st_ctime_ns + tick < at_ns
 
 
 def _read(place: str, status: os.stat_result) -> bytes:

@@ -24,8 +24,11 @@ import anyio
 from pi_rpc.types.abort import background_tasks
 from pi_rpc.workspace.checkpoints.changes import Version
 from pi_rpc.workspace.checkpoints.git import Git, UnavailableError
+from pi_rpc.workspace.checkpoints.known_files import KnownFiles
 from pi_rpc.workspace.checkpoints.listing import Listing, is_within, list_files, list_parts
-from pi_rpc.workspace.checkpoints.scanning import KnownFiles, Limits, Scan
+from pi_rpc.workspace.checkpoints.mounts import mounts_at
+from pi_rpc.workspace.checkpoints.scanning import Limits, Scan
+from pi_rpc.workspace.checkpoints.staged import Staged, staged_files
 from pi_rpc.workspace.checkpoints.users_git import Repositories, git_dir, status_of_file, top_of
 from pi_rpc.workspace.environment import LocalEnvironment
 from pi_rpc.workspace.threads import run_in_daemon_thread
@@ -69,6 +72,11 @@ class Snapshot:
             paths.update(path for path in other.base if path not in self.base)
         mine, theirs = self.files, other.files
         return {path for path in paths if mine.get(path) != theirs.get(path)}
+
+
+class _AllFiles:
+    def __contains__(self, path: object) -> bool:
+        return True
 
 
 class Tree:
@@ -168,7 +176,9 @@ class Tree:
         is_only_scanned = self.latest and not self._watcher
         self._stop_watching()
         new_scan = partial(Scan, self._git, self._root, self.known, limits)
-        scan = new_scan(self._doubted)
+        # There, a write through a map may never change a file's times.
+        doubted = _AllFiles() if mounts_at(self._root)[0][1] == "tmpfs" else self._doubted
+        scan = new_scan(doubted)
         async with background_tasks() as tasks:
             if is_only_scanned:
                 tasks.start_soon(scan.look_ahead)
@@ -176,14 +186,19 @@ class Tree:
             if is_only_scanned:
                 await scan.looked_ahead.wait()
         may_watch = sys.platform == "linux" and time.monotonic() >= self._next_try
-        if may_watch and len(listing.files) >= FEWEST_WATCHED:
-            listing = await self._start_watching(git, repositories, listing, limits)
-        paths = await run_in_daemon_thread(partial(self._recorded, listing.files))
-        if watcher := self._watcher:
-            await run_in_daemon_thread(partial(watcher.watch_files, paths))
-            scan = new_scan(self._doubted)
-        elif ahead:
+        staged: dict[str, Staged] = {}
+        async with anyio.create_task_group() as tasks:
+            if not self.latest and len(listing.files) - len(self.known.files) >= FEWEST_WATCHED:
+                tasks.start_soon(self._find_staged, git, listing, staged)
+            if may_watch and len(listing.files) >= FEWEST_WATCHED:
+                listing = await self._start_watching(git, repositories, listing, limits)
+            paths = await run_in_daemon_thread(partial(self._recorded, listing.files))
+            if watcher := self._watcher:
+                await run_in_daemon_thread(partial(watcher.watch_files, paths))
+        if ahead and not watcher:
             return
+        if watcher or staged:
+            scan = new_scan(doubted, staged=staged)
         if ahead:
             versions, self._unstored = await scan.without_storing(paths), scan
         else:
@@ -195,6 +210,10 @@ class Tree:
         self._size, self._count = await run_in_daemon_thread(partial(_total, versions, limits))
         self._unwatchable, self._limits = scan.unwatchable, limits
         self.latest = Snapshot(replace(listing, files=[]), versions)
+
+    async def _find_staged(self, git: Git, listing: Listing, found: dict[str, Staged]) -> None:
+        with suppress(OSError):  # The files can still be read.
+            found |= await staged_files(git, listing, self._root)
 
     async def _list(self, git: Git, repositories: Repositories, limits: Limits) -> Listing:
         # A busy machine does not make a directory large.
@@ -211,10 +230,12 @@ class Tree:
             self._watcher = watcher = await run_in_daemon_thread(partial(self._watch, listing))
             await self._watch_folders(watcher, [""], listing)
             for _ in range(_MOST_LISTINGS):
-                folders = listing.folders
+                folders, hidden = listing.folders, listing.hidden
                 self._conditions = await self._conditions_of(listing, watcher, repositories)
                 listing = await list_files(git, repositories, self._root, limits.max_files)
-                is_any_new = await self._watch_folders(watcher, [""], listing)
+                # Any other folder that is new has caused an event.
+                shown = list(hidden - listing.hidden)
+                is_any_new = await self._watch_folders(watcher, shown, listing)
                 if not is_any_new and listing.folders == folders:
                     return listing
         self._stop_watching()
@@ -224,7 +245,7 @@ class Tree:
     def _watch(self, listing: Listing) -> "Watcher":
         from pi_rpc.workspace.checkpoints import notifications
 
-        (_, kind), *inside = notifications.mounts_at(self._root)
+        (_, kind), *inside = mounts_at(self._root)
         points = (str(point.relative_to(self._root)) for point, _ in inside)
         if kind not in notifications.LOCAL_FILE_SYSTEMS or not all(map(listing.hides, points)):
             raise OSError("This file system may change without notice")
@@ -246,8 +267,6 @@ class Tree:
     async def _conditions_of(
         self, listing: Listing, watcher: "Watcher", repositories: Repositories
     ) -> object:
-        from pi_rpc.workspace.checkpoints.notifications import mounts_at
-
         def look() -> object:
             root, top = self._root.stat(), top_of(self._root) or self._root
             above = [each for each in self._root.parents if each.is_relative_to(top)]
@@ -282,7 +301,7 @@ class Tree:
         def choose() -> tuple[set[str], Versions]:
             paths = {*news.written, *news.named, *news.opened, *news.held, *self._unwatchable}
             if thorough and not watcher.hears_of_links:
-                paths.update(old.base, old.recent)
+                paths.update(self.known.touched(self._prefix, old.base | old.recent))
             paths = {p for p in (*paths, *owed) if old.recent.get(p, old.base.get(p))}
             gone = dict.fromkeys(paths & parts)
             if leads := tuple(f"{each}/" for each in parts - (news.named - news.folders)):
@@ -292,7 +311,14 @@ class Tree:
             return paths, gone
 
         paths, gone = await run_in_daemon_thread(choose)
-        scan = Scan(self._git, self._root, self.known, limits, self._doubted)
+        scan = Scan(
+            self._git,
+            self._root,
+            self.known,
+            limits,
+            self._doubted,
+            maps_are_doubted=watcher.hears_of_maps,
+        )
         found = gone | await scan.of(paths, ())
         self._unwatchable = scan.unwatchable
         heads = {str(t): h for t in listing.tops.values() if (h := await self.repositories.head(t))}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pi_rpc.workspace.checkpoints.git import Git
-from pi_rpc.workspace.checkpoints.scanning import signature_of
+from pi_rpc.workspace.checkpoints.known_files import signature_of
 from pi_rpc.workspace.disk_files import read_file
 from pi_rpc.workspace.locations import absolute
 

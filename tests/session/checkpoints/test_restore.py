@@ -11,13 +11,12 @@ from pi_rpc import (
     SessionManager,
     create_agent_session,
 )
-from pi_rpc.workspace.checkpoints import scanning
 from tests.support.acp_client import acp_served
 from tests.support.editor import FakeEditor
 from tests.support.memory_server import served
 from tests.support.restores import bash, ids, preview, restore, run, texts, write
 from tests.support.sessions import call, calls, scripted_session
-from tests.support.trees import sh, tree
+from tests.support.trees import sh, tree, trust_times
 
 
 def edit(old, new):
@@ -205,7 +204,7 @@ async def test_an_acp_clients_unsaved_text_is_restored_and_protected(project):
 
 
 async def test_a_change_that_left_the_times_alone_is_not_overwritten(project, monkeypatch):
-    monkeypatch.setattr(scanning, "_has_settled", lambda status: True)
+    trust_times(monkeypatch)
     sh(project, "echo 11 > a")
     with (project / "a").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         async with scripted_session(project) as (session, model, _):

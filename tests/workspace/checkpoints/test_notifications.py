@@ -18,7 +18,7 @@ from pi_rpc.workspace.checkpoints.git import blob_id, packs_of, read_blobs
 from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
-from tests.support.trees import sh
+from tests.support.trees import sh, trust_times
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has inotify.")
 LIMITS = Limits(max_files=1000, max_file_bytes=100_000, max_total_bytes=10_000_000)
@@ -231,7 +231,7 @@ async def test_preparing_writes_nothing_and_misses_nothing(project, tmp_path, ne
 @pytest.fixture
 def mapped(project, monkeypatch):
     """Maps the file `a` when called. Only the first write through a map changes a file's times."""
-    monkeypatch.setattr(scanning, "_has_settled", lambda status: True)
+    trust_times(monkeypatch)
     sh(project, "git init -q --template=; echo 1 > a; echo 1 > b")
     with ExitStack() as stack:
 
@@ -310,3 +310,24 @@ async def test_what_was_prepared_and_not_needed_is_let_go(project, new_store, sc
     assert store._tree.latest is store._tree._unstored is None
     blob = (await look(store)).files["a"].blob
     assert await read_blobs(store.git, [blob]) == {blob: b"1\n"}
+
+
+@pytest.mark.parametrize(
+    ("file_system", "fewest_watched", "write_back_ns"),
+    [("ext4", 500, 60 * 10**9), ("overlay", 0, 60 * 10**9), ("tmpfs", 500, -(10**12))],
+)
+async def test_a_write_through_a_map_is_seen_where_no_event_tells_of_it(
+    project, new_store, mapped, monkeypatch, file_system, fewest_watched, write_back_ns
+):
+    monkeypatch.setattr(scanning, "_WRITE_BACK_NS", write_back_ns)
+    monkeypatch.setattr(tree, "FEWEST_WATCHED", fewest_watched)
+    monkeypatch.setattr(tree, "mounts_at", lambda root: [(Path("/"), file_system)])
+    # On overlayfs, a mapped file is reported as closed with its descriptor.
+    monkeypatch.setattr(
+        notifications.Watcher, "take_news", lambda _: notifications.News(opened={"a"})
+    )
+    monkeypatch.setattr(notifications, "_held_open", lambda prefix: ())
+    data = mapped()
+    for store in (new_store(), new_store()):
+        for byte in (b"3", b"4", b"5"):
+            assert await changed_by(store, partial(data.__setitem__, slice(1), byte)) == ["a"]

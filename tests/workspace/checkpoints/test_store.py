@@ -13,7 +13,7 @@ from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
 from tests.support.disks import files_limited_to
-from tests.support.trees import sh, tree, wrap_git
+from tests.support.trees import sh, tree, trust_times, wrap_git
 
 LIMITS = Limits(max_files=100, max_file_bytes=100_000, max_total_bytes=10_000_000)
 REPOSITORY = "git init -q --template= "
@@ -170,7 +170,7 @@ async def test_only_changed_files_are_read_again_even_after_a_restart(
     project, new_store, monkeypatch
 ):
     sh(project, "echo 1 > a; echo 1 > b; touch -t 200001010000 b")
-    monkeypatch.setattr(scanning, "_has_settled", lambda status: True)
+    trust_times(monkeypatch)
     await files_of(new_store())
     read, real = [], scanning._read
     monkeypatch.setattr(scanning, "_read", lambda p, s: read.append(Path(p).name) or real(p, s))
