@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from pi_rpc import ModelRuntime
+from pi_rpc import ModelRuntime, SettingsManager
 from pi_rpc.cli.arguments import parse_arguments
 from pi_rpc.providers.provider_config import ModelConfig, ProviderConfig
 from pi_rpc.resources.settings import Settings
@@ -41,10 +41,12 @@ def test_the_models_without_prices_are_named():
     assert set(re.findall(r"`(.*?)`", sentence)) == unpriced
 
 
-def test_the_example_files_give_usable_models(agent_dir):
+def test_the_example_files_give_usable_models(project, agent_dir):
     examples = re.findall(r"^```json\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
-    for name, example in zip(["models.json", "auth.json"], examples, strict=True):
+    for name, example in zip(["settings.json", "models.json", "auth.json"], examples, strict=True):
         (agent_dir / name).write_text(example)
     runtime = ModelRuntime(environ={"MY_KEY": "secret"})
     assert runtime.diagnostics == []
     assert {model.provider for model in runtime.available()} == {"anthropic", "local"}
+    manager = SettingsManager(project, agent_dir)
+    assert (manager.diagnostics, manager..retry.max_retries) == ([], 5)
