@@ -49,4 +49,4 @@ def test_the_example_files_give_usable_models(project, agent_dir):
     assert runtime.diagnostics == []
     assert {model.provider for model in runtime.available()} == {"anthropic", "local"}
     manager = SettingsManager(project, agent_dir)
-    assert (manager.diagnostics, manager..retry.max_retries) == ([], 5)
+    assert (manager.diagnostics, manager.user.retry.max_retries) == ([], 5)
