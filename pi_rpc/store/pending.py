@@ -5,7 +5,8 @@ long as the session's file lacks that id, so the one write that stores the entry
 record, and no kill can fall between the two.
 
 The records are lines in a private file of their own, which pi never sees. The file is appended
-to, written anew when most of it is out of date, and removed when nothing is pending.
+to, written anew when most of it is out of date, and removed when nothing is pending. Lines that
+a full disk refuses, and that cannot be refused in turn, wait in the reserve.
 """
 
 import os
@@ -19,6 +20,7 @@ from typing import cast
 from pi_rpc.store.layout import claimed, digest
 from pi_rpc.store.normalize import loses_content, message_of
 from pi_rpc.store.reader import read_header
+from pi_rpc.store.reserve import Reserve
 from pi_rpc.store.tree import new_entry
 from pi_rpc.types.errors import InvalidParamsError, PiRpcError, StorageFailedError
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
@@ -69,6 +71,9 @@ class PendingFile:
         self._file_bytes = 0
         self._unwritten: list[bytes] = []
         self._is_damaged = False
+        # The run's file needs none: whatever it lacks, no call runs twice.
+        has_share = folder == "pending"
+        self._reserve = Reserve(agent_dir, folder, session_id, session_file) if has_share else None
 
     def read(self, *, whole_lines_only: bool = False) -> str | None:
         """Reads the records without changing the file. Returns what is wrong with it, if any."""
@@ -85,13 +90,10 @@ class PendingFile:
         for number, line in enumerate(data.splitlines(), 1):
             try:
                 fields = decode_json(line)
-                if "version" in fields:
-                    if fields["version"] != _VERSION:
-                        return "was written by another version of pi-rpc"
-                elif "removed" in fields:
-                    self._forget(fields["removed"])
-                else:
-                    self._remember(_parse(fields), len(line))
+                if "version" not in fields:
+                    self._apply(fields, len(line))
+                elif fields["version"] != _VERSION:
+                    return "was written by another version of pi-rpc"
             except (ValueError, TypeError, KeyError):
                 damaged.append(number)
         return f"is damaged, first on line {damaged[0]}" if damaged else None
@@ -101,6 +103,10 @@ class PendingFile:
         was_moved = self._follow_moved_session()
         problem = self.read()
         self._is_damaged = problem is not None
+        for line in self._reserve.load() if self._reserve else ():
+            with suppress(ValueError, TypeError, KeyError):
+                self._apply(decode_json(line), len(line))
+                self._unwritten.append(line)
         self.note_stored([entry_id for entry_id in self.records if entry_id in stored_ids])
         self.try_to_save()
         if was_moved and self.records and not self._is_damaged:
@@ -164,6 +170,7 @@ class PendingFile:
             elif self._unwritten and not self._append():
                 self._write_anew()
             self._unwritten.clear()
+            self._keep_unwritten()
             if self._file_bytes > 2 * self._live_bytes + _SPARE_BYTES:
                 with suppress(OSError):  # The longer file is just as true.
                     self._write_anew()
@@ -171,8 +178,10 @@ class PendingFile:
             raise StorageFailedError(self.path, error) from error
 
     def try_to_save(self) -> None:
-        with suppress(StorageFailedError):
+        try:
             self.save()
+        except StorageFailedError:
+            self._keep_unwritten()
 
     def sync(self) -> None:
         """Waits until what was saved is on the disk. This may run beside the other methods."""
@@ -184,6 +193,16 @@ class PendingFile:
                 return
             except OSError as error:
                 raise StorageFailedError(self.path, error) from error
+
+    def _keep_unwritten(self) -> None:
+        if self._reserve:
+            self._reserve.keep(b"".join(self._unwritten))
+
+    def _apply(self, fields: JsonObject, size: int) -> None:
+        if "removed" in fields:
+            self._forget(fields["removed"])
+        else:
+            self._remember(_parse(fields), size)
 
     def _append(self) -> bool:
         """Adds the unwritten lines. Returns false if the file is not as we left it."""

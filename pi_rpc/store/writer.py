@@ -10,7 +10,8 @@ write. If it differs, it is read again:
 """
 
 import os
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -18,14 +19,17 @@ from typing import Self
 from pi_rpc.store.layout import VERSION, claimed, new_header
 from pi_rpc.store.lock import SessionLock
 from pi_rpc.store.reader import SessionFile, Stamp, read_header, read_session, stamp_of
+from pi_rpc.store.reserve import Reserve
+from pi_rpc.store.tree import EntryTree, boundary_of, with_fields
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.errors import InvalidSessionError, NotFoundError, StorageFailedError, StrPath
-from pi_rpc.types.jsonio import encode_json
+from pi_rpc.types.jsonio import decode_json, encode_json
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.atomic import replace_file, sync_path
 from pi_rpc.workspace.locations import absolute, make_private_dirs
 
 _UNKNOWN: Stamp = ()  # Equal to no file's stamp, so the next write looks at the file again.
+_OTHER_DISKS = ("/var/tmp", "/dev/shm")
 
 
 def to_lines(records: Iterable[SessionHeader | Entry]) -> bytes:
@@ -50,6 +54,7 @@ class SessionWriter:
         self._unsynced = False
         self._sync_failed = False
         self._folder_synced = False
+        self._reserve: Reserve | None = None
 
     @classmethod
     def open(cls, path: Path, cwd: StrPath | None, agent_dir: Path) -> tuple[Self, SessionFile]:
@@ -93,6 +98,46 @@ class SessionWriter:
             finally:
                 os.close(descriptor)
             self.has_header = True
+        self._own_reserve().keep(b"")
+        self._own_reserve().set_room_aside()
+
+    def keep_unwritten(self, entries: list[Entry]) -> bool:
+        """Keeps in the reserve all that the next `append` will begin with. Returns success."""
+        return self.has_header and self._own_reserve().keep(to_lines(entries))
+
+    def add_unwritten(self, tree: EntryTree) -> None:
+        """Adds to the file's tree the entries that an earlier process kept in the reserve."""
+        stored = len(tree.entries)
+        for line in self._own_reserve().load() if self.has_header else ():
+            with suppress(ValueError, TypeError, KeyError):
+                entry = decode_json(line)
+                # The file may have lost lines since.
+                if entry["parentId"] is not None and entry["parentId"] not in tree:
+                    entry = with_fields(entry, parentId=tree.resume_leaf())
+                if entry["type"] == "compaction" and boundary_of(entry) not in tree:
+                    entry = with_fields(entry, firstKeptEntryId=entry["id"])
+                if entry["id"] not in tree:
+                    tree.add(entry)
+        if len(tree.entries) > stored:
+            message = f"{self.path.name} has the entries back that could not be written to it."
+            self.diagnostics.append(
+                Diagnostic(severity="info", message=message, path=str(self.path))
+            )
+
+    def rescue(
+        self, error: StorageFailedError, unwritten: list[Entry], whole: Callable[[], bytes]
+    ) -> StorageFailedError:
+        """Saves what a failed close would lose, and returns an error that says where it is."""
+        if unwritten and self.keep_unwritten(unwritten) and self.is_unchanged():
+            advice = "The last entries are kept, and return when the session is next opened."
+        elif copy := _save_elsewhere(whole()):
+            advice = f"The whole session is in {copy}. Import it before the next reboot."
+        else:
+            advice = "No other disk had room for the last entries."
+        cause = error.__cause__
+        return StorageFailedError(
+            error.data["path"], cause if isinstance(cause, OSError) else "the write failed", advice
+        )
 
     def is_unchanged(self) -> bool:
         if self._sync_failed:
@@ -142,6 +187,12 @@ class SessionWriter:
         if self._lock:
             self._lock.release()
             self._lock = None
+
+    def _own_reserve(self) -> Reserve:
+        # Not at construction, since a file that is opened brings its own header.
+        if not self._reserve:
+            self._reserve = Reserve(self.agent_dir, "entries", self.header["id"], self.path)
+        return self._reserve
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -236,6 +287,21 @@ class SessionWriter:
         self.diagnostics.append(
             Diagnostic(severity="warning", message=message, path=str(self.path))
         )
+
+
+def _save_elsewhere(data: bytes) -> Path | None:
+    """Saves a private file in the first temporary folder that has room."""
+    for folder in (None, *_OTHER_DISKS):
+        with suppress(OSError):
+            descriptor, name = tempfile.mkstemp(".jsonl", "pi-rpc-session-", folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(data)
+            except OSError:
+                Path(name).unlink()
+                raise
+            return Path(name)
+    return None
 
 
 def _first_change(found: SessionFile, written: list[Entry]) -> int:

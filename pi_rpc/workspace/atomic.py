@@ -105,7 +105,7 @@ def _successor(target: Path, data: bytes, mode: int | None) -> Iterator[Path]:
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first_mode)
     try:
         try:
-            _write_at(descriptor, data, 0)
+            write_at(descriptor, data, 0)
             if old:
                 # One at a time: any member may give a file to a group, but only root to a user.
                 for owner in ((-1, old.st_gid), (old.st_uid, -1)):
@@ -197,8 +197,8 @@ def is_on_the_way(found: bytes, old: bytes, new: bytes) -> bool:
 
 def _write_over(file: BinaryIO, old_size: int, data: bytes) -> None:
     # Growing comes first, so that a full disk shows before any old byte is gone.
-    _write_at(file.fileno(), data[old_size:], old_size)
-    _write_at(file.fileno(), data[:old_size], 0)
+    write_at(file.fileno(), data[old_size:], old_size)
+    write_at(file.fileno(), data[:old_size], 0)
     os.ftruncate(file.fileno(), len(data))
 
 
@@ -208,7 +208,7 @@ def _undo(file: BinaryIO, old: bytes, new: bytes) -> bool:
         with _keeping_others_out(file):
             if is_on_the_way(_start_of(file, max(len(old), len(new)) + 1), old, new):
                 os.ftruncate(file.fileno(), len(old))
-                _write_at(file.fileno(), old, 0)
+                write_at(file.fileno(), old, 0)
         _sync(file.fileno())
     except OSError:
         return False
@@ -263,7 +263,7 @@ def _record(stack: ExitStack, agent_dir: Path, path: Path, old: bytes, new: byte
         descriptor = os.open(record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         stack.callback(os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        _write_at(descriptor, b"%b\0%d\0%d\0%b%b" % (path, len(old), len(new), old, new), 0)
+        write_at(descriptor, b"%b\0%d\0%d\0%b%b" % (path, len(old), len(new), old, new), 0)
         _sync(descriptor)
         sync_path(record.parent)
     except OSError:
@@ -287,7 +287,7 @@ def _safety_copy(path: Path, data: bytes) -> Path:
 def _create_private(path: Path, data: bytes) -> Path:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        _write_at(descriptor, data, 0)
+        write_at(descriptor, data, 0)
         _sync(descriptor)
     except BaseException:
         path.unlink()
@@ -299,7 +299,7 @@ def _create_private(path: Path, data: bytes) -> Path:
     return path
 
 
-def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
     written = 0
     while written < len(data):
         written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)

@@ -74,7 +74,7 @@ def _identities(path: Path) -> set[object]:
     return identities
 
 
-def open_to_read(path: Path, flags: int = 0) -> int:
+def open_to_read(path: Path | str, flags: int = 0) -> int:
     """Returns a descriptor that never waits for data, as a pipe or some files in /proc would."""
     for _ in range(_LEASE_TRIES):
         with suppress(BlockingIOError):  # Somebody has a lease, as during a write in place.

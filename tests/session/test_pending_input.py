@@ -260,9 +260,10 @@ async def test_a_full_disk_refuses_input_and_changes_nothing(project):
     assert waiting_in(session.session_file) == ["Kept", "After"]
 
 
-async def test_a_prompt_whose_entry_never_found_room_is_queued_on_resume(project):
+async def test_a_prompt_whose_entry_never_found_room_is_queued_on_resume(project, agent_dir):
     async with scripted_session(project, "Long. " * 500) as (session, _, _):
         await session.prompt("Go")
+        (agent_dir / "pi-rpc" / "reserve").unlink()  # Or the entry would find room there.
         with files_limited_to(session.session_file.stat().st_size):
             assert (await session.prompt("No room")).error.kind == "storage"
             await session.lifecycle.close()

@@ -30,19 +30,20 @@ def linked(tmp_path):
 
 def cut_after(monkeypatch, path, count):
     """Stops the writer once it has written `count` bytes to the file."""
-    write_at, inode = atomic._write_at, path.stat().st_ino
+    write_at, inode = atomic.write_at, path.stat().st_ino
 
     def cut(descriptor, data, offset):
         nonlocal count
         if os.fstat(descriptor).st_ino != inode:
-            return write_at(descriptor, data, offset)
+            write_at(descriptor, data, offset)
+            return
         write_at(descriptor, data[:count], offset)
         count -= len(data)
         if count <= 0:
-            monkeypatch.setattr(atomic, "_write_at", write_at)
+            monkeypatch.setattr(atomic, "write_at", write_at)
             raise Killed
 
-    monkeypatch.setattr(atomic, "_write_at", cut)
+    monkeypatch.setattr(atomic, "write_at", cut)
 
 
 def leave_half_written(monkeypatch, path, agent_dir, new=b"NEW CONTENTS, LONGER", count=10):
