@@ -19,7 +19,7 @@ _SANDBOXES = ("workspace", "readOnly", "off")
 
 
 class Arguments(argparse.Namespace):
-    """A flag that was not given keeps the value here."""
+    """Holds the parsed command line. These are the values of flags that were not given."""
 
     command: str | None = None
     mode: str = "native"
@@ -205,7 +205,10 @@ def parse_arguments(
 
 
 def _clash(arguments: Arguments) -> str | None:
-    """An exclusive group would miss a clash of a flag before the command with one after it."""
+    """Returns the error for flags that exclude each other, if any were given.
+
+    argparse's exclusive groups would miss one flag before the command and the other after it.
+    """
     resumes = arguments.session or arguments.continue_latest
     if bool(arguments.session) + arguments.continue_latest + arguments.no_session > 1:
         return "give only one of --session, --continue and --no-session"

@@ -7,7 +7,7 @@ from functools import partial
 from pi_rpc.cli.arguments import Arguments, command_line
 from pi_rpc.cli.attempts_view import Progress, listed, print_comparison
 from pi_rpc.cli.prompt_run import PromptRun
-from pi_rpc.cli.terminal import STOPPED_BY, complain, plain
+from pi_rpc.cli.terminal import STOPPED_BY, complain, counted, plain
 from pi_rpc.client import Client, Event
 from pi_rpc.types.attempts import Attempt, AttemptsResult
 from pi_rpc.types.errors import InvalidParamsError
@@ -118,8 +118,8 @@ class AttemptsRun(PromptRun):
             advice = self._after_a_win(ended) if ended.winner else self._ways_to_go_on(ended)
             if count := self._earlier_copies:
                 listing = command_line(self._arguments, "copies")
-                kept = f"{count} earlier {'copy is' if count == 1 else 'copies are'} still kept"
-                advice.append(f"{kept}, with work that was never applied:\n  {listing}")
+                kept = counted(count, "earlier copy is", "earlier copies are")
+                advice.append(f"{kept} still kept, with work that was never applied:\n  {listing}")
             print(*(f"\n{plain(paragraph)}\n" for paragraph in advice), sep="", end="", flush=True)
         if self._settle() and (failure := _FAILURES.get(ended.outcome or "")):
             complain(failure)

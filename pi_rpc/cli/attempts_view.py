@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from pi_rpc.cli.terminal import one_line, plain, print_table
+from pi_rpc.cli.terminal import counted, one_line, plain, print_table
 from pi_rpc.types.attempts import Attempt, AttemptsResult
 from pi_rpc.types.usage import Usage, cost_text, is_cost_unknown, total_tokens
 
@@ -18,10 +18,11 @@ _AT_WORK = ("starting", "working", "checking")
 _STYLES = {"passed": "green", "finished": "green", "failed": "red", "error": "red"}
 _CHECK_LINES = 6
 _REPLY_LINES = 12
+_BY_FLAG = "pass --allow-protected"
 
 
 class AttemptRows:
-    """Knows how each attempt stands, and gives a row for it."""
+    """Keeps the status of each attempt, and gives a row for it."""
 
     def __init__(self) -> None:
         self._attempts: dict[int, Attempt] = {}
@@ -98,10 +99,14 @@ class Progress:
         self._live.start()
 
 
-def print_comparison(result: AttemptsResult) -> None:
-    """Prints what helps to judge the attempts, and then their table."""
+def print_comparison(result: AttemptsResult, override: str = _BY_FLAG) -> None:
+    """Prints what helps to judge the attempts, and then their table.
+
+    `override` says how to apply a protected file, with `{}` for the attempt's number.
+    """
     for attempt in result.attempts:
-        if result.winner in (None, attempt.number) and (details := _details(attempt, result)):
+        details = _details(attempt, result, override.format(attempt.number))
+        if details and result.winner in (None, attempt.number):
             print(plain(details), end="\n\n")
     rows = [
         [
@@ -130,21 +135,21 @@ def outcome_of(attempt: Attempt) -> str:
     return attempt.status
 
 
-def conflict_advice(message: str) -> str:
-    """Returns the message of a conflict with the flag in place of the protocol's params."""
-    return message.replace("name the file in paths or set allowProtected", "pass --allow-protected")
+def conflict_advice(message: str, override: str = _BY_FLAG) -> str:
+    """Returns the message of a conflict with `override` in place of the protocol's params."""
+    return message.replace("name the file in paths or set allowProtected", override)
 
 
 def listed(paths: Sequence[str]) -> str:
     return "".join(f"\n  {one_line(path)}" for path in paths)
 
 
-def _details(attempt: Attempt, result: AttemptsResult) -> str | None:
+def _details(attempt: Attempt, result: AttemptsResult, override: str) -> str | None:
     name = f"Attempt {attempt.number}"
     if attempt.number == result.winner:
         return attempt.text
     if attempt.conflict:
-        return f"{name} passed. {conflict_advice(attempt.conflict)}"
+        return f"{name} passed. {conflict_advice(attempt.conflict, override)}"
     if attempt.error:
         return f"{name} did not finish. {attempt.error.message}"
     if attempt.status == "failed" and attempt.check and attempt.check.output.strip():
@@ -164,7 +169,7 @@ def _indented(lines: Sequence[str]) -> str:
 def size_of(attempt: Attempt) -> str:
     if not (size := attempt.size):
         return ""
-    files = f"{size.files} file{'s' * (size.files != 1)}"
+    files = counted(size.files, "file")
     return f"{files}, +{size.added} -{size.removed}" if size.files else "none"
 
 

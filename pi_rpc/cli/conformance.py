@@ -33,6 +33,7 @@ from pi_rpc.types.errors import InvalidParamsError, StorageFailedError
 from pi_rpc.workspace.locations import absolute
 from pi_rpc.workspace.sandbox.probe import probe
 
+_MOST_JOBS = 8
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -58,22 +59,19 @@ def junit_report(outcomes: Sequence[Outcome]) -> bytes:
         case = ElementTree.SubElement(
             suite,
             "testcase",
-            classname=_fit(outcome.path.absolute().parent.name),
-            name=_fit(outcome.path.stem),
+            classname=_as_xml_text(outcome.path.absolute().parent.name),
+            name=_as_xml_text(outcome.path.stem),
             time=f"{outcome.seconds:.3f}",
         )
         if outcome.problem:
-            problem = _fit(outcome.problem)
+            problem = _as_xml_text(outcome.problem)
             ElementTree.SubElement(case, "failure", message=problem.split("\n")[0]).text = problem
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
-def _fit(text: str) -> str:
+def _as_xml_text(text: str) -> str:
     return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-_MOST_JOBS = 8
 
 
 def main(arguments: Arguments) -> int:

@@ -9,19 +9,14 @@ import anyio
 from pi_rpc.cli.arguments import Arguments, command_line
 from pi_rpc.cli.attempts_view import conflict_advice, listed
 from pi_rpc.cli.session_setup import directory_for, factory_for
-from pi_rpc.cli.terminal import complain, one_line, plain, print_json, print_table
+from pi_rpc.cli.terminal import complain, counted, one_line, plain, print_json, print_table
 from pi_rpc.resources.paths import is_folder
 from pi_rpc.runtime.create import create_agent_session_runtime
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.store.listing import list_sessions
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.types.errors import (
-    ConflictError,
-    InvalidParamsError,
-    PiRpcError,
-    StorageFailedError,
-)
+from pi_rpc.types.errors import ConflictError, InvalidParamsError, PiRpcError, StorageFailedError
 from pi_rpc.workspace.checkpoints import locks
 from pi_rpc.workspace.copies.place import CopyPlace, copies_dir, stored_places
 from pi_rpc.workspace.copies.scratch import LOCK
@@ -116,7 +111,7 @@ async def _undo(arguments: Arguments, session: AgentSession) -> None:
 
 
 async def _discard(arguments: Arguments, factory: SessionFactory, cwd: Path) -> int:
-    """Removes the copies themselves, so that it also serves one whose session is gone."""
+    """Removes the copies without opening their sessions, which may be gone."""
     ids = arguments.ids or [place.session_id for place in _of_project(factory, cwd)]
     discarded: list[str] = []
     for each in ids:
@@ -128,7 +123,7 @@ async def _discard(arguments: Arguments, factory: SessionFactory, cwd: Path) -> 
     if arguments.json:
         print_json({"discarded": discarded})
     else:
-        print(f"Discarded {len(discarded)} {'copy' if len(discarded) == 1 else 'copies'}.")
+        print(f"Discarded {counted(len(discarded), 'copy', 'copies')}.")
     return 0 if len(discarded) == len(ids) else 1
 
 

@@ -40,6 +40,8 @@ To use a real model:
 
 For a compatible endpoint, also set ANTHROPIC_BASE_URL and MODEL_ID.
 """
+_INDENT = " " * 9
+_STAND_INS = {"branch_summary": "(a summary of the other branch)", "message": "(the reply)"}
 
 FIX_PROMPT = "factorial(5) comes out as 15. Find the cause and fix it."
 STEER = "And run the tests when you are done."
@@ -356,7 +358,3 @@ def _edit(path: str, old: str, new: str) -> JsonObject:
         "name": "edit",
         "arguments": {"path": path, "edits": [{"oldText": old, "newText": new}]},
     }
-
-
-_INDENT = " " * 9
-_STAND_INS = {"branch_summary": "(a summary of the other branch)", "message": "(the reply)"}

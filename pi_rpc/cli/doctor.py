@@ -57,8 +57,8 @@ async def _examine(factory: SessionFactory, cwd: Path, resumed: str | None) -> i
 
 def _findings(session: AgentSession, factory: SessionFactory) -> dict[str, object]:
     home, model, resources = factory.home, session.model, session.services.resources
-    variables = [*sorted(session.services.model_runtime.secret_variables), *_VARIABLES]
     runtime = session.services.model_runtime
+    variables = [*sorted(runtime.secret_variables), *_VARIABLES]
     source = model and runtime.credentials.source(
         model.provider, runtime.providers.get(model.provider)
     )
@@ -72,7 +72,7 @@ def _findings(session: AgentSession, factory: SessionFactory) -> dict[str, objec
         "sessions": factory.session_dir_for(session.cwd) or project_folder(home, session.cwd),
         "model": model and f"{model.key}, thinking {session.thinking_level}",
         "limits": model and f"window {model.context_window:,}, output {model.max_tokens:,} tokens",
-        "endpoint": model and _host(session.services.model_runtime.address_of(model)),
+        "endpoint": model and _host(runtime.address_of(model)),
         "credentials": source and source.origin,
         "tools": ", ".join(session.active_tools),
         "sandbox": " ".join(

@@ -1,8 +1,8 @@
 """Reads the standard input of `pi-rpc run`.
 
 A silent pipe may be a slow command's, or one that the program which started us has left open and
-will never write to. Time cannot tell them apart, but Linux can: the first is some process's output.
-That one is read to its end, and any other is given up after a short silence.
+will never write to. On Linux, /proc shows whether the pipe is the output of a running command. If
+it is, we read it to its end. Otherwise we give up after a short silence.
 """
 
 import os
@@ -30,7 +30,7 @@ def read_all() -> str:
 
 
 class PipedInput:
-    """Reads input that nobody asked for with `-`, and says so if it leaves any unread."""
+    """Reads standard input when the prompt has no `-`, and warns if it leaves any unread."""
 
     def __init__(self) -> None:
         self._abandoned: int | None = None
@@ -60,7 +60,7 @@ class PipedInput:
                 await anyio.wait_readable(pipe)
             has_writer = False
             if not _is_ready(pipe):
-                has_writer = await run_in_daemon_thread(lambda: _is_some_output(pipe))
+                has_writer = await run_in_daemon_thread(lambda: _has_writing_command(pipe))
             if _is_ready(pipe):  # The writer may have finished while we looked for it.
                 if not (chunk := os.read(pipe, 1 << 16)):
                     break
@@ -81,7 +81,7 @@ def _is_ready(pipe: int) -> bool:
     return bool(select.select([pipe], [], [], 0)[0])
 
 
-def _is_some_output(pipe: int) -> bool:
+def _has_writing_command(pipe: int) -> bool:
     """Tells whether a running command has the pipe as its standard output or error."""
     name = f"pipe:[{os.fstat(pipe).st_ino}]"
     for process in Path("/proc").glob("[0-9]*"):

@@ -13,14 +13,18 @@ import anyio
 from pi_rpc.cli import piped_input
 from pi_rpc.cli.arguments import Arguments, server_argv
 from pi_rpc.cli.session_setup import open_session
-from pi_rpc.cli.terminal import COMPLAINT, STOPPED_BY, complain, one_line, plain, print_json
-from pi_rpc.client import Client, Event, ServerExitedError, spawn
-from pi_rpc.types.abort import background_tasks
-from pi_rpc.types.errors import (
-    InvalidParamsError,
-    PiRpcError,
-    failure_kind,
+from pi_rpc.cli.terminal import (
+    COMPLAINT,
+    STOPPED_BY,
+    complain,
+    one_line,
+    plain,
+    print_json,
+    print_stderr,
 )
+from pi_rpc.client import Client, Event, ServerExitedError, spawn
+from pi_rpc.types.abort import AbortSignal, background_tasks
+from pi_rpc.types.errors import InvalidParamsError, PiRpcError, failure_kind
 from pi_rpc.types.jsonio import JsonObject, JsonSchema
 from pi_rpc.types.messages import AssistantMessageEvent, text_of
 from pi_rpc.types.permission_rules import RefusedCall
@@ -30,7 +34,7 @@ _CUT_OFF = "The answer was cut off at the model's output limit."
 
 
 class PromptRun:
-    """A terminal gets the replies as they come; a pipe gets the last one, at the end."""
+    """Sends one prompt. A terminal gets each reply as it comes, and a pipe only the last."""
 
     def __init__(self, arguments: Arguments) -> None:
         self._arguments = arguments
@@ -47,17 +51,17 @@ class PromptRun:
         self._server_complained = False
         self._failure_was_said = False
         self._in_mid_line = False
+        self._stopping = AbortSignal()
         self.stopped_by: signal.Signals | None = None
 
     async def send(self, text: str, schema: JsonSchema | None) -> None:
-        """Sees the run to its end. After a signal, the server stores its work."""
-        self._work = anyio.CancelScope()
+        """Returns once the run has ended. After a signal, the server first stores its work."""
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
             server = spawn(*server_argv(self._arguments), on_stderr=self._pass_on)
             async with background_tasks() as tasks, server as client:
                 tasks.start_soon(self._stop_on, signals, client)
                 client.subscribe(self._show)
-                with self._work:
+                with self._stopping.scope():
                     await open_session(client, self._arguments)
                     await self._ask(client, text, schema)
 
@@ -139,7 +143,7 @@ class PromptRun:
 
     def _pass_on(self, text: str) -> None:
         self._server_complained |= text.startswith(COMPLAINT)
-        print(plain(text), end="", file=sys.stderr)
+        print_stderr(text)
 
     async def _stop_on(self, signals: AsyncIterator[signal.Signals], client: Client) -> None:
         async for cause in signals:
@@ -153,7 +157,7 @@ class PromptRun:
 
     def _stop(self, cause: signal.Signals) -> None:
         self.stopped_by = cause
-        self._work.cancel()
+        self._stopping.abort()
 
     def _show(self, event: Event) -> None:
         if event.event.type == "session_open":

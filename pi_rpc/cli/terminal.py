@@ -27,6 +27,10 @@ def one_line(text: str) -> str:
     return plain(" ".join(text.split()))
 
 
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
 def console(*, plain: bool = False) -> Console:
     """Returns a console that reads no markup in strings. With `plain`, it uses no colours."""
     return Console(
@@ -35,7 +39,13 @@ def console(*, plain: bool = False) -> Console:
 
 
 def complain(message: str) -> None:
+    """Prints a warning or an error to standard error, after the program's name."""
     print(f"{COMPLAINT}{plain(message)}", file=sys.stderr)
+
+
+def print_stderr(text: str) -> None:
+    """Passes on what a server wrote to its standard error."""
+    print(plain(text), end="", file=sys.stderr)
 
 
 def read_line() -> bytes:

@@ -230,6 +230,15 @@ def test_long_code_is_drawn_as_it_comes_and_can_be_copied(gap, colour):
     )
 
 
+@pytest.mark.parametrize(
+    ("line", "pieces"), [("- item {}", 4), ("{}. item", 4), ("1. item {}", 1), ("| row {} |", 1)]
+)
+def test_a_long_list_is_drawn_in_pieces_unless_a_cut_would_change_it(line, pieces):
+    paragraphs = Paragraphs(cut_long=True)
+    parts = paragraphs.add("".join(f"{line.format(n)}\n" for n in range(1, 101)))
+    assert len([*parts, paragraphs.finish()]) == pieces
+
+
 @given(st.data())
 def test_a_reply_is_cut_into_the_same_parts_however_it_streams(data):
     parts = ["One\nline.\n", "````md\n```\n\nstill code\n````\n", "- item\n\n  more of it\n", "End"]

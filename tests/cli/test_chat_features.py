@@ -230,6 +230,18 @@ def test_attempts_are_approved_compared_applied_and_undone(project):
         assert (project / "answer").exists()
 
 
+@pytest.mark.slow
+def test_an_attempt_that_changed_a_protected_file_names_the_command_that_applies_it(project):
+    first = {"when": {"lastMessageContains": "try it"}}
+    script = [calls(call("bash", command="mkdir .pi; echo {} >.pi/mcp.json"), **first), "Tried."]
+    with scripted_chat(project, script, "--permissions=auto", "--sandbox=off") as (terminal, _):
+        terminal.type("/attempts 1 --check true try it\r")
+        shown = terminal.wait_for(f"Nothing was applied{ANY}/help")
+        assert "use/attemptsapply1protected" in "".join(shown.split())
+        terminal.type("/attempts apply 1 protected\r")
+        terminal.wait_for("Applied: .pi/mcp.json")
+
+
 def test_mentions_name_files_and_lines_and_other_words_are_only_text(project):
     for name in ("a.py", "b c.py"):
         (project / name).touch()

@@ -3,11 +3,17 @@
 import os
 import re
 import signal
+from contextlib import closing
 
 import pytest
+from prompt_toolkit.completion import DummyCompleter
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 
-from pi_rpc.cli.chat.answers import UnclearError, approval_from
+from pi_rpc.cli.chat.activity import Activity
+from pi_rpc.cli.chat.draft import Draft
+from pi_rpc.cli.chat.input_history import InputHistory
+from pi_rpc.cli.chat.questions import Question, Questions, UnclearError, approval_from
+from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.types.questions import ApprovalRequest
 from tests.support.chat_terminal import CTRL_C, CTRL_S, CTRL_U, UP, scripted_chat
 from tests.support.sessions import call, calls
@@ -110,6 +116,45 @@ def test_a_signal_prints_the_draft_and_keeps_it_in_the_history(project, agent_di
         terminal.wait_for("Not sent: first\nNot sent: second")
         assert process.wait(PATIENCE) == 128 + ending
     assert "+second" in (agent_dir / "pi-rpc/chat/history").read_text()
+
+
+@pytest.mark.slow
+def test_the_next_chat_recovers_the_draft_of_one_that_was_killed(project, agent_dir):
+    with scripted_chat(project, []) as (terminal, process):
+        terminal.type("/plan\r")
+        terminal.wait_for("There is no plan")
+        terminal.type(f"first{CTRL_S}second")
+        terminal.wait_for("> second")
+        terminal.type(UP)  # The draft is now under a line of the history.
+        terminal.wait_for("> /plan")
+        process.kill()
+        process.wait(PATIENCE)
+    with scripted_chat(project, []) as (terminal, process):
+        terminal.wait_for("A chat was killed with text unsent")
+        terminal.type(UP)
+        terminal.wait_for("> first\n  second")
+        process.terminate()
+        terminal.wait_for("Not sent")
+        process.wait(PATIENCE)
+    assert [each.name for each in (agent_dir / "pi-rpc/chat").iterdir()] == ["history"]
+
+
+def test_the_draft_of_a_running_chat_is_left_alone_and_holds_no_key(tmp_path):
+    screen = Screen(interactive=False)
+    questions = Questions(screen, Activity(screen))
+    with closing(InputHistory(tmp_path)) as history:
+        draft = Draft(screen, questions, history, DummyCompleter())
+        draft.add("kept")
+        draft.set_aside()
+        draft.add("/login anthropic made-up-key")
+        draft.save()
+        questions.open = Question(["API key"], str, is_hidden=True)
+        draft.buffer.text = "made-up-key"
+        draft.save()
+        assert not InputHistory(tmp_path).recover_unsent()
+        assert [(each.read_text(), each.stat().st_mode & 0o777) for each in tmp_path.iterdir()] == [
+            ("kept", 0o600)
+        ]
 
 
 def answer(line, **offered):

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from pi_rpc.cli.attempts_view import AttemptRows
 from pi_rpc.cli.chat.markdown import Paragraphs
-from pi_rpc.cli.chat.screen import Screen, as_drawn, counted, duration
-from pi_rpc.cli.terminal import one_line, plain
+from pi_rpc.cli.chat.screen import Screen, as_drawn, duration
+from pi_rpc.cli.terminal import counted, one_line, plain
 from pi_rpc.client import Event
 from pi_rpc.types.attempts import AttemptsResult
 from pi_rpc.types.events import ToolExecutionStart
@@ -73,7 +73,7 @@ class Activity:
         self._usage, self._cost = state.context_usage, state.cost
 
     def on_event(self, envelope: Event) -> None:
-        """Takes an event of the chat's own session. The transcript ends the calls."""
+        """Takes an event of the chat's own session. The transcript removes each call that ends."""
         event, self._cost = envelope.event, envelope.cost or self._cost
         if event.type == "message_update":
             piece = event.assistant_message_event
@@ -156,7 +156,7 @@ class Activity:
         return row.plain
 
     def _plan_rows(self) -> list[str]:
-        """Returns the steps around the one at hand, until all are done."""
+        """Returns the steps around the current one, or nothing once all are done."""
         left = [index for index, step in enumerate(self.plan) if step.status != "completed"]
         if not left:
             return []

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pi_rpc.cli.chat.activity import Activity
 from pi_rpc.cli.chat.mentions import attachments_in
+from pi_rpc.cli.chat.questions import Questions
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.chat.transcript import Transcript
 from pi_rpc.client import Client
@@ -17,17 +18,16 @@ from pi_rpc.types.state import SessionState
 
 if TYPE_CHECKING:  # A pipe needs no prompt_toolkit.
     from pi_rpc.cli.chat.draft import Draft
-    from pi_rpc.cli.chat.questions import Questions
 
 _RECENT_MESSAGES = 12
 
 
 @dataclass(frozen=True)
 class User:
-    """This is someone at a terminal, who can be asked and can be given text back."""
+    """Stands for a person at a terminal, who answers questions and has an input line."""
 
     draft: "Draft"
-    questions: "Questions"
+    questions: Questions
 
     async def ask_hidden(self, text: str) -> str | None:
         """Reads a line that is not shown. Returns `None` if the user presses Ctrl+C."""
@@ -50,11 +50,11 @@ class Chat:
         self.transcript = Transcript(screen, activity)
         self.listed_sessions: list[str] = []
         self.after_restore: tuple[str | None, str | None] | None = None
-        """This holds the leaf that the last restore left, and the one that it led to."""
+        """This holds the session's leaf before the last restore, and its leaf after it."""
         client.subscribe(self.transcript.on_event)
 
     async def enter(self, state: SessionState, *, replay: bool = False) -> None:
-        """Names the session that is now the chat's, and says what keeps it from going on."""
+        """Announces the session that was opened, and any interruption or problem with its model."""
         screen = self.screen
         screen.cwd, self.after_restore = Path(state.cwd), None
         self.activity.set_state(state)

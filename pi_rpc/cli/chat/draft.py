@@ -9,35 +9,34 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
-from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
-from pi_rpc.cli.arguments import Arguments
-from pi_rpc.cli.chat.login import holds_key
+from pi_rpc.cli.chat.input_history import InputHistory, holds_key
 from pi_rpc.cli.chat.mentions import attachments_in, mention_of
 from pi_rpc.cli.chat.questions import Question, Questions
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.types.events import InputReturned
 from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.state import QueueItem
-from pi_rpc.workspace.locations import absolute, default_agent_dir, make_private_dirs, own_dir
 
 
 class Draft:
     def __init__(
-        self, screen: Screen, questions: Questions, history: History, completer: Completer
+        self, screen: Screen, questions: Questions, history: InputHistory, completer: Completer
     ) -> None:
         self.buffer = Buffer(
-            history=history,
+            history=history.lines,
             completer=completer,
             complete_while_typing=Condition(lambda: not self.is_hidden),
             multiline=True,
         )
         self.aside = ""
-        """This waits while the line is used for something else."""
+        """This is the text that was set aside, so that the line can be used for something else."""
         self.images: list[ImageBlock] = []
         """These came back with a message from another client, and go with the next one."""
         self._screen = screen
         self._questions = questions
+        self._history = history
+        self._saved = ""
         self._began_at: Question[Any] | None = None
         self._rewound = ""
         self._resumed: set[str] = set()
@@ -56,7 +55,7 @@ class Draft:
         return bool(self._questions.open and self._questions.open.is_hidden)
 
     def note_key(self) -> None:
-        """Is called before each key, to learn which question a line is begun at."""
+        """Notes which question is open when a line is begun. Call it before each key."""
         if not self.buffer.text:
             self._began_at = self._questions.open
 
@@ -71,12 +70,18 @@ class Draft:
 
     def remember(self, line: str) -> None:
         """Puts a line in the history, where the up arrow finds it."""
-        history = self.buffer.history
-        if line.strip() and not holds_key(line) and history.get_strings()[-1:] != [line]:
-            with suppress(OSError):  # A full disk must not end the chat.
-                history.append_string(line)
+        self._history.add(line)
         if not self.buffer.text:
             self.buffer.reset()  # It reads the history again.
+
+    def save(self) -> None:
+        """Copies the unsent text to the disk if it has changed, so that a kill cannot lose it."""
+        line = "" if self.is_hidden else self.buffer.text
+        text = _joined(*("" if holds_key(each) else each for each in (self.aside, line)))
+        # While a line of the history is shown, the draft under it is what must be kept.
+        if text != self._saved and line not in self._history.lines.get_strings():
+            self._saved = text
+            self._history.save_unsent(text)
 
     def clear(self) -> None:
         self.remember(self.take())
@@ -139,7 +144,7 @@ class Draft:
         return True
 
     def close(self) -> list[str]:
-        """Returns what is left, which the history keeps too, since the terminal may be gone."""
+        """Returns the unsent texts. They go in the history too, since the terminal may be gone."""
         self._is_closed = True
         line = self.take()
         left = [each for each in (self.aside, "" if self.is_hidden else line) if each.strip()]
@@ -160,18 +165,6 @@ class Draft:
         named = {mention_of(each, cwd) for each in attachments_in(item.text, cwd)}
         mentions = (mention_of(each, cwd) for each in item.attachments or ())
         return " ".join([item.text, *(each for each in mentions if each not in named)])
-
-
-def history_for(arguments: Arguments) -> History:
-    if arguments.no_session:
-        return InMemoryHistory()
-    path = own_dir(absolute(arguments.agent_dir or default_agent_dir()), "chat") / "history"
-    try:
-        make_private_dirs(path.parent)
-        path.touch(mode=0o600)
-    except OSError:
-        return InMemoryHistory()
-    return FileHistory(path)
 
 
 def _joined(first: str, second: str) -> str:

@@ -1,30 +1,31 @@
 """Runs the chat's input line, which stays open under the output and also answers questions."""
 
+import re
 import shlex
 import signal
 import sys
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from mimetypes import guess_type
 
 import anyio
 from anyio.abc import TaskGroup
 from prompt_toolkit import Application
 from prompt_toolkit.filters import Condition, has_focus
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.input.vt100 import Vt100Input
+from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.key_binding.bindings.named_commands import get_by_name
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from pi_rpc.cli.arguments import Arguments
 from pi_rpc.cli.chat import layout
-from pi_rpc.cli.chat.answers import UnclearError, takeover_or_fork
 from pi_rpc.cli.chat.chat import Chat, User
 from pi_rpc.cli.chat.commands import COMMANDS, handle
-from pi_rpc.cli.chat.keyboard import Keyboard
+from pi_rpc.cli.chat.input_history import holds_key
 from pi_rpc.cli.chat.links import file_named
-from pi_rpc.cli.chat.login import holds_key
 from pi_rpc.cli.chat.mentions import mention
+from pi_rpc.cli.chat.questions import UnclearError, takeover_or_fork
 from pi_rpc.cli.session_setup import open_session
 from pi_rpc.client import Event, ServerExitedError
 from pi_rpc.types.errors import PiRpcError, SessionLockedError
@@ -39,10 +40,11 @@ _CHANGE_THE_STATE = (
     "compaction_end",
 )
 _LONGEST_PATH = 4096
+_UNKNOWN_KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O\d*[A-Za-z])")
 
 
 class InputLine:
-    """The buffer has no handler that accepts it, so only the keys named here send or leave."""
+    """Binds every key that sends or leaves, so that none of prompt_toolkit's can do either."""
 
     def __init__(self, chat: Chat, user: User, tasks: TaskGroup) -> None:
         self.ended_by: signal.Signals | None = None
@@ -55,7 +57,8 @@ class InputLine:
             key_bindings=self._keys(),
             refresh_interval=0.1,
             erase_when_done=True,
-            input=Keyboard(sys.stdin),
+            input=_Keyboard(sys.stdin),
+            before_render=lambda _: user.draft.save(),
         )
         self._app.key_processor.before_key_press += lambda _: self._draft.note_key()
         chat.client.subscribe(self._take_back)
@@ -255,3 +258,17 @@ class InputLine:
 
     async def _abort(self, *, keep_queue: bool) -> None:
         await self._chat.client.abort(keep_queue=keep_queue)
+
+
+class _Keyboard(Vt100Input):
+    def cooked_mode(self) -> AbstractContextManager[None]:
+        """Stays in raw mode during a print, or Backspace would be lost and Ctrl+C would kill us."""
+        return nullcontext()
+
+    def read_keys(self) -> list[KeyPress]:
+        """Drops a key that prompt_toolkit does not know, and would type out as `[1;3P`."""
+        keys = super().read_keys()
+        spelt = "".join(key.data if len(key.data) == 1 else "\0" for key in keys)
+        for unknown in reversed(list(_UNKNOWN_KEY.finditer(spelt))):
+            del keys[unknown.start() : unknown.end()]
+        return keys

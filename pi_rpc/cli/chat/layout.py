@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
+from prompt_toolkit.application import get_app
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.layout import (
@@ -29,8 +30,8 @@ from prompt_toolkit.widgets import SearchToolbar
 from pi_rpc.cli.chat.activity import Activity
 from pi_rpc.cli.chat.chat import User
 from pi_rpc.cli.chat.mentions import attachments_in, mention_of
-from pi_rpc.cli.chat.screen import Screen, counted
-from pi_rpc.cli.terminal import one_line, plain
+from pi_rpc.cli.chat.screen import Screen
+from pi_rpc.cli.terminal import counted, one_line, plain
 
 STYLE = Style.from_dict({"quiet": "ansibrightblack", "ask": "bold ansiyellow"})
 _MENU_ROWS = 8
@@ -97,14 +98,22 @@ def around(user: User, activity: Activity, screen: Screen) -> Layout:
 
 def _rows(rows: Callable[[], list[str]], style: str, *, weight: int) -> ConditionalContainer:
     """Returns a window as high as its rows. In a low terminal, one of little weight gives way."""
+
+    @lru_cache(maxsize=1)  # A redraw asks several times.
+    def text_at(redraw: int) -> str:
+        return "\n".join(rows())
+
+    def text() -> str:
+        return text_at(get_app().render_counter)
+
     window = Window(
-        FormattedTextControl(lambda: "\n".join(rows())),
+        FormattedTextControl(text),
         height=Dimension(weight=weight),
         style=style,
         wrap_lines=True,
         dont_extend_height=True,
     )
-    return ConditionalContainer(window, Condition(lambda: bool(rows())))
+    return ConditionalContainer(window, Condition(lambda: bool(text())))
 
 
 @lru_cache(maxsize=1)  # It is asked for at each redraw.

@@ -37,7 +37,7 @@ def with_links(segments: Iterable[Segment], cwd: Path) -> Iterator[Segment]:
 
 
 def file_named(name: str, cwd: Path) -> Path | None:
-    """Returns the file that a word names, if there is one. Any word will do."""
+    """Returns the file that a word names, if there is one. No word makes it raise."""
     if "\0" in name:
         return None
     path = cwd / os.path.expanduser(name)  # noqa: PTH111 - it never raises.

@@ -15,6 +15,12 @@ from pi_rpc.cli.terminal import plain
 _THEME = "ansi_dark"  # The terminal's own palette.
 # rich leaves HTML out, which would turn `List<String>` into `List`.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_FENCE = re.compile(r" {0,3}(`{3,}|~{3,})(.*)")
+# A list that is cut before a `1.` would be numbered from 1 again.
+_LIST_ITEM = re.compile(r"[-*+] |(?!1[.)])\d{1,9}[.)] ")
+_LONGEST_PREVIEW = 2000
+_LONG_LINES = 30
+_LONGEST_LINES = 200
 
 
 def render(text: str, console: Console, *, colour_code: bool = True) -> Iterator[Segment]:
@@ -74,15 +80,10 @@ def _make_literal(token: Token) -> None:
         _make_literal(child)
 
 
-_FENCE = re.compile(r" {0,3}(`{3,}|~{3,})(.*)")
-_LONGEST_PREVIEW = 2000
-_LONG_CODE_LINES = 30
-_LONGEST_LINES = 200
-
-
 class Paragraphs:
-    """A part ends at a blank line outside a code block, once a line at the margin follows it.
+    """Cuts streamed Markdown into parts that can each be drawn alone.
 
+    A part ends at a blank line outside a code block, once a line at the margin follows it.
     With `cut_long`, a long list or code block is given out in pieces too, so that it is seen as it
     grows and never takes long to draw. Each piece of code has the opening fence.
     """
@@ -131,7 +132,8 @@ class Paragraphs:
         at_break = at_margin and bool(self._lines) and not self._lines[-1].strip()
         length = len(self._lines) if self._cut_long else 0
         if not self._fence:
-            return at_break or (at_margin and length >= _LONGEST_LINES)
+            longest = _LONG_LINES if _LIST_ITEM.match(line) else _LONGEST_LINES
+            return at_break or (at_margin and length >= longest)
         # Between definitions if possible, since each piece is coloured by itself.
-        longest = _LONG_CODE_LINES if at_break else _LONGEST_LINES
+        longest = _LONG_LINES if at_break else _LONGEST_LINES
         return length >= longest and not _FENCE.fullmatch(line)

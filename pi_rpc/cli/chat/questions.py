@@ -1,14 +1,14 @@
 """Puts questions to the user, one at a time, and asks again until the answer is clear."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import anyio
 
 from pi_rpc.cli.chat.activity import Activity
-from pi_rpc.cli.chat.answers import UnclearError, approval_from, yes_or_no
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.terminal import one_line
 from pi_rpc.tools.ask import OWN_WORDS
@@ -21,6 +21,21 @@ SKIP = "/skip"
 _BELL = "\a"
 _LOOK_SECONDS = 0.4
 """Keys that come this soon after a question were meant for something else."""
+
+_Meaning = Literal["yes", "no", "always", "save"]
+_WORDS: dict[_Meaning, str] = {
+    "yes": "y|yes|yeah|yep|yup|ok|okay|sure|allow|approve|go ahead|do it",
+    "no": "n|no|nope|nah|deny|refuse",
+    "always": "a|always|always allow|allow always|yes always",
+    "save": "s|save",
+}
+_COURTESY = "please|thanks|thank you"
+# "no problem" and "no idea" refuse nothing, so words after "no" need a mark before them.
+_INSTEAD = re.compile(r"(?:(?:n|no|nope|deny)\s*(?:[,.:;!]+|\s-)|n\s)\s*(\S.*)", re.I | re.S)
+
+
+class UnclearError(Exception):
+    """The line does not answer the question. The message says what would."""
 
 
 @dataclass
@@ -84,7 +99,7 @@ class Questions:
         read: Callable[[str], object] = _any_words
         how = f"  Type your answer, or {SKIP}."
         if dialog.kind == "confirm":
-            read, how = yes_or_no, "  y or n"
+            read, how = _yes_or_no, "  y or n"
         elif dialog.kind == "editor":
             how = f"  Type the new text, or {SKIP} to keep it."
         elif options:
@@ -132,6 +147,46 @@ class Questions:
         finally:
             self.open = None
         return question.answer
+
+
+def _yes_or_no(line: str) -> bool:
+    if (meaning := meaning_of(line)) not in ("yes", "no"):
+        raise UnclearError("Answer y or n.")
+    return meaning == "yes"
+
+
+def takeover_or_fork(line: str) -> Literal["takeover", "fork"]:
+    match "".join(line.lower().split()):
+        case "t" | "takeover":
+            return "takeover"
+        case "f" | "fork":
+            return "fork"
+    raise UnclearError("Answer t or f.")
+
+
+def approval_from(line: str, request: ApprovalRequest) -> Approval:
+    match meaning_of(line):
+        case "yes":
+            return Approval(decision="allow")
+        case "no":
+            return Approval(decision="deny")
+        case "always" if request.always:
+            return Approval(decision="allowAlways")
+        case "save" if request.rules:
+            return Approval(decision="allowAndSave")
+        case "always" | "save":
+            raise UnclearError("That is not offered for this call. Answer y or n.")
+    if instead := _INSTEAD.fullmatch(line.strip()):
+        return Approval(decision="deny", reason=instead[1])
+    raise UnclearError('Answer y or n. To refuse and say what to do instead, begin with "n,".')
+
+
+def meaning_of(line: str) -> _Meaning | None:
+    words = " ".join(re.sub(r"[,.!]", " ", line.lower()).split())
+    for meaning, said in _WORDS.items():
+        if re.fullmatch(rf"(please )?({said})( ({said}|{_COURTESY})){{0,4}}", words):
+            return meaning
+    return None
 
 
 def _any_words(line: str) -> str:

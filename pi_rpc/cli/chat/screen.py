@@ -12,7 +12,7 @@ from rich.text import Text
 
 from pi_rpc.cli.chat import markdown
 from pi_rpc.cli.chat.links import link_to, with_links
-from pi_rpc.cli.terminal import console, one_line, plain
+from pi_rpc.cli.terminal import console, counted, one_line, plain
 from pi_rpc.tools import screen as terminal_output
 from pi_rpc.types.tools import Location
 
@@ -31,7 +31,7 @@ class Fold:
 
 
 class Screen:
-    """Every text from a model, a file or a command goes through `plain`."""
+    """Prints all text through `plain`, since it may come from a model, a file or a command."""
 
     def __init__(self, *, interactive: bool) -> None:
         self.interactive = interactive
@@ -140,10 +140,6 @@ def as_drawn(output: str) -> str:
     """Returns a command's output as a terminal would show it, with no escape codes."""
     screen = terminal_output.Screen()
     return screen.feed(terminal_output.EscapeFilter().feed(output)) + screen.unsettled
-
-
-def counted(number: int, one: str, many: str = "") -> str:
-    return f"{number} {one if number == 1 else many or one + 's'}"
 
 
 def duration(seconds: float) -> str:

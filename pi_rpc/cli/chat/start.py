@@ -3,7 +3,7 @@
 import shlex
 import signal
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import anyio
 
@@ -11,16 +11,17 @@ from pi_rpc.cli.arguments import Arguments, server_argv
 from pi_rpc.cli.chat.activity import Activity
 from pi_rpc.cli.chat.chat import Chat, User
 from pi_rpc.cli.chat.commands import handle
+from pi_rpc.cli.chat.questions import Questions
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.session_setup import directory_for, open_session
-from pi_rpc.cli.terminal import complain, plain, read_line
+from pi_rpc.cli.terminal import STOPPED_BY, complain, print_stderr, read_line
 from pi_rpc.client import Client, Event, ServerExitedError, spawn
 from pi_rpc.types.abort import background_tasks
+from pi_rpc.types.collector import freeze_for_good
 from pi_rpc.types.state import QueueItem
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
-_ENDED_BY = 128
-_NOT_AGAIN = (
+_LEFT_OUT_OF_A_RESUME = (
     "--session",
     "--session-id",
     "--fork",
@@ -43,7 +44,7 @@ async def _chat(arguments: Arguments) -> int:
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     screen = Screen(interactive=interactive)
     activity = Activity(screen)
-    async with spawn(*server_argv(arguments), on_stderr=_pass_on) as client:
+    async with spawn(*server_argv(arguments), on_stderr=print_stderr) as client:
         try:
             converse = _interactive if interactive else _piped
             status = await converse(client, screen, activity, arguments)
@@ -62,7 +63,11 @@ async def _chat(arguments: Arguments) -> int:
 
 def _resume_command(arguments: Arguments, session_id: str) -> str:
     """Returns a command with this chat's flags, which may say where the session is stored."""
-    flags = [flag for flag in server_argv(arguments) if flag.partition("=")[0] not in _NOT_AGAIN]
+    flags = [
+        flag
+        for flag in server_argv(arguments)
+        if flag.partition("=")[0] not in _LEFT_OUT_OF_A_RESUME
+    ]
     return shlex.join(["pi-rpc", "chat", "--session", session_id, *flags])
 
 
@@ -71,22 +76,28 @@ async def _interactive(
 ) -> int:
     # A pipe needs no prompt_toolkit.
     from pi_rpc.cli.chat.completion import Completer
-    from pi_rpc.cli.chat.draft import Draft, history_for
+    from pi_rpc.cli.chat.draft import Draft
+    from pi_rpc.cli.chat.input_history import history_for
     from pi_rpc.cli.chat.input_line import InputLine
-    from pi_rpc.cli.chat.questions import Questions
 
-    questions = Questions(screen, activity)
-    user = User(Draft(screen, questions, history_for(arguments), Completer(client)), questions)
-    chat = Chat(client, screen, activity, user, saves=not arguments.scripted_model)
-    async with background_tasks() as tasks:
-        line = InputLine(chat, user, tasks)
-        await line.run(arguments)
-    # Otherwise the user has seen every failure, and went on.
-    return _ENDED_BY + line.ended_by if line.ended_by else 0
+    freeze_for_good()  # Each full collection would search the imports, and hold up the keys.
+    with closing(history_for(arguments)) as history:
+        if history.recover_unsent():
+            screen.tell(
+                "A chat was killed with text unsent. The up arrow brings it back.", "yellow"
+            )
+        questions = Questions(screen, activity)
+        user = User(Draft(screen, questions, history, Completer(client)), questions)
+        chat = Chat(client, screen, activity, user, saves=not arguments.scripted_model)
+        async with background_tasks() as tasks:
+            line = InputLine(chat, user, tasks)
+            await line.run(arguments)
+    # A failed line leaves the status at 0, since the user saw it and went on.
+    return STOPPED_BY + line.ended_by if line.ended_by else 0
 
 
 async def _piped(client: Client, screen: Screen, activity: Activity, arguments: Arguments) -> int:
-    """Each line is a turn, and waits for the one before."""
+    """Sends each line of a pipe as a turn, once the turn before it has ended."""
     chat, said = Chat(client, screen, activity, None, saves=False), set[str]()
 
     def say_undelivered(items: list[QueueItem] | None) -> None:
@@ -116,7 +127,3 @@ async def _piped(client: Client, screen: Screen, activity: Activity, arguments: 
                 break
             await client.wait_for_idle()
     return 1 if screen.failed else 0
-
-
-def _pass_on(text: str) -> None:
-    print(plain(text), end="", file=sys.stderr)

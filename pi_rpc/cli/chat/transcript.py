@@ -6,8 +6,8 @@ from pi_rpc.api.results import StoredToolCall
 from pi_rpc.cli.attempts_view import print_comparison
 from pi_rpc.cli.chat.activity import Activity
 from pi_rpc.cli.chat.markdown import Paragraphs
-from pi_rpc.cli.chat.screen import Screen, counted, duration
-from pi_rpc.cli.terminal import one_line
+from pi_rpc.cli.chat.screen import Screen, duration
+from pi_rpc.cli.terminal import counted, one_line
 from pi_rpc.client import Event
 from pi_rpc.types.attachments import typed_text
 from pi_rpc.types.attempts import AttemptsResult
@@ -24,6 +24,7 @@ from pi_rpc.types.messages import (
 from pi_rpc.types.plan import PlanStep, describe_plan
 from pi_rpc.types.tools import Location, ToolResult
 
+APPLY_PROTECTED = "use /attempts apply {} protected"
 _GIST_CHARS = 60
 _NAMED_FILES = 5
 
@@ -55,7 +56,7 @@ class Transcript:
             self._piece(event.assistant_message_event)
         elif event.type == "message_end" and event.message["role"] == "assistant":
             self._screen.prose(activity.reply.finish())  # One that is cut short has no `text_end`.
-        elif event.type == "message_end" and _is_news(event.message):
+        elif event.type == "message_end" and _is_printed_whole(event.message):
             self.message(event.message)
         elif event.type == "tool_execution_end":
             self._end_call(event)
@@ -197,7 +198,7 @@ class Transcript:
 
     def attempts(self, result: AttemptsResult) -> None:
         """Prints the comparison of the attempts, and what can be done with them."""
-        print_comparison(result)
+        print_comparison(result, APPLY_PROTECTED)
         if result.error:
             self._screen.fail(result.error.message)
         if result.winner:
@@ -209,7 +210,7 @@ class Transcript:
             )
 
     def _plan(self, plan: list[PlanStep]) -> None:
-        """A terminal has the plan in view until it is done."""
+        """Prints the plan. In a terminal it is in view already, so only a finished one is."""
         is_done = plan and all(step.status == "completed" for step in plan)
         if is_done or not self._screen.interactive:
             self._screen.tell(describe_plan(plan), "dim")
@@ -234,8 +235,8 @@ class Transcript:
             screen.say("Stopped.", "yellow")
 
 
-def _is_news(message: Message) -> bool:
-    """Tells whether a message says what no other event has. Attempts end with their table."""
+def _is_printed_whole(message: Message) -> bool:
+    """Tells whether to print a message. The others are shown from events of their own."""
     if message["role"] == "custom":
         return message["customType"] != "attempts"
     return message["role"] == "user"

@@ -1,7 +1,7 @@
 """Handles a line of the chat: a prompt, a shell command, or one of the chat's own commands."""
 
 from pi_rpc.cli.chat.chat import Chat
-from pi_rpc.cli.chat.commands import attempts, branches, running, sessions, settings, showing
+from pi_rpc.cli.chat.commands import attempts, branches, login, running, sessions, settings, showing
 from pi_rpc.cli.chat.commands.command import Command
 from pi_rpc.cli.chat.screen import as_drawn
 from pi_rpc.cli.terminal import complain
@@ -32,6 +32,7 @@ async def _exit(chat: Chat, _: str) -> None:
 
 COMMANDS = {
     **settings.COMMANDS,
+    **login.COMMANDS,
     **running.COMMANDS,
     **attempts.COMMANDS,
     **showing.COMMANDS,

@@ -3,10 +3,12 @@
 import re
 from contextlib import suppress
 
+from pi_rpc.cli.attempts_view import conflict_advice
 from pi_rpc.cli.chat.chat import Chat
 from pi_rpc.cli.chat.commands.command import Command, among, number_in
 from pi_rpc.cli.chat.commands.showing import show_files
-from pi_rpc.cli.chat.screen import counted
+from pi_rpc.cli.chat.transcript import APPLY_PROTECTED
+from pi_rpc.cli.terminal import counted
 from pi_rpc.client import Client
 from pi_rpc.types.attempts import MAX_ATTEMPTS, AttemptsResult
 from pi_rpc.types.errors import ConflictError, InvalidParamsError, NotFoundError
@@ -65,9 +67,7 @@ async def _apply(chat: Chat, number: str, *, allow_protected: bool) -> None:
     try:
         applied = (await _attempt(chat, number).apply(allow_protected=allow_protected)).applied
     except ConflictError as conflict:
-        ours = f"use /attempts apply {number} protected"
-        theirs = "name the file in paths or set allowProtected"
-        chat.screen.fail(conflict.message.replace(theirs, ours))
+        chat.screen.fail(conflict_advice(conflict.message, APPLY_PROTECTED.format(number)))
         return
     chat.after_restore = None
     done = f"Applied: {', '.join(applied)}. /undo takes that back."

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from pi_rpc.cli.chat.answers import UnclearError, meaning_of
 from pi_rpc.cli.chat.chat import Chat, User
 from pi_rpc.cli.chat.commands.command import (
     VETOED,
@@ -12,8 +11,8 @@ from pi_rpc.cli.chat.commands.command import (
     number_in,
     options_in,
 )
-from pi_rpc.cli.chat.screen import counted
-from pi_rpc.cli.terminal import one_line, prompt_tree
+from pi_rpc.cli.chat.questions import UnclearError, meaning_of
+from pi_rpc.cli.terminal import counted, one_line, prompt_tree
 from pi_rpc.client import Client
 from pi_rpc.store.tree import TreeNode
 from pi_rpc.types.errors import InvalidParamsError

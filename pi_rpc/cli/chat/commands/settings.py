@@ -1,4 +1,4 @@
-"""These commands choose the model, its keys, and what it may do."""
+"""These commands choose the model and what it may do."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -6,7 +6,6 @@ from typing import TypeVar
 from pi_rpc.api.results import ListedModel
 from pi_rpc.cli.chat.chat import Chat
 from pi_rpc.cli.chat.commands.command import Command, Rows, among, containing, ending_in, options_in
-from pi_rpc.cli.chat.login import log_in
 from pi_rpc.client import Client
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.models import THINKING_LEVELS
@@ -119,48 +118,10 @@ async def _reload(chat: Chat, argument: str) -> None:
     chat.say_model_problem()
 
 
-async def _login(chat: Chat, provider: str) -> None:
-    """[PROVIDER] store an API key, or sign in"""
-    if not provider:
-        for each in [] if chat.pick("/login") else await chat.client.list_auth():
-            chat.screen.say(f"{'✓' if each.authenticated else ' '} {each.provider}")
-        return
-    if not chat.user or len(provider.split()) != 1:
-        problem = "asks for the key, and only in a terminal. `pi-rpc login` takes a pipe."
-        raise InvalidParamsError("/login PROVIDER", problem)
-    ask_hidden = chat.user.ask_hidden
-    chat.screen.tell(await log_in(chat.client, chat.screen, provider, ask_hidden))
-    if (await chat.refresh()).model_problem:
-        usable = [each for each in await chat.client.list_models() if each.available]
-        if usable and chat.pick("/model"):
-            chat.screen.say("Now choose a model.", "bold")
-
-
-async def _providers(client: Client, typed: str) -> Rows:
-    statuses = await client.list_auth()
-    rows = ((each.provider, each.name + " ✓" * each.authenticated) for each in statuses)
-    return containing(typed, rows)
-
-
-async def _logout(chat: Chat, provider: str) -> None:
-    """PROVIDER remove its stored key or sign-in"""
-    if not provider:
-        raise InvalidParamsError("/logout", "needs a provider.")
-    chat.screen.tell((await chat.client.logout(provider)).message)
-    await chat.refresh()
-
-
-async def _logged_in(client: Client, typed: str) -> Rows:
-    stored = (each for each in await client.list_auth() if each.source in ("signIn", "storedKey"))
-    return containing(typed, ((each.provider, each.name) for each in stored))
-
-
 COMMANDS = {
     "/model": Command(_model, _models, switches=True),
     "/thinking": Command(_thinking, _levels),
     "/permissions": Command(_permissions, among(_PERMISSIONS.items()), switches=True),
     "/sandbox": Command(_sandbox, among(_SANDBOXES.items()), switches=True),
-    "/login": Command(_login, _providers, switches=True),
-    "/logout": Command(_logout, _logged_in),
     "/reload": Command(_reload),
 }

@@ -3,7 +3,7 @@
 from pi_rpc.cli.chat import clipboard, markdown
 from pi_rpc.cli.chat.chat import Chat
 from pi_rpc.cli.chat.commands.command import Command, among, number_in, options_in
-from pi_rpc.cli.chat.screen import counted
+from pi_rpc.cli.terminal import counted
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.messages import text_of
 from pi_rpc.types.plan import describe_plan
