@@ -123,7 +123,8 @@ class Extension:
         """Calls a plain function in a new thread, and an async one on the extension's loop."""
         if inspect.iscoroutinefunction(function):
             return await self._await(partial(function, *arguments))
-        outcome = await run_in_daemon_thread(_no_interrupts()(partial(function, *arguments)))
+        guarded = _no_interrupts()(partial(function, *arguments))
+        outcome = await run_in_daemon_thread(guarded, may_wait=True)
         return await self._await(lambda: outcome) if inspect.isawaitable(outcome) else outcome
 
     def add_tool(self, tool: Tool, hooks: HookRunner) -> None:

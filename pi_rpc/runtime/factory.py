@@ -156,7 +156,7 @@ class SessionFactory(SessionOptions):
             if (self.sandbox or services.settings.sandbox) != "off":
                 await wait_for_probe()
             session = AgentSession(
-                services, manager, self, frontend, LocalEnvironment(root), tasks, copy
+                services, manager, self, frontend, LocalEnvironment(root, self.home), tasks, copy
             )
             on_failure.pop_all()
         mark("create the session")

@@ -62,10 +62,14 @@ async def hand_over_when_asked(sessions: OpenSessions) -> None:
     """Closes each session that another process asks for, until this is cancelled."""
     while True:
         await anyio.sleep(WATCH_SECONDS)
-        for session in list(sessions.sessions):
-            file = session.session_file
-            if file and _can_leave(session, sessions) and is_wanted(file, sessions.factory.home):
+        files = {each: each.session_file for each in sessions.sessions if each.session_file}
+        for session in await anyio.to_thread.run_sync(_wanted, files, sessions.factory.home):
+            if _can_leave(session, sessions):
                 await _hand_over(session, sessions)
+
+
+def _wanted(files: dict[AgentSession, Path], agent_dir: Path) -> list[AgentSession]:
+    return [session for session, file in files.items() if is_wanted(file, agent_dir)]
 
 
 def _can_leave(session: AgentSession, sessions: OpenSessions) -> bool:
