@@ -5,10 +5,12 @@
 
 import stat
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
+from pi_rpc.workspace.charsets import BOM, detect_charset
 from pi_rpc.workspace.checkpoints.changes import Changes, Version
 from pi_rpc.workspace.checkpoints.git import Git, add_blobs
 from pi_rpc.workspace.copies.base import kept_version
@@ -98,6 +100,19 @@ class Merger:
 
     async def _merge_text(self, sides: list[Version]) -> bytes | None:
         texts = [self._contents[each.blob or ""] for each in sides]
+        if not any(b"\0" in each for each in texts):
+            return await self._merge_any_line_ends(texts)
+        # git takes UTF-16 and UTF-32 for binary, so it is given them as UTF-8.
+        converted = await run_in_daemon_thread(lambda: [*filter(None, map(_as_utf_8, texts))])
+        if len(converted) < len(texts):
+            return None
+        ours, base, theirs = (encoding for encoding, _ in converted)
+        if (merged := await self._merge_any_line_ends([text for _, text in converted])) is None:
+            return None
+        name, mark = theirs if ours == base else ours
+        return await run_in_daemon_thread(lambda: (mark + merged.decode()).encode(name))
+
+    async def _merge_any_line_ends(self, texts: list[bytes]) -> bytes | None:
         ours, base, theirs = ends = await run_in_daemon_thread(lambda: [*map(_line_end, texts)])
         if None in ends or ours == base == theirs:
             return await self._merge_lines(texts)
@@ -132,6 +147,15 @@ class Merger:
         output = await self._git.run("diff-tree", *options, *map(bytes.decode, trees))
         pairs = (line.split()[1:] for line in output.data.splitlines())
         return {old_files[int(a[1:])][0]: new_files[int(b[1:])][0] for a, b in pairs}
+
+
+def _as_utf_8(data: bytes) -> tuple[tuple[str, str], bytes] | None:
+    """Returns a file's encoding and byte order mark, and its text. It must be sound Unicode."""
+    if (charset := detect_charset(data)) and charset.name.startswith("UTF-"):
+        with suppress(UnicodeError):
+            text = data.decode(charset.name)
+            return (charset.name, BOM * text.startswith(BOM)), text.removeprefix(BOM).encode()
+    return None
 
 
 def _line_end(text: bytes) -> bytes | None:

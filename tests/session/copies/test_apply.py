@@ -321,3 +321,37 @@ def test_a_new_file_has_its_mode_from_the_first_moment(project, monkeypatch):
     monkeypatch.setattr("pathlib.Path.chmod", lambda *_: pytest.fail("A kill could come first."))
     restoring.apply(project, {"run": Change(None, Version(0o100700, 1, "blob"))}, {"blob": b"1"})
     assert everything_in(project) == {"run": (0o100700, b"1")}
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs", "merged"),
+    [
+        ("utf-16", "utf-16", "utf-16", "utf-16"),
+        ("utf-16-be", "utf-16-be", "utf-16-be", "utf-16-be"),
+        ("utf-32", "utf-32", "utf-32", "utf-32"),
+        ("utf-8", "utf-16", "utf-8", "utf-16"),
+        ("utf-16", "utf-16", "utf-8", "utf-8"),
+    ],
+)
+async def test_utf_16_and_32_merge_as_text(project, base, ours, theirs, merged):
+    text = LINES.replace("\n", " \u0a0d\U0001f600\r\n")  # The first has the bytes of a line end.
+    user, agent = text.replace("line 2 ", "usér "), text.replace("line 19 ", "agent ")
+    committed(project, {"f": text.encode(base)})
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(project, {"f": user.encode(ours)})
+        put(copy.cwd, {"f": agent.encode(theirs)})
+        await copy.apply()
+    assert (project / "f").read_bytes() == user.replace("line 19 ", "agent ").encode(merged)
+
+
+async def test_utf_16_conflicts_on_one_line_or_when_it_is_damaged(project):
+    def changed(line, to):
+        return LINES.replace(f"line {line}\n", f"{to}\n").encode("utf-16")
+
+    committed(project, dict.fromkeys(["same", "damaged"], LINES.encode("utf-16")))
+    async with scripted_runtime(project) as (runtime, _):
+        copy = await copy_of(runtime)
+        put(project, {"same": changed(2, "user"), "damaged": changed(2, "user") + b"x"})
+        put(copy.cwd, {"same": changed(2, "agent"), "damaged": changed(19, "agent")})
+        assert set((await actions(copy)).values()) == {"modified conflict"}
