@@ -5,6 +5,7 @@ and does not know the ranges in `NO_PROXY`.
 """
 
 import re
+from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 
@@ -32,6 +33,23 @@ def is_nearby(host: str) -> bool:
         return not ip_address(host).is_global
     except ValueError:
         return is_this_machine(host) or "." not in host or host.endswith(_LOCAL_DOMAINS)
+
+
+def is_web_address(url: str) -> bool:
+    """Tells whether a text is an http or https address with a host and a valid port."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_http = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        return is_http and url.isprintable()
+    return False
+
+
+def is_safe_for_tokens(url: str) -> bool:
+    """Tells whether an address is reached over https or is on this machine."""
+    if not is_web_address(url):
+        return False
+    parts = urlsplit(url)
+    return parts.scheme == "https" or is_this_machine(parts.hostname or "")
 
 
 def proxy_for(url: str) -> str | None:

@@ -46,7 +46,7 @@ def _random() -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class PendingSignIn:
     """Holds what must be the same when the browser leaves and when it comes back."""
 
     redirect_uri: str

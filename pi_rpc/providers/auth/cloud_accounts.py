@@ -58,7 +58,6 @@ _REGION_IN_HOST = re.compile(r"\bbedrock-runtime(?:-fips)?\.([a-z]+(?:-[a-z]+)+-
 _REGION_IN_ARN = re.compile(r"arn:aws[a-z-]*:bedrock:([a-z0-9-]+):")
 _GOOGLE_CLOUD_SIGNS = ("GCE_METADATA_HOST", "K_SERVICE", "CLOUD_RUN_JOB")
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".ai.azure.com")
-_GATEWAY = "cloudflare-ai-gateway"
 _CLOUDFLARE_ID = re.compile(r"\{(CLOUDFLARE_\w+)\}")
 _LABEL = re.compile(r"[\w-]+", re.ASCII)
 
@@ -75,8 +74,6 @@ class Account:
 
     They were set up for other programs, so they must never make the model a default.
     """
-    key_header: str | None = None
-    """If this is set, the key goes in this header as a bearer token, and nowhere else."""
 
 
 class _NotSetUpError(Exception):
@@ -88,7 +85,7 @@ def cloud_account(model: Model, variables: Variables, *, has_key: bool) -> Accou
     find = _BY_API.get(model.api)
     if model.provider == "azure" and model.api == "openai-completions":
         find = _azure_openai
-    elif model.provider == _GATEWAY or "{CLOUDFLARE_" in model.base_url:
+    elif model.provider == "cloudflare-ai-gateway" or "{CLOUDFLARE_" in model.base_url:
         find = _cloudflare
     try:
         return find(model, variables, has_key) if find else None
@@ -306,9 +303,7 @@ def _cloudflare(model: Model, variables: Variables, _has_key: bool) -> Account:
     ids = {name: _label(variables, name) for name in _CLOUDFLARE_ID.findall(model.base_url)}
     if unset := [name for name, value in ids.items() if not value]:
         raise _NotSetUpError(f"Set {' and '.join(unset)}.")
-    url = _CLOUDFLARE_ID.sub(lambda found: ids[found[1]], model.base_url.strip())
-    # The gateway passes the usual headers on to the model's maker, who must not get this key.
-    return Account(url, key_header="cf-aig-authorization" if model.provider == _GATEWAY else None)
+    return Account(_CLOUDFLARE_ID.sub(lambda found: ids[found[1]], model.base_url.strip()))
 
 
 _BY_API: dict[str, Callable[[Model, Variables, bool], Account]] = {

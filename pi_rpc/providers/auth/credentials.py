@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from pi_rpc.providers.auth import config_values, sign_in
 from pi_rpc.providers.auth.cloud_accounts import SHARED_SECRETS, Account, cloud_account
 from pi_rpc.providers.auth.config_values import ConfigValue
 from pi_rpc.providers.auth.secrets import Secrets
 from pi_rpc.providers.auth.sign_in import CHATGPT, SignIn, ended_advice, login_command
-from pi_rpc.providers.auth.stored_logins import NOT_OUR_LOGIN, StoredLogins
+from pi_rpc.providers.auth.stored_logins import NOT_OUR_LOGIN, StoredLogins, key_variables
 from pi_rpc.providers.catalogue import ANTHROPIC, built_in_providers
 from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.model import Model
@@ -20,6 +19,7 @@ from pi_rpc.providers.provider_config import ProviderConfig
 from pi_rpc.providers.reply import Failure
 from pi_rpc.types.auth import AuthSource
 from pi_rpc.types.state import Diagnostic
+from pi_rpc.workspace.hosts import is_web_address
 
 BASE_URL_VARIABLE = "ANTHROPIC_BASE_URL"
 _TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
@@ -76,7 +76,7 @@ class Credentials:
         self.stored = StoredLogins(auth_path, environ, secrets, diagnostics)
         self._environ = environ
         self._secrets = secrets
-        self._command_output: dict[str, str] = {}
+        self._command_output: dict[object, str] = {}
         providers = built_in_providers().values()
         shared = {*SHARED_SECRETS, *(name for it in providers for name in it.general_variables)}
         own = {_LOGIN_VARIABLE, *(name for it in providers for name in it.key_variables)}
@@ -107,7 +107,7 @@ class Credentials:
         account = self._account(model, config)
         if account and account.missing:
             return account.missing
-        if not _is_http_url(self.base_url(model, config)):
+        if not is_web_address(self.base_url(model, config)):
             place = f"the baseUrl of the provider {model.provider} in models.json"
             place = BASE_URL_VARIABLE if self.is_redirected(model.provider) else place
             return f"Set {place} to an address that starts with http:// or https://."
@@ -187,7 +187,9 @@ class Credentials:
             return access
         key, origin = await self._resolve(source.value), source.value.origin
         self._secrets.add(key)
-        only_header = "authorization" if origin == _TOKEN_VARIABLE else account.key_header
+        # A gateway passes the usual headers on to the model's maker, who must not get its key.
+        known = built_in_providers().get(provider)
+        only_header = "authorization" if origin == _TOKEN_VARIABLE else known and known.key_header
         if only_header or (config.auth_header and not self.is_redirected(provider)):
             headers = {only_header or "authorization": f"Bearer {key}", **headers}
         return replace(
@@ -260,8 +262,7 @@ class Credentials:
                 yield _Key("storedKey", stored)
             if config.api_key and config.api_key.strip():
                 yield _Key("configuration", self._configured(provider, config.api_key, "apiKey"))
-        known = built_in_providers().get(provider)
-        for name in (*known.key_variables, *known.general_variables) if known else ():
+        for name in key_variables(provider):
             if variables.get(name, "").strip():
                 yield _Key("environment", _variable(name, variables))
 
@@ -306,14 +307,16 @@ class Credentials:
     async def _resolve(self, value: ConfigValue) -> str:
         if not config_values.is_command(value.text):
             return config_values.expand(value.text, value.environ)
-        if value.text not in self._command_output:
+        # Each provider may have variables of its own, and must not get another's key.
+        command = value.text, frozenset(value.environ.items())
+        if command not in self._command_output:
             try:
                 output = await config_values.run_command(value.text, value.environ)
             except config_values.CommandError as error:
                 message = f"The command that gives {value.origin} {error}. Try it in a shell."
                 raise RequestFailedError(Failure("auth", message)) from None
-            self._command_output[value.text] = output
-        return self._command_output[value.text]
+            self._command_output[command] = output
+        return self._command_output[command]
 
     def _note_secret_headers(self, headers: Mapping[str, ConfigValue]) -> None:
         for name in filter(_SECRET_HEADER.search, headers):
@@ -322,9 +325,7 @@ class Credentials:
 
 def usual_variable(provider: str) -> str | None:
     """Returns the environment variable that the user is told to put a provider's key in."""
-    known = built_in_providers().get(provider)
-    names = (*known.key_variables, *known.general_variables) if known else ()
-    return _KEY_VARIABLE if provider == ANTHROPIC else next(iter(names), None)
+    return _KEY_VARIABLE if provider == ANTHROPIC else next(iter(key_variables(provider)), None)
 
 
 def _login_advice(model: Model, *, is_signed_in: bool) -> str:
@@ -369,12 +370,3 @@ def _variable(name: str, environ: Mapping[str, str]) -> ConfigValue:
 def _text_of(value: ConfigValue) -> str:
     is_command = config_values.is_command(value.text)
     return value.text if is_command else config_values.expand(value.text, value.environ)
-
-
-def _is_http_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        # Reading the port is what checks it.
-        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False

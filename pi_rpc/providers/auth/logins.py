@@ -33,8 +33,9 @@ _OPEN_IT = f"Open this address to continue with ChatGPT. {PASTE_ADVICE}"
 
 
 class Logins:
-    """No error quotes what it was given, since a key is easily put in the wrong place.
+    """Stores and removes the keys and sign-ins of a runtime's providers.
 
+    No error quotes what it was given, since a key is easily put in the wrong place.
     `on_stored` is called as soon as a change is on the disk.
     """
 
@@ -112,19 +113,19 @@ class Logins:
         self, provider: str, redirect: Redirect, show: Callable[[SignInUrl], None]
     ) -> SignIn:
         await run_in_daemon_thread(lambda: import_module("pi_rpc.providers.auth.chatgpt_oauth"))
-        from pi_rpc.providers.auth.chatgpt_oauth import Attempt
+        from pi_rpc.providers.auth.chatgpt_oauth import PendingSignIn
 
         own = self._stored.own
         earlier = sign_in_of(own.read().get(provider))
         host_id = await run_in_daemon_thread(own.host_id)
         async with redirect.listening() as uri:
-            attempt = Attempt(
+            pending = PendingSignIn(
                 redirect_uri=uri, state=redirect.state, host_id=host_id, earlier=earlier
             )
-            url = await run_in_daemon_thread(attempt.url)
+            url = await run_in_daemon_thread(pending.url)
             show(SignInUrl(provider=provider, url=url, message=_OPEN_IT))
             answer = await redirect.wait()
-        return await run_in_daemon_thread(partial(attempt.finish, answer))
+        return await run_in_daemon_thread(partial(pending.finish, answer))
 
     def _announce(self) -> None:
         self._runtime.credentials.refresh()

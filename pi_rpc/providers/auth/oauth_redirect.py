@@ -27,7 +27,7 @@ _PAGES = {
 
 
 class Redirect:
-    """Stands for the answer to one sign-in. Only an address with its `state` is taken."""
+    """Receives the browser's redirect for one sign-in. It must have this sign-in's `state`."""
 
     def __init__(self) -> None:
         self.state = secrets.token_urlsafe(32)
@@ -51,7 +51,7 @@ class Redirect:
                 yield uri
 
     def expect(self, state: str) -> None:
-        """Takes the `state` of a sign-in that makes its own."""
+        """Replaces the `state`, for a library that makes up its own."""
         self.state = state
 
     def paste(self, address: str) -> None:

@@ -90,9 +90,9 @@ class ServerSignIn:
         """Records that the user has signed in, which makes every session connect again."""
         self._change(lambda entry: entry | {"id": new_id("signin"), "challenge": {}})
 
-    def remove(self) -> bool:
-        """Removes the entry, and returns whether it had tokens."""
-        return self.file.path.exists() and _tokens_in(self._change(lambda _: {})) is not None
+    def remove(self) -> None:
+        if self.file.path.exists():
+            self._change(lambda _: {})
 
     def _read(self) -> JsonObject:
         # A damaged file has its diagnostic, and must not stop a server that needs no sign-in.

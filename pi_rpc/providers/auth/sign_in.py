@@ -45,7 +45,7 @@ class SignInError(Exception):
 
 
 class SignIn(Record):
-    """An account and the client that is registered for it. It has no tokens once it has ended."""
+    """Holds an account and the client registered for it. It has no tokens once it has ended."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -35,7 +35,7 @@ NOT_OUR_LOGIN = "is an OAuth login, which is not pi-rpc's to use"
 
 
 class _StoredKey(Record):
-    """An entry of `auth.json`."""
+    """Holds an entry of `auth.json`."""
 
     type: Literal["api_key"]
     key: str | None = Field(default=None, repr=False)
@@ -130,10 +130,14 @@ class StoredLogins:
             key = ConfigValue(stored.key or "", f"the key of {provider} in {path}", environ)
             self.keys[provider] = key
             self._secrets.add_configured(key, self._environ)
-            known = built_in_providers().get(provider)
-            names = (*known.key_variables, *known.general_variables) if known else ()
-            for name in (*names, *SHARED_SECRETS):
+            for name in (*key_variables(provider), *SHARED_SECRETS):
                 self._secrets.add(environ.get(name, ""))
+
+
+def key_variables(provider: str) -> tuple[str, ...]:
+    """Returns the environment variables that can hold a provider's key, in order of preference."""
+    known = built_in_providers().get(provider)
+    return (*known.key_variables, *known.general_variables) if known else ()
 
 
 def _instead_of_pis(provider: str) -> str:

@@ -161,3 +161,15 @@ def test_one_bad_entry_of_auth_json_is_named_and_the_rest_loads(runtime, agent_d
     places = [diagnostic.message.partition(" was")[0] for diagnostic in models.diagnostics]
     assert places == [f"{key} in {agent_dir / 'auth.json'}" for key in ("a", "b.key")]
     assert models.available()
+
+
+async def test_one_command_gives_each_provider_the_key_of_its_own_variables(runtime, server):
+    address = {"baseUrl": server.base_url, "api": "anthropic-messages", "models": [{"id": "m"}]}
+    auth = {
+        name: {"type": "api_key", "key": "!echo key-of-$ACCOUNT", "env": {"ACCOUNT": name}}
+        for name in ("home", "work")
+    }
+    models = runtime({}, dict.fromkeys(auth, address), auth)
+    for model in models.available():
+        await models.ask(model=model)
+    assert [each.headers["x-api-key"] for each in server.requests] == ["key-of-home", "key-of-work"]
