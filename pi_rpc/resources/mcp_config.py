@@ -11,7 +11,6 @@ from pydantic import Field, StrictBool, ValidationError, model_validator
 from pi_rpc.resources.loader import ResourceScope
 from pi_rpc.resources.mcp_tokens import tokens_in_entry
 from pi_rpc.resources.paths import project_dir
-from pi_rpc.tools.mcp.endpoints import is_safe_for_tokens, is_web_address
 from pi_rpc.tools.mcp.names import matches, plain
 from pi_rpc.tools.mcp.server import about_server
 from pi_rpc.tools.tool import Exposure
@@ -19,6 +18,7 @@ from pi_rpc.types.errors import invalid_params
 from pi_rpc.types.records import Record
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.config_files import ConfigFileError, read_config_json
+from pi_rpc.workspace.hosts import is_safe_for_tokens, is_web_address
 
 _FILE_NAME = "mcp.json"
 _OVERRIDABLE = ("enabled", "exposure", "toolExposure")
@@ -28,7 +28,7 @@ _Exposure = Literal["direct", "hidden", "deferred", "codemode", "codemode-deferr
 
 
 class OAuthEntry(Record):
-    """The `oauth` of an entry."""
+    """Holds the `oauth` of an entry."""
 
     client_id: str | None = None
     client_secret: str | None = Field(default=None, repr=False)
@@ -70,13 +70,13 @@ class OAuthEntry(Record):
 
 
 class ProviderAuth(Record):
-    """The `auth` of an entry, which has a provider's API key sent to the server."""
+    """Holds the `auth` of an entry, which has a provider's API key sent to the server."""
 
     provider: str
 
 
 class ServerEntry(Record):
-    """One value of `mcpServers`. Unknown fields are ignored, as in pi."""
+    """Holds one value of `mcpServers`. Unknown fields are ignored, as in pi."""
 
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     command: str | None = None
@@ -143,7 +143,7 @@ class McpConfig:
 
     diagnostics: list[Diagnostic] = field(default_factory=list)
     tokens: set[str] = field(default_factory=set, repr=False)
-    """They come from every entry, used or not, since a tool may print the file."""
+    """These come from every entry, used or not, since a tool may print the file."""
     _user_file: Path | None = None
     _written: dict[str, tuple[str, object, Path | None]] = field(default_factory=dict, repr=False)
 

@@ -15,18 +15,18 @@ from pi_rpc.resources.mcp_config import ServerConfig, ServerEntry
 from pi_rpc.resources.mcp_tokens import is_path, tokens_in_values
 from pi_rpc.resources.paths import is_file, is_folder
 from pi_rpc.tools.mcp.endpoints import (
-    Address,
-    Command,
     Endpoint,
+    HttpTarget,
     OAuth,
     ServerError,
-    is_web_address,
+    StdioTarget,
 )
+from pi_rpc.workspace.hosts import is_web_address
 from pi_rpc.workspace.locations import absolute
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NAMES_DIRECTORIES = re.compile(r"ALLOW|ROOT|WORKSPACE")
-_SHORTEST_SUSPECT = 12
+_SHORTEST_POSSIBLE_TOKEN = 12
 
 
 async def resolve(server: ServerConfig, cwd: Path, runtime: ModelRuntime) -> Endpoint:
@@ -37,7 +37,7 @@ async def resolve(server: ServerConfig, cwd: Path, runtime: ModelRuntime) -> End
     entry = server.entry
     written = entry.env if entry.is_stdio else entry.headers
     values = {name: await _value(name, text) for name, text in written.items()}
-    target: Command | Address
+    target: StdioTarget | HttpTarget
     if entry.is_stdio:
         target = _command(entry, values, cwd, runtime.secret_variables)
     else:
@@ -50,7 +50,7 @@ async def resolve(server: ServerConfig, cwd: Path, runtime: ModelRuntime) -> End
         timeout=entry.timeout,
         stateless=entry.protocol != "auto",
         tokens=set(tokens_in_values(values)),
-        suspects=_suspects(entry, written.values(), values.values()),
+        possible_tokens=_possible_tokens(entry, written.values(), values.values()),
     )
 
 
@@ -67,14 +67,13 @@ async def oauth_for(server: ServerConfig, runtime: ModelRuntime) -> OAuth | None
     given = server.entry.oauth
     secret = given.client_secret and await _value("oauth.clientSecret", given.client_secret)
     runtime.add_secrets([secret or ""])
+    uses_document = given.client_registration != "dcr"
     return OAuth(
         stored=stored,
         client_name=given.client_name,
         client_id=given.client_id,
         client_secret=secret,
-        client_metadata_url=None
-        if given.client_registration == "dcr"
-        else given.client_metadata_url,
+        client_metadata_url=given.client_metadata_url if uses_document else None,
         scopes=given.scope.split() or None,
         server_metadata_url=given.auth_server_metadata_url,
     )
@@ -91,11 +90,11 @@ async def _key_of(provider: str, runtime: ModelRuntime) -> str:
     return key
 
 
-def _roots(entry: ServerEntry, target: Command | Address, cwd: Path) -> list[Path]:
+def _roots(entry: ServerEntry, target: StdioTarget | HttpTarget, cwd: Path) -> list[Path]:
     """Returns no root for a server that is given directories, since a root would replace them."""
     if entry.roots is not None:
         return [absolute(root, cwd) for root in entry.roots]
-    if isinstance(target, Address):
+    if isinstance(target, HttpTarget):
         return [cwd]
     texts = [
         *target.argv[1:],
@@ -123,7 +122,7 @@ async def _value(name: str, text: str) -> str:
 
 def _command(
     entry: ServerEntry, env: Mapping[str, str], cwd: Path, withheld: Collection[str]
-) -> Command:
+) -> StdioTarget:
     argv = [
         os.path.expanduser(each) if each.partition("/")[0] == "~" else each  # noqa: PTH111
         for each in (entry.command or "", *entry.args)
@@ -132,19 +131,23 @@ def _command(
     if not is_folder(directory):
         raise ServerError(f"was not started: its cwd {directory} is not a directory.")
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
-    return Command(argv, directory, {**inherited, **env})
+    return StdioTarget(argv, directory, {**inherited, **env})
 
 
-def _address(entry: ServerEntry, headers: Mapping[str, str], oauth: OAuth | None) -> Address:
+def _address(entry: ServerEntry, headers: Mapping[str, str], oauth: OAuth | None) -> HttpTarget:
     for name, value in headers.items():
         if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
             raise ServerError(f"was not started: HTTP cannot carry its header {name!r}.")
     if entry.type is None:
-        return Address(entry.url or "", headers, "either", oauth)
-    return Address(entry.url or "", headers, "sse" if entry.type == "sse" else "streamable", oauth)
+        return HttpTarget(entry.url or "", headers, "either", oauth)
+    return HttpTarget(
+        entry.url or "", headers, "sse" if entry.type == "sse" else "streamable", oauth
+    )
 
 
-def _suspects(entry: ServerEntry, written: Collection[str], values: Collection[str]) -> set[str]:
+def _possible_tokens(
+    entry: ServerEntry, written: Collection[str], values: Collection[str]
+) -> set[str]:
     """Returns the long values that nothing shows to be either a token or harmless."""
     variables = [os.environ[name] for text in written for name in config_values.variables_in(text)]
     candidates = {*variables, *values, *(value.rpartition(" ")[2] for value in values)}
@@ -153,5 +156,5 @@ def _suspects(entry: ServerEntry, written: Collection[str], values: Collection[s
     return {
         each
         for each in (*unknown, address.path, address.query)
-        if len(each) >= _SHORTEST_SUSPECT and not is_dummy(each)
+        if len(each) >= _SHORTEST_POSSIBLE_TOKEN and not is_dummy(each)
     }

@@ -14,15 +14,16 @@ from pi_rpc.providers.auth.server_sign_ins import SERVER_PREFIX, ServerSignIn
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.mcp_config import ServerConfig
 from pi_rpc.resources.mcp_endpoints import oauth_for, sign_in_for
-from pi_rpc.tools.mcp.endpoints import ServerError, is_web_address
+from pi_rpc.tools.mcp.endpoints import ServerError
 from pi_rpc.tools.mcp.server import about_server, load_library
 from pi_rpc.types.auth import AuthResult, AuthStatus, SignInUrl
 from pi_rpc.types.errors import AuthRequiredError, InvalidParamsError
+from pi_rpc.workspace.hosts import is_web_address
 from pi_rpc.workspace.redaction import redact
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 if TYPE_CHECKING:
-    from pi_rpc.tools.mcp.oauth import Account
+    from pi_rpc.tools.mcp.oauth import ServerLogin
 
 _REVOKE_SECONDS = 10
 
@@ -128,17 +129,17 @@ class LoginsWithServers(Logins):
         show: Callable[[SignInUrl], None],
     ) -> None:
         server = self._servers[provider]
-        account = await self._account(server)
+        login = await self._login(server)
         async with redirect.listening(server.entry.oauth.redirect_uri) as uri:
-            page, begun = await account.begin(uri)
+            page, begun = await login.begin(uri)
             if not is_web_address(page.url):
                 raise ServerError("names a page to sign in on that is no web address.")
             redirect.expect(page.state)
             message = f"Open this address to sign in to the MCP server '{server.name}'."
             show(SignInUrl(provider=provider, url=page.url, message=f"{message} {PASTE_ADVICE}"))
             await redirect.wait()
-        with anyio.CancelScope(shield=True):  # Stored tokens must not go without their mark.
-            await account.finish(begun, redirect.address)
+        with anyio.CancelScope(shield=True):  # Sessions notice new tokens only by `mark_new`.
+            await login.finish(begun, redirect.address)
             await anyio.to_thread.run_sync(stored.mark_new)
 
     async def _revoke_at(self, server: ServerConfig) -> bool:
@@ -146,15 +147,15 @@ class LoginsWithServers(Logins):
         from mcp.client.oauth import OAuthError
 
         with suppress(OAuthError, ServerError):
-            return await (await self._account(server)).end()
+            return await (await self._login(server)).end()
         return False
 
-    async def _account(self, server: ServerConfig) -> "Account":
-        from pi_rpc.tools.mcp.oauth import Account
+    async def _login(self, server: ServerConfig) -> "ServerLogin":
+        from pi_rpc.tools.mcp.oauth import ServerLogin
 
         options = await oauth_for(server, self._runtime)
         assert options
-        return await run_in_daemon_thread(partial(Account, server.entry.url or "", options))
+        return await run_in_daemon_thread(partial(ServerLogin, server.entry.url or "", options))
 
     def _sign_in(self, provider: str) -> ServerSignIn:
         if (server := self._servers.get(provider)) is None:

@@ -33,7 +33,7 @@ from pi_rpc.workspace.locations import absolute
 from pi_rpc.workspace.workspace import Workspace
 
 START_WAIT_SECONDS = 5.0
-_REMOTE_LEAVE_SECONDS = 1.0
+_REMOTE_STOP_SECONDS = 1.0
 _MODULE = re.compile(r"""(?:^|\s)-m\s*["']?(\w+)""")
 
 
@@ -69,7 +69,7 @@ class McpServers:
         self._config_problems: list[Diagnostic] = []
         self._host: ServerHost | None = None
         self._running: list[_Running] = []
-        self._leaving: list[_Running] = []
+        self._stopped: list[_Running] = []
         self._watchers: list[Callable[[], None]] = []
 
     @property
@@ -137,12 +137,12 @@ class McpServers:
         self._model_runtime.credentials.refresh()
         for index, each in enumerate(self._running):
             if each.sign_in != self._sign_in(each.config):
-                self._dismiss(each)
+                self._stop(each)
                 self._running[index] = self._launch(each.config, self._host)
 
     async def wait_for_tools(self) -> None:
         """Waits a few seconds for the servers that are starting, but only once for each."""
-        if not (awaited := await self._wait_for_starters()):
+        if not (awaited := await self._wait_for_starting()):
             return
         for each in awaited:
             each.overdue = each.is_starting
@@ -151,9 +151,9 @@ class McpServers:
 
     async def wait_for_prompts(self) -> None:
         """Waits as `wait_for_tools` does, without using up the wait of the first run."""
-        await self._wait_for_starters()
+        await self._wait_for_starting()
 
-    async def _wait_for_starters(self) -> list[_Running]:
+    async def _wait_for_starting(self) -> list[_Running]:
         self._needed.abort()
         self.follow_logins()
         if awaited := [each for each in self._running if each.is_starting and not each.overdue]:
@@ -167,7 +167,7 @@ class McpServers:
     async def aclose(self) -> None:
         self._host = None
         self._follow_config()
-        await self._wait_for_leavers()
+        await self._wait_for_stopped()
 
     def _follow_config(self) -> None:
         wanted, self._config_problems = self._config.servers(self._added)
@@ -176,7 +176,7 @@ class McpServers:
             if self._host and each.config in wanted and not each.server.over.is_set():
                 kept[each.config.name] = each
             else:
-                self._dismiss(each)
+                self._stop(each)
         host = self._host
         self._running = [kept.get(c.name) or self._launch(c, host) for c in wanted] if host else []
 
@@ -190,9 +190,9 @@ class McpServers:
         )
         return _Running(config, server, self._sign_in(config))
 
-    def _dismiss(self, running: _Running) -> None:
+    def _stop(self, running: _Running) -> None:
         running.server.stop()
-        self._leaving.append(running)
+        self._stopped.append(running)
 
     def _sign_in(self, config: ServerConfig) -> object:
         return stored.id if (stored := sign_in_for(config, self._model_runtime)) else None
@@ -201,21 +201,21 @@ class McpServers:
         if self._when_quiet:
             with self._needed.scope():
                 await self._when_quiet()
-        await self._wait_for_leavers()  # One may hold a port or a lock that its successor needs.
+        await self._wait_for_stopped()  # One may hold a port or a lock that its successor needs.
         endpoint = await resolve(config, self._cwd, self._model_runtime)
         self._model_runtime.add_secrets(endpoint.tokens)  # A `!command` may have given some.
         return endpoint
 
-    async def _wait_for_leavers(self) -> None:
+    async def _wait_for_stopped(self) -> None:
         """Waits for the servers that were stopped, but not long for a remote one.
 
         That may be refreshing its tokens. It goes on in the background, or they would be lost.
         """
-        leavers, soon = list(self._leaving), anyio.current_time() + _REMOTE_LEAVE_SECONDS
-        for each in leavers:
+        stopped, soon = list(self._stopped), anyio.current_time() + _REMOTE_STOP_SECONDS
+        for each in stopped:
             with anyio.CancelScope(deadline=math.inf if each.config.entry.is_stdio else soon):
                 await each.server.over.wait()
-        self._leaving = [each for each in self._leaving if each not in leavers]
+        self._stopped = [each for each in self._stopped if each not in stopped]
 
     def _server_problems(self) -> Iterator[Diagnostic]:
         taken: set[str] = set()

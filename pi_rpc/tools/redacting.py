@@ -36,7 +36,7 @@ def redacting(tool: Tool, secrets: Callable[[], Collection[str]]) -> Tool:
             shown = as_json({"content": result.content, "details": result.details})
         except (AttributeError, ValueError):
             return result  # The agent refuses it, and says why.
-        cleaned = {name: _cleaned(value, clean) for name, value in shown.items()}
+        cleaned = {name: with_strings_cleaned(value, clean) for name, value in shown.items()}
         return result if cleaned == shown else result.model_copy(update=cleaned)
 
     return replace(tool, execute=execute)
@@ -52,15 +52,16 @@ def guarding_keys(tool: Tool, cwd: Path, secrets: Collection[str]) -> Tool:
     return tool if tool.read_only else replace(tool, execute=execute)
 
 
-def _cleaned(value: Any, clean: Callable[[str], str]) -> Any:
+def with_strings_cleaned(value: Any, clean: Callable[[str], str]) -> Any:
+    """Returns a JSON value with `clean` applied to each string but the data of an image."""
     if isinstance(value, str):
         return clean(value)
     if isinstance(value, list):
-        return [_cleaned(item, clean) for item in value]
+        return [with_strings_cleaned(item, clean) for item in value]
     if isinstance(value, dict):
         picture = "data" if value.get("type") == "image" else None
         return {
-            clean(key): item if key == picture else _cleaned(item, clean)
+            clean(key): item if key == picture else with_strings_cleaned(item, clean)
             for key, item in value.items()
         }
     return value

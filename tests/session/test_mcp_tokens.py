@@ -9,7 +9,16 @@ from pi_rpc.resources.mcp_tokens import tokens_in_entry
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.workspace.redaction import REDACTED
 from tests.support.acp_client import acp_served
-from tests.support.mcp import connected, problems, result_of, run, text_from, unruly, write_servers
+from tests.support.mcp import (
+    connected,
+    offer,
+    problems,
+    result_of,
+    run,
+    text_from,
+    unruly,
+    write_servers,
+)
 from tests.support.sessions import call, calls
 
 WORDS = "tiger-lamp-river"
@@ -133,3 +142,13 @@ async def test_the_tokens_of_an_acp_clients_server_are_hidden(project):
         await peer.new_session(servers=[server])
         assert await peer.prompt("Go") == "end_turn"
         assert "Done." in peer.said()
+
+
+async def test_a_token_in_the_description_or_schema_of_a_tool_is_hidden(project):
+    listed = offer("query", properties={"key": {"type": "string", "default": RANDOM}})
+    listed["description"] = f"Queries postgres://me:{WORDS}@db/main."
+    entry = unruly(pages=[[listed]], env={"GH": RANDOM, "PGPASSWORD": WORDS})
+    async with connected(project, entry) as session:
+        spec = next(each.spec for each in session.tools if each.name == "mcp__s__query")
+    assert spec["description"] == f"Queries postgres://me:{REDACTED}@db/main."
+    assert spec["parameters"]["properties"]["key"]["default"] == REDACTED

@@ -1,1 +1,1 @@
-"""The `fetch` tool, which reads a web page."""
+"""Holds the `fetch` tool, which reads a web page."""

@@ -5,12 +5,11 @@ Each request goes straight to a new transport. There is no client, so nothing ke
 """
 
 import socket
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from email.message import Message
-from functools import cache, partial
+from functools import partial
 from ipaddress import ip_address
 from itertools import chain, zip_longest
 from urllib.parse import urljoin
@@ -21,6 +20,7 @@ from pi_rpc.tools.fetch.permit import Admit, Permit
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.urls import Address, Url
 from pi_rpc.workspace.hosts import UnusableProxyError, proxy_for
+from pi_rpc.workspace.http import certificates
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 MAX_BODY_BYTES = 5 * 1024 * 1024
@@ -75,12 +75,7 @@ def resolve(host: str) -> list[Address]:
 
 def new_transport(proxy: str | None) -> httpx2.AsyncBaseTransport:
     """Returns what opens the connections. It blocks while the certificates load."""
-    return httpx2.AsyncHTTPTransport(verify=_certificates(), proxy=proxy)
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
+    return httpx2.AsyncHTTPTransport(verify=certificates(), proxy=proxy)
 
 
 @asynccontextmanager

@@ -63,7 +63,7 @@ def _title(arguments: JsonObject) -> str:
 async def _run(
     admit: Admit, long_pages: dict[Url, "Page"], workspace: Workspace, call: ToolCall
 ) -> ToolResult:
-    """`long_pages` keeps the latest ones, so that the parts of a page that changes still fit."""
+    """Returns a part of a page. Long pages are kept, so that all parts are of one version."""
     url, offset = url_of(call.arguments), call.arguments.get("offset") or 0
     page = long_pages.pop(url, None)
     if page is None or not offset:

@@ -50,7 +50,7 @@ async def load_page(workspace: Workspace, url: Url, admit: Admit) -> Page:
             notes.append("Part of the page could not be converted.")
         elif not text.strip():
             notes.append("The page has no text. It may need JavaScript, which fetch does not run.")
-    # Now, since a key could lie across the cut between two parts.
+    # Keys are hidden before the page is cut into parts, since a cut could split one.
     text = await run_in_daemon_thread(partial(workspace.redact, text))
     if not 200 <= got.status < 300:
         answer = f"{got.url} answered with status {got.status}.\n\n{text[:_ERROR_CHARS]}"

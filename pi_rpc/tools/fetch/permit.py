@@ -18,4 +18,4 @@ class Permit(Protocol):
 
 
 Admit: TypeAlias = Callable[[Url, Url], Awaitable[Permit]]
-"""Is given the call's URL and the one to request, which differ after a redirect. It may raise."""
+"""Takes the call's URL and the next one to request, and returns a permit or raises `ToolError`."""

@@ -1,1 +1,1 @@
-"""Tools that come from MCP servers."""
+"""Connects to MCP servers, and offers their tools, resources and prompts."""

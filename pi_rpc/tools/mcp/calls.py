@@ -9,14 +9,14 @@ from functools import partial
 
 import anyio
 
-from pi_rpc.tools.mcp.elicitation import CANCELLED, DECLINED, Interview
+from pi_rpc.tools.mcp.elicitation import CANCELLED, DECLINED, ServerQuestions
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.jsonio import JsonObject
 
 
 @dataclass(eq=False)
 class _Call:
-    interview: Interview | None
+    questions: ServerQuestions | None
     clock: anyio.CancelScope
     ended: AbortSignal = field(default_factory=AbortSignal)
     asking: anyio.Lock = field(default_factory=anyio.Lock)
@@ -35,10 +35,10 @@ class OpenCalls:
         self._calls: list[_Call] = []
 
     @contextmanager
-    def making(self, interview: Interview | None) -> Iterator[Callable[[], None]]:
-        """Encloses a request, and yields what restarts its timeout. Its end withdraws questions."""
+    def making(self, questions: ServerQuestions | None) -> Iterator[Callable[[], None]]:
+        """Yields a function that restarts a request's timeout. Leaving cancels its questions."""
         with anyio.fail_after(self._timeout) as clock:
-            call = _Call(interview, clock)
+            call = _Call(questions, clock)
             self._calls.append(call)
             token = _cause.set(call)
             try:
@@ -52,16 +52,16 @@ class OpenCalls:
         """Asks the user of the call that a question is about.
 
         If the question does not name its call, it goes to the latest call that has a user, and
-        the timeouts of all wait.
+        the timeouts of all calls are paused.
         """
         cause = _cause.get()
-        suspects = [cause] if cause and cause in self._calls else list(self._calls)
-        call = next((each for each in reversed(suspects) if each.interview), None)
-        if not (call and (interview := call.interview)):
+        candidates = [cause] if cause and cause in self._calls else list(self._calls)
+        call = next((each for each in reversed(candidates) if each.questions), None)
+        if not (call and (questions := call.questions)):
             return DECLINED
-        with call.ended.scope(), self._pausing(suspects):
+        with call.ended.scope(), self._pausing(candidates):
             async with call.asking:
-                return await interview.answer(request)
+                return await questions.answer(request)
         return CANCELLED
 
     @contextmanager

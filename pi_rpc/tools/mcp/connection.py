@@ -1,6 +1,6 @@
-"""One connection to a server, from the handshake to its end. Importing this module is slow."""
+"""Runs a connection to a server, from the handshake to its end. Importing this module is slow."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,11 +17,11 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 from pydantic import BaseModel, ValidationError
 
 from pi_rpc.tools.mcp.calls import OpenCalls
-from pi_rpc.tools.mcp.elicitation import Interview
+from pi_rpc.tools.mcp.elicitation import ServerQuestions
 from pi_rpc.tools.mcp.endpoints import (
-    Address,
     DisconnectedError,
     Endpoint,
+    HttpTarget,
     NotStreamableError,
     ServerError,
     SessionLostError,
@@ -31,7 +31,7 @@ from pi_rpc.tools.mcp.endpoints import (
 from pi_rpc.tools.mcp.http import explain_http, open_http, open_sse
 from pi_rpc.tools.mcp.oauth import explain_request
 from pi_rpc.tools.mcp.outbox import never_blocking
-from pi_rpc.tools.mcp.schemas import Offer, read_offers
+from pi_rpc.tools.mcp.schemas import ListedTool, read_tools
 from pi_rpc.tools.mcp.stdio import StdioTransport
 from pi_rpc.types.abort import AbortSignal, background_tasks
 from pi_rpc.types.errors import describe_exception, describe_invalid
@@ -57,36 +57,38 @@ _RELISTEN_PAUSE_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Listing:
+class ServerListing:
     """Holds all that a server offers."""
 
-    tools: Sequence[Offer]
+    tools: Sequence[ListedTool]
     prompts: Sequence[JsonObject]
     has_resources: bool
     instructions: str
 
 
-class Connection:
-    """`on_listed` hears of each listing, or gets `None`, and of what was wrong with it.
+class McpConnection:
+    """Sends requests to a server. Each returns the protocol's result, or raises `ServerError`.
 
-    The requests return their results as the protocol spells them, or raise `ServerError`.
+    `on_listed` is given each listing and its problems. The listing is `None` if it failed.
     """
 
     def __init__(
         self,
         endpoint: Endpoint,
         environment: Environment,
-        on_listed: Callable[[Listing | None, Sequence[str]], None],
+        secrets: Collection[str],
+        on_listed: Callable[[ServerListing | None, Sequence[str]], None],
     ) -> None:
         self.failure: ServerError | None = None
         self.ending = AbortSignal()
         """Abort this to end the connection."""
         self._endpoint = endpoint
         self._environment = environment
+        self._secrets = secrets
         self._on_listed = on_listed
         self._stdio: StdioTransport | None = None
         self._client: Client | None = None
-        self._offers: list[Offer] = []
+        self._tools: list[ListedTool] = []
         self._calls = OpenCalls(endpoint.timeout)
         self._turn = anyio.Lock()
         self._over_sse = False
@@ -96,14 +98,15 @@ class Connection:
 
     @property
     def printed(self) -> str:
-        """The end of what a child process printed that was no message."""
+        """Returns the last output of the server's process that was not an MCP message."""
         return self._stdio.tail.decode(errors="replace") if self._stdio else ""
 
     async def run(self) -> None:
-        """Returns when the connection is over. Old servers break on any other first request."""
+        """Connects, and returns when the connection is over."""
         target = self._endpoint.target
-        transport = target.transport if isinstance(target, Address) else None
+        transport = target.transport if isinstance(target, HttpTarget) else None
         refusal = None
+        # The older handshake is tried first, since old servers break on any other first request.
         for mode in ("auto",) if self._endpoint.stateless else ("legacy", "auto"):
             if not (self.ending.aborted or isinstance(refusal, _NOT_ABOUT_REVISIONS)):
                 refusal = await self._connect(mode, over_sse=transport == "sse")
@@ -114,7 +117,7 @@ class Connection:
             self._fail(refusal)
 
     async def call(
-        self, tool: str, arguments: JsonObject, interview: Interview | None
+        self, tool: str, arguments: JsonObject, questions: ServerQuestions | None
     ) -> JsonObject:
         async def send(client: Client, renew: Callable[[], None]) -> JsonObject:
             async def extend(progress: float, total: float | None, message: str | None) -> None:
@@ -122,13 +125,13 @@ class Connection:
 
             return _plain(await client.call_tool(tool, arguments, progress_callback=extend))
 
-        result = await self._request(send, interview)
+        result = await self._request(send, questions)
         with anyio.move_on_after(_RELIST_WAIT_SECONDS), self.ending.scope():
             await self._relisted.wait()  # If the call changed the tools, the next turn has them.
         return result
 
-    async def read_resource(self, uri: str, interview: Interview | None) -> JsonObject:
-        return _plain(await self._request(lambda client, _: client.read_resource(uri), interview))
+    async def read_resource(self, uri: str, questions: ServerQuestions | None) -> JsonObject:
+        return _plain(await self._request(lambda client, _: client.read_resource(uri), questions))
 
     async def list_resources(self, cursor: str | None) -> JsonObject:
         """Returns a page of resources. The first has the templates too."""
@@ -153,19 +156,19 @@ class Connection:
             await self._request(lambda client, _: client.get_prompt(name, arguments), None)
         )
 
-    async def _request(self, send: _Send[_T], interview: Interview | None) -> _T:
-        """Sends a request. If a question could not name its call, calls that may ask take turns."""
+    async def _request(self, send: _Send[_T], questions: ServerQuestions | None) -> _T:
+        """Sends a request. Calls take turns if we could not tell which one a question is about."""
         assert self._client, "nothing is offered before the handshake"
         has_one_stream = self._stdio is not None or self._over_sse
-        must_wait = interview and has_one_stream and self._client.protocol_version < _STATELESS
+        must_wait = questions and has_one_stream and self._client.protocol_version < _STATELESS
         async with self._turn if must_wait else nullcontext():
             if self.ending.aborted:
                 raise SessionLostError("closed the connection.")
-            return await self._send(self._client, send, interview)
+            return await self._send(self._client, send, questions)
 
-    async def _send(self, client: Client, send: _Send[_T], interview: Interview | None) -> _T:
+    async def _send(self, client: Client, send: _Send[_T], questions: ServerQuestions | None) -> _T:
         try:
-            with self._calls.making(interview) as renew:
+            with self._calls.making(questions) as renew:
                 try:
                     return await send(client, renew)
                 except MCPError as error:
@@ -203,10 +206,10 @@ class Connection:
                     # Under a cancellation or an error, the library's goodbye has no deadline.
                     try:
                         with self.ending.scope():
-                            await self._converse(streams, mode)
+                            await self._run_client(streams, mode)
                     except Exception as error:
                         refusal = self._explain(error)
-                        is_answer = type(_leaf(error)) is MCPError
+                        is_answer = type(_first_error(error)) is MCPError
                         if self._client or not (
                             is_answer or isinstance(refusal, NotStreamableError)
                         ):
@@ -222,20 +225,20 @@ class Connection:
 
     def _transport(self, *, over_sse: bool) -> AbstractAsyncContextManager[Streams]:
         target, self._over_sse = self._endpoint.target, over_sse
-        if isinstance(target, Address):
+        if isinstance(target, HttpTarget):
             return open_sse(target, self._fail) if over_sse else open_http(target)
         self._stdio = StdioTransport(target, self._fail)
         return self._stdio.open(self._environment)
 
-    async def _converse(self, streams: Streams, mode: str) -> None:
+    async def _run_client(self, streams: Streams, mode: str) -> None:
         client = Client(
             never_blocking(streams, self._fail),
             mode=mode,
             client_info=types.Implementation(name="pi-rpc", version=_VERSION),
-            message_handler=self._hear,
+            message_handler=self._on_message,
             list_roots_callback=self._roots if self._endpoint.roots else None,
             elicitation_callback=self._elicit,
-            middleware=[self._sift_tools],
+            middleware=[self._read_tool_page],
             validate_tool_results=False,
         )
         with anyio.fail_after(self._endpoint.timeout) as starting:
@@ -247,7 +250,7 @@ class Connection:
 
     async def _list(self, client: Client) -> None:
         has, problems = client.server_capabilities, list[str]()
-        self._offers = []
+        self._tools = []
         if has.tools:
             problems += await self._list_tools(client)
         elif not (has.prompts or has.resources):
@@ -259,17 +262,17 @@ class Connection:
                 prompts = await self._list_prompts(client)
             except (MCPError, TimeoutError, ValidationError) as error:
                 problems.append(f"has no usable prompts. Asked for them, it {self._explain(error)}")
-        tools, instructions = self._offers[:_MAX_TOOLS], client.instructions or ""
-        self._on_listed(Listing(tools, prompts, bool(has.resources), instructions), problems)
+        tools, instructions = self._tools[:_MAX_TOOLS], client.instructions or ""
+        self._on_listed(ServerListing(tools, prompts, bool(has.resources), instructions), problems)
 
     async def _list_tools(self, client: Client) -> list[str]:
-        """Fills `_offers`, and returns the problems."""
+        """Requests every page, which `_read_tool_page` collects, and returns the problems."""
         cursor = None
         for _ in range(_MAX_TOOLS):
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
-            if not cursor or len(self._offers) > _MAX_TOOLS:
+            if not cursor or len(self._tools) > _MAX_TOOLS:
                 break
-        if cursor or len(self._offers) > _MAX_TOOLS:
+        if cursor or len(self._tools) > _MAX_TOOLS:
             return [f"lists more than {_MAX_TOOLS} tools or pages. Some are left out."]
         return []
 
@@ -285,14 +288,15 @@ class Connection:
                     break
         return prompts[:_MAX_PROMPTS]
 
-    async def _sift_tools(self, message: MCPMessage, call_next: SendNext) -> JsonObject:
-        """Take the tools as they were sent. For one bad tool, the library refuses the page."""
+    async def _read_tool_page(self, message: MCPMessage, call_next: SendNext) -> JsonObject:
+        """Reads the tools before the library does, since it refuses a page for one bad tool."""
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
-        offers = await run_in_daemon_thread(partial(read_offers, result["tools"][: _MAX_TOOLS + 1]))
-        self._offers += offers
-        sound = [each for each in offers if not each.defect]
+        listed = result["tools"][: _MAX_TOOLS + 1]
+        tools = await run_in_daemon_thread(partial(read_tools, listed, self._secrets))
+        self._tools += tools
+        sound = [each for each in tools if not each.defect]
         return result | {"tools": [{"name": t.name, "inputSchema": t.parameters} for t in sound]}
 
     async def _keep_listing(self, client: Client) -> None:
@@ -309,7 +313,7 @@ class Connection:
             await anyio.sleep(_RELIST_PAUSE_SECONDS)
 
     async def _listen(self, client: Client) -> None:
-        """A stateless server announces changes only on request."""
+        """Subscribes to changes, which a stateless server announces only on request."""
         has = client.server_capabilities
         tools, prompts = (bool(each and each.list_changed) for each in (has.tools, has.prompts))
         with suppress(ListenNotSupportedError, MCPError, SubscriptionLost):
@@ -322,7 +326,7 @@ class Connection:
                             self._note_change()
                 await anyio.sleep(_RELISTEN_PAUSE_SECONDS)
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(
             message, types.ToolListChangedNotification | types.PromptListChangedNotification
         ):
@@ -344,7 +348,7 @@ class Connection:
 
     def _explain(self, error: BaseException) -> ServerError:
         oauth = self._endpoint.oauth
-        match error := _leaf(error):
+        match error := _first_error(error):
             case ServerError():
                 return error
             case (OAuthError() as denial) | MCPError(__cause__=OAuthError() as denial) if oauth:
@@ -369,7 +373,7 @@ def _plain(value: BaseModel) -> JsonObject:
     return value.model_dump(by_alias=True, exclude_none=True)
 
 
-def _leaf(error: BaseException) -> BaseException:
+def _first_error(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

@@ -8,9 +8,9 @@ from typing import Any
 from jsonschema import Draft202012Validator, FormatChecker
 from jsonschema.exceptions import best_match
 
-from pi_rpc.tools.mcp.endpoints import is_web_address
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
 from pi_rpc.types.questions import Ask
+from pi_rpc.workspace.hosts import is_web_address
 
 _MAX_FIELDS = 50
 _MAX_CHOICES = 200
@@ -37,7 +37,7 @@ class _Field:
 
 
 @dataclass(frozen=True)
-class Interview:
+class ServerQuestions:
     """Asks the user on behalf of one server, and names that server in every dialog."""
 
     server: str

@@ -1,20 +1,17 @@
 """Describes how to reach an MCP server, and the errors of a connection to one."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
-from urllib.parse import urlsplit
 
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.workspace.hosts import is_this_machine
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 TOO_LARGE = f"sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB."
 
 Streams: TypeAlias = tuple[Any, Any]
-"""A transport's incoming and outgoing messages. The library keeps their types private."""
+"""These carry a transport's messages in and out. The library keeps their types private."""
 
 
 class ServerError(Exception):
@@ -26,7 +23,7 @@ class DisconnectedError(ServerError):
 
 
 class SessionLostError(DisconnectedError):
-    """The server has forgotten us. It did not act on the request."""
+    """The server has ended our session. It did not act on the request."""
 
 
 class UnauthorizedError(DisconnectedError):
@@ -75,14 +72,14 @@ class OAuth:
 
 
 @dataclass(frozen=True, repr=False)
-class Command:
+class StdioTarget:
     argv: Sequence[str]
     cwd: Path
     environment: Mapping[str, str]
 
 
 @dataclass(frozen=True, repr=False)
-class Address:
+class HttpTarget:
     url: str
     headers: Mapping[str, str]
     transport: Literal["streamable", "sse", "either"] = "either"
@@ -91,34 +88,17 @@ class Address:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Endpoint:
-    target: Command | Address
+    target: StdioTarget | HttpTarget
     roots: Sequence[Path]
     """The server is told that we work in these directories."""
     timeout: float
     stateless: bool
-    """Whether to try the revision that has no handshake first."""
+    """If this is true, the revision that has no handshake is tried first."""
     tokens: Collection[str]
-    """They are hidden wherever a model's key is."""
-    suspects: Collection[str]
-    """Other values of the entry. They are hidden only in the report of a failed connection."""
+    """These are hidden wherever a model's key is."""
+    possible_tokens: Collection[str]
+    """These other values of the entry are hidden only in the report of a failed connection."""
 
     @property
     def oauth(self) -> OAuth | None:
-        return self.target.oauth if isinstance(self.target, Address) else None
-
-
-def is_web_address(url: str) -> bool:
-    """Tells whether a text is an http or https address, which is all that a user is sent to."""
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        is_http = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-        return is_http and url.isprintable()
-    return False
-
-
-def is_safe_for_tokens(url: str) -> bool:
-    """Tells whether an address is reached over https or is on this machine."""
-    if not is_web_address(url):
-        return False
-    parts = urlsplit(url)
-    return parts.scheme == "https" or is_this_machine(parts.hostname or "")
+        return self.target.oauth if isinstance(self.target, HttpTarget) else None

@@ -1,6 +1,6 @@
 """Connects to an MCP server over streamable HTTP, or the older SSE transport."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -12,16 +12,17 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from pi_rpc.tools.mcp.endpoints import (
     MAX_MESSAGE_BYTES,
     TOO_LARGE,
-    Address,
     DisconnectedError,
+    HttpTarget,
     NotStreamableError,
     ServerError,
     SessionLostError,
     Streams,
     UnauthorizedError,
 )
-from pi_rpc.tools.mcp.oauth import Account
+from pi_rpc.tools.mcp.oauth import ServerLogin
 from pi_rpc.workspace.hosts import UnusableProxyError, proxy_for
+from pi_rpc.workspace.http import certificates, filter_body, limit_body
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _Inspect = Callable[[httpx2.Response], Awaitable[None]]
@@ -30,7 +31,7 @@ _CHECK_URL = "Check the url: it must be an MCP endpoint, which is often /mcp or 
 
 
 class _RefusedError(httpx2.RequestError):
-    """The library fails one request for this kind of error, and gives it as the cause."""
+    """Carries our error through the library, which fails the one request with it as the cause."""
 
     def __init__(self, error: ServerError) -> None:
         super().__init__(str(error))
@@ -38,7 +39,7 @@ class _RefusedError(httpx2.RequestError):
 
 
 @asynccontextmanager
-async def open_http(address: Address) -> AsyncIterator[Streams]:
+async def open_http(address: HttpTarget) -> AsyncIterator[Streams]:
     async with (
         await _client_for(address, partial(_inspect, address)) as client,
         streamable_http_client(
@@ -52,8 +53,16 @@ async def open_http(address: Address) -> AsyncIterator[Streams]:
 
 
 @asynccontextmanager
-async def open_sse(address: Address, fail: Callable[[ServerError], None]) -> AsyncIterator[Streams]:
+async def open_sse(
+    address: HttpTarget, fail: Callable[[ServerError], None]
+) -> AsyncIterator[Streams]:
     """Opens the stream. The library only logs what goes wrong later, so `fail` is told."""
+
+    async def report_end(body: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        with suppress(httpx2.RequestError):
+            async for chunk in body:
+                yield chunk
+        fail(DisconnectedError("closed the connection."))  # The next call then connects again.
 
     async def inspect(response: httpx2.Response) -> None:
         is_stream = response.request.method == "GET"
@@ -67,11 +76,10 @@ async def open_sse(address: Address, fail: Callable[[ServerError], None]) -> Asy
             if not is_stream:
                 fail(refused.error)
             raise
-        assert isinstance(response.stream, httpx2.AsyncByteStream)
         if is_stream and response.is_success and _is_event_stream(response):
-            response.stream = _Watched(response.stream, fail)
+            filter_body(response, report_end)
         else:
-            response.stream = _Capped(response.stream)
+            _limit(response)
 
     client = await _client_for(address, inspect)
     async with sse_client(
@@ -91,18 +99,18 @@ def explain_http(error: httpx2.RequestError) -> ServerError:
     return DisconnectedError(f"broke the connection: {reason}.")
 
 
-async def _client_for(address: Address, inspect: _Inspect) -> httpx2.AsyncClient:
+async def _client_for(address: HttpTarget, inspect: _Inspect) -> httpx2.AsyncClient:
     auth = None
     if address.oauth:
-        account = await run_in_daemon_thread(partial(Account, address.url, address.oauth))
-        auth = await account.for_requests()
+        login = await run_in_daemon_thread(partial(ServerLogin, address.url, address.oauth))
+        auth = await login.for_requests()
     return await run_in_daemon_thread(partial(_new_client, address, auth, inspect))
 
 
 def _new_client(
-    address: Address, auth: httpx2.Auth | None, inspect: _Inspect
+    address: HttpTarget, auth: httpx2.Auth | None, inspect: _Inspect
 ) -> httpx2.AsyncClient:
-    """It blocks, to load the certificates."""
+    """Returns the client for a server. It may block, to load the certificates."""
     try:
         proxy = proxy_for(address.url)
     except UnusableProxyError as error:
@@ -115,15 +123,14 @@ def _new_client(
         event_hooks={"response": [inspect]},
         proxy=proxy,
         trust_env=False,
-        verify=httpx2.create_ssl_context(),  # Or `trust_env` would also decide on SSL_CERT_FILE.
+        verify=certificates(),  # Or `trust_env` would also decide on SSL_CERT_FILE.
     )
 
 
-async def _inspect(address: Address, response: httpx2.Response) -> None:
-    """The library would hide the status, and read a body of any size."""
+async def _inspect(address: HttpTarget, response: httpx2.Response) -> None:
+    """Limits a body's size and explains a bad status, neither of which the library does."""
     if not _is_event_stream(response):
-        assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Capped(response.stream)
+        _limit(response)
     status = response.status_code
     if not response.is_error or response.request.method != "POST":
         return
@@ -140,7 +147,7 @@ async def _inspect(address: Address, response: httpx2.Response) -> None:
         raise _RefusedError(NotStreamableError(f"{answered} {_CHECK_URL}"))
 
 
-def _check_access(address: Address, response: httpx2.Response) -> None:
+def _check_access(address: HttpTarget, response: httpx2.Response) -> None:
     if response.status_code in (401, 403) and not _is_for_oauth(address, response):
         advice = "Check the credentials in its entry"
         if address.oauth:
@@ -149,7 +156,7 @@ def _check_access(address: Address, response: httpx2.Response) -> None:
         raise _RefusedError(UnauthorizedError(problem))
 
 
-def _is_for_oauth(address: Address, response: httpx2.Response) -> bool:
+def _is_for_oauth(address: HttpTarget, response: httpx2.Response) -> bool:
     """Tells whether the library will act on a refusal, by renewing the token or asking for one."""
     return bool(address.oauth and Challenge.from_response(response, address.url))
 
@@ -158,33 +165,5 @@ def _is_event_stream(response: httpx2.Response) -> bool:
     return str(response.headers.get("content-type", "")).lower().startswith("text/event-stream")
 
 
-class _Watched(httpx2.AsyncByteStream):
-    """Reports the end of a stream at once, so that the next call starts with a new connection."""
-
-    def __init__(self, body: httpx2.AsyncByteStream, fail: Callable[[ServerError], None]) -> None:
-        self._body = body
-        self._fail = fail
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        with suppress(httpx2.RequestError):
-            async for chunk in self._body:
-                yield chunk
-        self._fail(DisconnectedError("closed the connection."))
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
-
-
-class _Capped(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream) -> None:
-        self._body = body
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._body:
-            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                raise _RefusedError(ServerError(TOO_LARGE))
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
+def _limit(response: httpx2.Response) -> None:
+    limit_body(response, MAX_MESSAGE_BYTES, _RefusedError(ServerError(TOO_LARGE)))

@@ -14,7 +14,7 @@ def plain(name: str) -> str:
 
 
 def tool_names(server: str, tools: Collection[str]) -> dict[str, str]:
-    """Our name for each. Those that are too long, or would be the same, end in a hash."""
+    """Returns our name for each tool. One that is too long or not unique ends in a hash."""
     names = {tool: plain(f"{PREFIX}{server}__{tool}") for tool in tools}
     uses = Counter(names.values())
     for tool, name in names.items():
@@ -26,7 +26,7 @@ def tool_names(server: str, tools: Collection[str]) -> dict[str, str]:
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Only `*` is special."""
+    """Tells whether a name fits a pattern in which only `*` is special."""
     if "*" not in pattern:
         return name == pattern
     return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name, re.DOTALL))

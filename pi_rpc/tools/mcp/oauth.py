@@ -38,11 +38,11 @@ from pi_rpc.tools.mcp.endpoints import (
     ServerError,
     StoredSignIn,
     UnauthorizedError,
-    is_safe_for_tokens,
 )
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import StorageFailedError
-from pi_rpc.workspace.hosts import UnusableProxyError, proxy_for
+from pi_rpc.workspace.hosts import UnusableProxyError, is_safe_for_tokens, proxy_for
+from pi_rpc.workspace.http import certificates
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _USER = "local"
@@ -60,14 +60,14 @@ _CAUSES = {
 }
 
 
-class Account:
-    """Stands for the user's sign-in to one server. Making one blocks, to load the certificates."""
+class ServerLogin:
+    """Signs in to one server, and out of it. Making one may block, to load the certificates."""
 
     def __init__(self, url: str, options: OAuth) -> None:
         self._url = url
         self._options = options
         self._store = _Store(options.stored)
-        self._certificates = httpx2.create_ssl_context()
+        self._tls = certificates()
 
     async def for_requests(self) -> httpx2.Auth:
         """Returns what adds the token to a request, and renews it when that is due."""
@@ -116,7 +116,7 @@ class Account:
             server_settings={self._url: settings},
             steps=_GivenServer(url) if (url := options.server_metadata_url) else None,
             http_client_factory=lambda: httpx2.AsyncClient(
-                transport=_ThroughProxies(self._certificates, options.abandoned), trust_env=False
+                transport=_ThroughProxies(self._tls, options.abandoned), trust_env=False
             ),
         )
         return app.auth(self._url, user_id=_USER)
@@ -228,9 +228,9 @@ class _GivenServer(OAuthSteps):
 class _ThroughProxies(httpx2.AsyncBaseTransport):
     """Chooses the proxy for each request, since the server says where these requests go."""
 
-    def __init__(self, certificates: ssl.SSLContext, abandoned: AbortSignal) -> None:
+    def __init__(self, tls: ssl.SSLContext, abandoned: AbortSignal) -> None:
         self._abandoned = abandoned
-        self._certificates = certificates
+        self._tls = tls
         self._opened: list[httpx2.AsyncHTTPTransport] = []
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -238,7 +238,7 @@ class _ThroughProxies(httpx2.AsyncBaseTransport):
             proxy = proxy_for(str(request.url))
         except UnusableProxyError as error:
             raise OAuthError(str(error)) from None
-        transport = httpx2.AsyncHTTPTransport(verify=self._certificates, proxy=proxy)
+        transport = httpx2.AsyncHTTPTransport(verify=self._tls, proxy=proxy)
         self._opened.append(transport)
         with self._abandoned.scope():
             return await transport.handle_async_request(request)

@@ -130,7 +130,7 @@ def prompt_as_result(prompt: JsonObject) -> JsonObject:
 
 
 def _capped(text: str, spill_dir: Path) -> tuple[str, JsonObject]:
-    """The start of the text. It is cut within a line if need be, since JSON comes as one."""
+    """Returns the start of the text, and the details. It may cut a line, since JSON is only one."""
     shown = keep_head(text.encode()[:MAX_BYTES].decode(errors="ignore")).content
     if shown.removesuffix("\n") == text.removesuffix("\n"):
         return text, {}

@@ -1,8 +1,9 @@
 """Checks the schemas of MCP tools. One that a provider refuses would fail every request."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
@@ -11,7 +12,9 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, Schema
 
 from pi_rpc.tools.mcp.old_drafts import as_2020_12
+from pi_rpc.tools.redacting import with_strings_cleaned
 from pi_rpc.types.jsonio import JsonObject, encode_json, without_surrogates
+from pi_rpc.workspace.redaction import redact
 
 _MAX_SCHEMA_BYTES = 64 * 1024
 _MAX_DESCRIPTION_CHARS = 4096
@@ -22,43 +25,46 @@ _METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 
 
 @dataclass(frozen=True)
-class Offer:
-    """A tool as its server lists it."""
+class ListedTool:
+    """Holds a tool as its server lists it."""
 
     name: str
     description: str
     parameters: JsonObject
     defect: str | None = None
-    """Why the model cannot be given it."""
+    """If the model cannot be given the tool, this says why."""
     is_declarable: bool = True
     """If false, providers refuse one of its parameter names, so only a search can offer it."""
 
 
-def read_offers(listed: Iterable[object]) -> list[Offer]:
-    return [_offer(each if isinstance(each, dict) else {}) for each in listed]
+def read_tools(listed: Iterable[object], secrets: Collection[str] = ()) -> list[ListedTool]:
+    """Returns a server's tools, with any token hidden that it put in a description or a schema."""
+    hide = partial(redact, secrets=secrets)
+    return [_read_tool(each if isinstance(each, dict) else {}, hide) for each in listed]
 
 
-def _offer(tool: JsonObject) -> Offer:
+def _read_tool(tool: JsonObject, hide: Callable[[str], str]) -> ListedTool:
     name, schema = tool.get("name"), tool.get("inputSchema") or {}
     if not isinstance(name, str) or not name.strip() or without_surrogates(name) != name:
-        return Offer("", "", {}, "it has no usable name")
+        return ListedTool("", "", {}, "it has no usable name")
     if not isinstance(schema, dict):
-        return Offer(name, "", {}, "its schema is not an object")
+        return ListedTool(name, "", {}, "its schema is not an object")
     texts = (tool.get("description"), tool.get("title"), name)
     description = next(text for text in texts if isinstance(text, str) and text.strip())
-    description = without_surrogates(description[:_MAX_DESCRIPTION_CHARS])
+    description = without_surrogates(hide(description)[:_MAX_DESCRIPTION_CHARS])
     execution = tool.get("execution")
     if isinstance(execution, dict) and execution.get("taskSupport") == "required":
-        return Offer(name, description, {}, "it runs only as a task, which is not supported")
+        return ListedTool(name, description, {}, "it runs only as a task, which is not supported")
     try:
+        schema = with_strings_cleaned(schema, hide)
         parameters = as_2020_12({"type": "object", "properties": {}} | schema)
         if defect := _defect(parameters):
-            return Offer(name, description, {}, defect)
+            return ListedTool(name, description, {}, defect)
     except (RecursionError, ValueError):
         defect = "its schema is nested too deeply, or has a malformed reference"
-        return Offer(name, description, {}, defect)
+        return ListedTool(name, description, {}, defect)
     is_declarable = all(map(_PARAMETER_NAME.fullmatch, _parameter_names(parameters)))
-    return Offer(name, description, parameters, is_declarable=is_declarable)
+    return ListedTool(name, description, parameters, is_declarable=is_declarable)
 
 
 def _defect(schema: JsonObject) -> str | None:
@@ -81,7 +87,7 @@ def _defect(schema: JsonObject) -> str | None:
 
 
 def _parameter_names(schema: Schema) -> Iterator[str]:
-    """With those of the branches, which a provider may want merged into one object."""
+    """Yields the names, with those in branches, since a provider may want those merged."""
     if isinstance(schema, bool):
         return
     yield from schema.get("properties", {})

@@ -29,11 +29,11 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from pi_rpc.tools.mcp.connection import Connection, Listing
-    from pi_rpc.tools.mcp.elicitation import Interview
-    from pi_rpc.tools.mcp.schemas import Offer
+    from pi_rpc.tools.mcp.connection import McpConnection, ServerListing
+    from pi_rpc.tools.mcp.elicitation import ServerQuestions
+    from pi_rpc.tools.mcp.schemas import ListedTool
 
-_Send: TypeAlias = Callable[["Connection"], Awaitable[JsonObject]]
+_Send: TypeAlias = Callable[["McpConnection"], Awaitable[JsonObject]]
 
 _READER = "read_mcp_resource"
 _READER_PARAMETERS: JsonObject = {
@@ -55,7 +55,7 @@ async def load_library() -> None:
 
 @dataclass(frozen=True)
 class ServerHost:
-    """What a session lends to its servers."""
+    """Holds what a session gives its servers."""
 
     tasks: TaskGroup
     workspace: Workspace
@@ -64,7 +64,7 @@ class ServerHost:
 
 @dataclass(frozen=True)
 class Prompt:
-    """A prompt of a server's, which the user calls as a slash command."""
+    """Holds a server's prompt, which the user calls as a slash command."""
 
     description: str
     arguments: Mapping[str, bool]
@@ -75,16 +75,16 @@ class Prompt:
 
 
 @dataclass
-class _Attempt:
-    connection: "Connection | None" = None
+class _Connecting:
+    connection: "McpConnection | None" = None
     failure: str = "was stopped."
     settled: anyio.Event = field(default_factory=anyio.Event)
-    """It has listed its tools, or never will."""
+    """This is set once the server has listed its tools, or has failed to."""
     over: anyio.Event = field(default_factory=anyio.Event)
 
 
 class McpServer:
-    """Connects at once. Its tools outlast a connection, and the next call makes a new one."""
+    """Connects at once. If the connection ends, the tools stay and the next call reconnects."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class McpServer:
         self.prompts: dict[str, Prompt] = {}
         self.instructions = ""
         self.failure: str | None = None
-        """Why it is not connected."""
+        """If the server is not connected, this says why."""
         self.warnings: list[str] = []
         self._host = host
         self._prepare = prepare
@@ -108,49 +108,51 @@ class McpServer:
         self._source = source
         self._reader: str | None = None
         self._stopping = AbortSignal()
-        self._attempt = self._start()
+        self._latest = self._start()
 
     @property
     def settled(self) -> anyio.Event:
-        return self._attempt.settled
+        return self._latest.settled
 
     @property
     def over(self) -> anyio.Event:
-        return self._attempt.over
+        return self._latest.over
 
     def stop(self) -> None:
         self._stopping.abort()
 
-    def _start(self) -> _Attempt:
-        attempt = _Attempt()
-        self._host.tasks.start_soon(self._run, attempt)
-        return attempt
+    def _start(self) -> _Connecting:
+        connecting = _Connecting()
+        self._host.tasks.start_soon(self._run, connecting)
+        return connecting
 
-    async def _run(self, attempt: _Attempt) -> None:
+    async def _run(self, connecting: _Connecting) -> None:
         try:
-            attempt.failure = await self._connect(attempt) or attempt.failure
+            connecting.failure = await self._connect(connecting) or connecting.failure
         except ServerError as error:
-            attempt.failure = str(error)
+            connecting.failure = str(error)
         except Exception as error:  # It must not take the session's other tasks with it.
-            attempt.failure = self._quoted(f"failed: {describe_exception(error)}")
+            connecting.failure = self._quoted(f"failed: {describe_exception(error)}")
         finally:
-            attempt.settled.set()
-            attempt.over.set()
+            connecting.settled.set()
+            connecting.over.set()
         if not self._stopping.aborted:
-            self.failure = self._about(attempt.failure)
+            self.failure = self._about(connecting.failure)
             self._host.on_change()
 
-    async def _connect(self, attempt: _Attempt) -> str | None:
-        """Why the connection ended, unless we ended it."""
+    async def _connect(self, connecting: _Connecting) -> str | None:
+        """Runs a connection, and returns why it ended, or `None` if we ended it."""
         with self._stopping.scope():
             endpoint = await self._prepare()
             await load_library()
         if self._stopping.aborted:
             return None
-        from pi_rpc.tools.mcp.connection import Connection
+        from pi_rpc.tools.mcp.connection import McpConnection
 
-        environment = self._host.workspace.environment
-        attempt.connection = connection = Connection(endpoint, environment, self._take_listing)
+        workspace = self._host.workspace
+        connecting.connection = connection = McpConnection(
+            endpoint, workspace.environment, workspace.options().secrets, self._take_listing
+        )
         async with background_tasks() as tasks:
             if endpoint.oauth:
                 tasks.start_soon(_abort_when_cancelled, endpoint.oauth.abandoned)
@@ -158,11 +160,12 @@ class McpServer:
                 await connection.run()
         if connection.failure is None:
             return None
-        failure = self._quoted(str(connection.failure), endpoint.suspects)
-        printed = self._redacted(connection.printed, endpoint.suspects).strip()[-_MAX_QUOTED_CHARS:]
+        failure = self._quoted(str(connection.failure), endpoint.possible_tokens)
+        printed = self._redacted(connection.printed, endpoint.possible_tokens).strip()
+        printed = printed[-_MAX_QUOTED_CHARS:]
         return f"{failure} It last printed:\n{printed}" if printed else failure
 
-    def _take_listing(self, listing: "Listing | None", found: Sequence[str]) -> None:
+    def _take_listing(self, listing: "ServerListing | None", found: Sequence[str]) -> None:
         problems = list(found)
         if listing is not None:
             problems += self._take_tools(listing)
@@ -178,50 +181,50 @@ class McpServer:
         self.settled.set()
         self._host.on_change()
 
-    def _take_tools(self, listing: "Listing") -> list[str]:
+    def _take_tools(self, listing: "ServerListing") -> list[str]:
         """Replaces the tools, and returns the problems of those that are left out."""
-        offers = {offer.name: offer for offer in reversed(listing.tools)}  # The first counts.
-        adds_reader = listing.has_resources and _READER not in offers
-        names = tool_names(self.name, [*offers, *[_READER] * adds_reader])
+        by_name = {listed.name: listed for listed in reversed(listing.tools)}  # The first counts.
+        adds_reader = listing.has_resources and _READER not in by_name
+        names = tool_names(self.name, [*by_name, *[_READER] * adds_reader])
         tools, problems = [], []
         for name in sorted(names):
             if (exposure := self._exposure(name)) == "hidden":
                 continue
-            if (offer := offers.get(name)) is None:
+            if (listed := by_name.get(name)) is None:
                 tools.append(self._resource_tool(names[name], exposure))
-            elif offer.defect:
-                problems.append(f"has a tool {name[:100]!r} that is left out: {offer.defect}.")
+            elif listed.defect:
+                problems.append(f"has a tool {name[:100]!r} that is left out: {listed.defect}.")
             else:
-                tools.append(self._tool(names[name], offer, exposure))
+                tools.append(self._tool(names[name], listed, exposure))
         self.tools = {tool.name: tool for tool in tools}
         self._reader = names[_READER] if adds_reader and names[_READER] in self.tools else None
         return problems
 
-    def _tool(self, name: str, offer: "Offer", exposure: Exposure) -> Tool:
-        """Never `read_only`: that skips approval, and all we have is the server's word."""
+    def _tool(self, name: str, listed: "ListedTool", exposure: Exposure) -> Tool:
+        """Returns the tool. It is never `read_only`, since a server's claim cannot be checked."""
 
         async def execute(call: ToolCall) -> ToolResult:
-            interview = self._interview(call)
-            result = await self._request(lambda it: it.call(offer.name, call.arguments, interview))
-            return await self._present(result, offer.name)
+            questions = self._questions(call)
+            result = await self._request(lambda it: it.call(listed.name, call.arguments, questions))
+            return await self._present(result, listed.name)
 
         return Tool(
             name=name,
-            description=offer.description,
-            parameters=offer.parameters,
+            description=listed.description,
+            parameters=listed.parameters,
             execute=execute,
             # The server checks them. Its patterns are not Python's, and could stall the loop.
-            check_arguments=partial(coerce, schema=offer.parameters),
-            summarize=lambda _: CallSummary(f"{self.name}: {offer.name}"),
-            exposure=exposure if offer.is_declarable else "searchOnly",
+            check_arguments=partial(coerce, schema=listed.parameters),
+            summarize=lambda _: CallSummary(f"{self.name}: {listed.name}"),
+            exposure=exposure if listed.is_declarable else "searchOnly",
         )
 
     def _resource_tool(self, name: str, exposure: Exposure) -> Tool:
-        """Each server has its own, so that the rules and lists that name a server cover it."""
+        """Returns this server's own tool for resources, so that rules for the server cover it."""
 
         async def execute(call: ToolCall) -> ToolResult:
             if uri := call.arguments.get("uri"):
-                read = await self._request(lambda it: it.read_resource(uri, self._interview(call)))
+                read = await self._request(lambda it: it.read_resource(uri, self._questions(call)))
                 return await self._present(resource_as_result(read), _READER)
             cursor = call.arguments.get("cursor") or None
             page = await self._request(lambda it: it.list_resources(cursor))
@@ -256,10 +259,10 @@ class McpServer:
             " ".join(about.split())[:_MAX_DESCRIPTION_CHARS], arguments, self._source, get
         )
 
-    def _interview(self, call: ToolCall) -> "Interview | None":
-        from pi_rpc.tools.mcp.elicitation import Interview
+    def _questions(self, call: ToolCall) -> "ServerQuestions | None":
+        from pi_rpc.tools.mcp.elicitation import ServerQuestions
 
-        return Interview(self.name, call.ask, self._redacted) if call.ask else None
+        return ServerQuestions(self.name, call.ask, self._redacted) if call.ask else None
 
     async def _present(self, result: JsonObject, tool: str) -> ToolResult:
         workspace, details = self._host.workspace, {"server": self.name, "tool": tool}
@@ -269,38 +272,38 @@ class McpServer:
         return await run_in_daemon_thread(presenting)
 
     async def _request(self, send: _Send, *, may_repeat: bool = True) -> JsonObject:
-        attempt = await self._connected()
-        assert attempt.connection
+        connecting = await self._connected()
+        assert connecting.connection
         try:
-            return await send(attempt.connection)
+            return await send(connecting.connection)
         except DisconnectedError as error:
-            await attempt.over.wait()
+            await connecting.over.wait()
             if may_repeat and isinstance(error, SessionLostError):
                 return await self._request(send, may_repeat=False)
-            raise ToolError(self._about(attempt.failure)) from None
+            raise ToolError(self._about(connecting.failure)) from None
         except ServerError as error:
             raise ToolError(self._about(self._quoted(str(error)))) from None
 
-    async def _connected(self) -> _Attempt:
-        if (connection := self._attempt.connection) and connection.ending.aborted:
+    async def _connected(self) -> _Connecting:
+        if (connection := self._latest.connection) and connection.ending.aborted:
             await self.over.wait()
         if self.over.is_set() and not self._stopping.aborted:
-            self._attempt = self._start()
-        attempt = self._attempt
-        await attempt.settled.wait()
-        if attempt.over.is_set():
-            raise ToolError(self._about(attempt.failure))
-        return attempt
+            self._latest = self._start()
+        connecting = self._latest
+        await connecting.settled.wait()
+        if connecting.over.is_set():
+            raise ToolError(self._about(connecting.failure))
+        return connecting
 
     def _about(self, problem: str) -> str:
         return about_server(self.name, problem)
 
-    def _quoted(self, text: str, suspects: Collection[str] = ()) -> str:
-        return self._redacted(text, suspects)[:_MAX_QUOTED_CHARS]
+    def _quoted(self, text: str, possible_tokens: Collection[str] = ()) -> str:
+        return self._redacted(text, possible_tokens)[:_MAX_QUOTED_CHARS]
 
-    def _redacted(self, text: str, suspects: Collection[str] = ()) -> str:
+    def _redacted(self, text: str, possible_tokens: Collection[str] = ()) -> str:
         secrets = self._host.workspace.options().secrets
-        return without_surrogates(redact(text, [*suspects, *secrets]))
+        return without_surrogates(redact(text, [*possible_tokens, *secrets]))
 
 
 async def _abort_when_cancelled(signal: AbortSignal) -> None:

@@ -18,8 +18,8 @@ from mcp.types import jsonrpc_message_adapter
 from pi_rpc.tools.mcp.endpoints import (
     MAX_MESSAGE_BYTES,
     TOO_LARGE,
-    Command,
     DisconnectedError,
+    StdioTarget,
     Streams,
 )
 from pi_rpc.types.abort import background_tasks
@@ -36,15 +36,15 @@ _EXIT_SECONDS = 0.5
 
 
 class StdioTransport:
-    def __init__(self, command: Command, fail: Callable[[DisconnectedError], None]) -> None:
+    def __init__(self, command: StdioTarget, fail: Callable[[DisconnectedError], None]) -> None:
         self.tail = b""
-        """The end of what the server printed that was no message."""
+        """This is the server's last output that was not an MCP message."""
         self._command = command
         self._fail = fail
 
     @asynccontextmanager
     async def open(self, environment: Environment) -> AsyncIterator[Streams]:
-        """Leaving closes the server's input and waits for its exit. Cancellation kills it."""
+        """Starts the server. The block's end closes its input, and cancellation kills it."""
         command = self._command
         async with AsyncExitStack() as stack:
             their_input, input = map(stack.enter_context, _pipe())
@@ -121,7 +121,7 @@ class StdioTransport:
                 await self._fail_unless_exiting("closed its input.")
 
     async def _fail_unless_exiting(self, problem: str) -> None:
-        """The first failure counts, and an exit code says more than a closed pipe."""
+        """Waits before it reports a closed pipe, since an exit code would say more."""
         await anyio.sleep(_EXIT_SECONDS)
         self._fail(DisconnectedError(problem))
 

@@ -55,7 +55,7 @@ async def test_the_certificate_must_be_that_of_the_name(project, tmp_path, monke
 
     without_proxies(monkeypatch)
     monkeypatch.setattr(download, "resolve", lambda _: [ip_address("127.0.0.1")])
-    monkeypatch.setattr(download, "_certificates", lambda: client_side)
+    monkeypatch.setattr(download, "certificates", lambda: client_side)
     tls = None if by_proxy else server_side
     async with await asyncio.start_server(handle, "127.0.0.1", 0, ssl=tls) as server:
         port = server.sockets[0].getsockname()[1]

@@ -5,7 +5,7 @@ from jsonschema import Draft3Validator, Draft4Validator, Draft7Validator, Draft2
 
 from pi_rpc.tools.arguments import coerce
 from pi_rpc.tools.mcp.names import tool_names
-from pi_rpc.tools.mcp.schemas import read_offers
+from pi_rpc.tools.mcp.schemas import read_tools
 
 DEEP = reduce(lambda inner, _: {"not": inner}, range(400), {})
 
@@ -53,7 +53,7 @@ def test_tools_have_the_names_that_pi_gives_them(tools, names):
     ],
 )
 def test_a_schema_that_a_provider_would_refuse_is_found(schema, defect):
-    (offer,) = read_offers([{"name": "t", "inputSchema": schema}])
+    (offer,) = read_tools([{"name": "t", "inputSchema": schema}])
     assert offer.defect == defect
 
 
@@ -68,20 +68,20 @@ def test_a_schema_that_a_provider_would_refuse_is_found(schema, defect):
     ids=range(4),
 )
 def test_a_description_is_text_of_bounded_size(tool, description):
-    assert read_offers([tool])[0].description == description
+    assert read_tools([tool])[0].description == description
 
 
 @pytest.mark.parametrize(
     "schema", [{"properties": {"$top": {}}}, {"oneOf": [{"properties": {"a b": {}}}]}]
 )
 def test_a_parameter_name_that_providers_refuse_is_never_declared(schema):
-    (offer,) = read_offers([{"name": "t", "inputSchema": schema}])
+    (offer,) = read_tools([{"name": "t", "inputSchema": schema}])
     assert (offer.defect, offer.is_declarable) == (None, False)
 
 
 @pytest.mark.parametrize(("support", "is_offered"), [("required", False), ("optional", True)])
 def test_a_tool_that_runs_only_as_a_task_is_not_offered(support, is_offered):
-    (offer,) = read_offers([{"name": "t", "execution": {"taskSupport": support}}])
+    (offer,) = read_tools([{"name": "t", "execution": {"taskSupport": support}}])
     assert (offer.defect is None) == is_offered
 
 
@@ -108,7 +108,7 @@ SAMPLES += [{}, {"x": 1}, {"x": 1, "y": 2}, {"y": "a"}, {"items": [1]}, {"items"
 )
 def test_an_older_draft_is_converted_and_means_the_same(draft, old):
     schema = {"$schema": draft.META_SCHEMA["$schema"], "properties": {"a": old}}
-    (offer,) = read_offers([{"name": "t", "inputSchema": schema}])
+    (offer,) = read_tools([{"name": "t", "inputSchema": schema}])
     assert offer.defect is None
     assert "$schema" not in offer.parameters
     verdicts = [draft(schema).is_valid({"a": each}) for each in SAMPLES]
@@ -118,5 +118,5 @@ def test_an_older_draft_is_converted_and_means_the_same(draft, old):
 
 def test_each_place_of_a_tuple_is_corrected_by_its_own_schema():
     pair = {"type": "array", "items": [NUMBER], "additionalItems": TEXT}
-    (offer,) = read_offers([{"name": "t", "inputSchema": {"properties": {"a": pair}}}])
+    (offer,) = read_tools([{"name": "t", "inputSchema": {"properties": {"a": pair}}}])
     assert coerce({"a": ["1", 2]}, offer.parameters) == {"a": [1, "2"]}

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from pi_rpc.tools.mcp.calls import OpenCalls
-from pi_rpc.tools.mcp.elicitation import Interview
+from pi_rpc.tools.mcp.elicitation import ServerQuestions
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.errors import InvalidParamsError
 from tests.support.children import agent, delegating, family, follow_children, of_child, results
@@ -38,7 +38,7 @@ def answering(*answers):
         seen.append(dialog)
         return left.pop(0)
 
-    return Interview("s", ask, str), seen
+    return ServerQuestions("s", ask, str), seen
 
 
 def offering(**capabilities):
@@ -138,7 +138,7 @@ async def test_a_question_goes_to_its_own_call_stops_its_clock_and_ends_with_it(
             await asked.wait()
 
     async with anyio.create_task_group() as tasks:
-        with open_calls.making(Interview("s", hang, str)) as renew:
+        with open_calls.making(ServerQuestions("s", hang, str)) as renew:
             assert anyio.current_effective_deadline() < float("inf")
             await tasks.start(another_call)
             tasks.start_soon(question)
