@@ -8,6 +8,7 @@ from functools import cache
 import httpx2
 
 from pi_rpc.providers.failures import RequestFailedError
+from pi_rpc.providers.joining_transport import JoiningTransport
 from pi_rpc.providers.reply import Failure
 from pi_rpc.workspace.hosts import UnusableProxyError, proxy_for
 
@@ -41,14 +42,8 @@ class Pools:
         except UnusableProxyError as error:
             raise RequestFailedError(Failure("network", str(error))) from None
         if proxy not in self._by_proxy:
-            transport = httpx2.AsyncHTTPTransport(
-                verify=tls_context(),
-                proxy=proxy,
-                limits=httpx2.Limits(max_connections=None),
-                socket_options=_KEEP_ALIVE,
-            )
             self._by_proxy[proxy] = httpx2.AsyncClient(
-                transport=transport,
+                transport=_transport(proxy),
                 trust_env=False,
                 follow_redirects=False,  # It would carry the key to a host that nobody named.
                 event_hooks={"response": [_shorten_refusal]},
@@ -58,6 +53,15 @@ class Pools:
     async def aclose(self) -> None:
         while self._by_proxy:
             await self._by_proxy.popitem()[1].aclose()
+
+
+def _transport(proxy: str | None) -> httpx2.AsyncBaseTransport:
+    limits = httpx2.Limits(max_connections=None)
+    if proxy is None:
+        return JoiningTransport(tls_context(), limits, _KEEP_ALIVE)
+    return httpx2.AsyncHTTPTransport(
+        verify=tls_context(), proxy=proxy, limits=limits, socket_options=_KEEP_ALIVE
+    )
 
 
 async def _shorten_refusal(response: httpx2.Response) -> None:
