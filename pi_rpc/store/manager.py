@@ -319,7 +319,16 @@ class SessionManager:
         tree = self._tree
         start = 0 if after is None else tree.position(after) + 1
         page = tree.entries[start : None if limit is None else start + limit]
-        return [self._unrepaired.get(entry["id"], entry) for entry in page]
+        unrepaired = self._unrepaired
+        return [unrepaired.get(entry["id"], entry) for entry in page] if unrepaired else page
+
+    def notable_entries(self) -> Iterator[Entry]:
+        """Yields the entries of all branches, but for messages with no details or notes."""
+        return self._tree.notable_entries()
+
+    def notable_newest_first(self) -> Iterator[Entry]:
+        """Yields those of them that are on the branch. This is quick however long the branch is."""
+        return self._tree.notable_ancestry(self._leaf_id)
 
     def get_branch(self, leaf_id: str | EllipsisType | None = ...) -> list[Entry]:
         """Returns the path from the root to an entry, by default the leaf, without markers."""

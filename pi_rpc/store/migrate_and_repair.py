@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable
 from typing import TypeAlias, cast
 
-from pi_rpc.store.tree import EntryTree, boundary_of, positions_of, with_fields
+from pi_rpc.store.tree import EntryTree, TreeIndex, boundary_of, positions_of, with_fields
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
@@ -49,16 +49,16 @@ class LinkCheck:
     """Checks each record as it is read, so that an undamaged file skips the repairs."""
 
     def __init__(self) -> None:
-        self.positions: dict[str, int] = {}
+        self.index = TreeIndex()
         self.is_sound = True
         """This is true while each record has its own id and names only earlier records."""
 
     def add(self, record: JsonObject) -> None:
-        known, id, parent = self.positions, record.get("id"), record.get("parentId", "")
+        known, id, parent = self.index.positions, record.get("id"), record.get("parentId", "")
         follows = parent is None or (type(parent) is str and parent in known)
         if follows and type(id) is str and id and id not in known:
-            known[id] = len(known)
-            if record["type"] != "compaction" or boundary_of(cast(Entry, record)) in known:
+            self.index.add(entry := cast(Entry, record))
+            if record["type"] != "compaction" or boundary_of(entry) in known:
                 return
         self.is_sound = False
 
@@ -147,13 +147,12 @@ def _derived_id(encoded: bytes, taken: set[str]) -> str:
 
 def compaction_off_its_path(tree: EntryTree) -> int | None:
     """Returns the position of the last entry's compaction, if its boundary is off its path."""
-    compaction = boundary = None
-    for entry in tree.ancestry(tree.entries[-1]["id"] if tree.entries else None):
-        if compaction is None and entry["type"] == "compaction":
-            compaction, boundary = tree.position(entry["id"]), boundary_of(entry)
-        if entry["id"] == boundary:
-            return None
-    return compaction
+    notable = tree.notable_ancestry(tree.entries[-1]["id"] if tree.entries else None)
+    if not (compaction := next((each for each in notable if each["type"] == "compaction"), None)):
+        return None
+    boundary = boundary_of(compaction)
+    is_on_path = any(entry["id"] == boundary for entry in tree.ancestry(compaction["id"]))
+    return None if is_on_path else tree.position(compaction["id"])
 
 
 def _has_cycle(entries: list[Entry], positions: dict[str, int], starts: list[int]) -> bool:

@@ -7,7 +7,6 @@ kept, then all that follow it. Among those, the last `context_edit` of a message
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import NamedTuple, cast
 
 from pi_rpc.store.normalize import compaction_of, message_of, role_of, with_content
@@ -74,8 +73,8 @@ class ContextProjection:
         context = self.context
         context.model = next(filter(None, map(_model_of, tree.ancestry(leaf_id))), None)
         # The level is mostly set once, at the root.
-        others = (entry for entry in tree.ancestry(leaf_id) if entry["type"] != "message")
-        context.thinking_level = next(filter(None, map(_level_of, others)), None)
+        levels = map(_level_of, tree.notable_ancestry(leaf_id))
+        context.thinking_level = next(filter(None, levels), None)
         self._project(tree, leaf_id)
 
     def advance(self, tree: EntryTree, entry: Entry) -> None:
@@ -113,7 +112,7 @@ class ContextProjection:
                 system.append((len(shown), fields))
         if compaction and (view := self._view(compaction, edits)):
             if view is not self._shown.get(compaction["id"]):
-                dropped = islice(tree.ancestry(newest_first[-1]["id"]), 1, None)
+                dropped = tree.notable_ancestry(newest_first[-1]["parentId"])
                 view = _Shown.of(view.edit, view.message, last_surroundings(dropped))
             shown[compaction["id"]] = view
         self._show(shown)

@@ -82,7 +82,7 @@ def read_session(path: Path) -> SessionFile:
         migrate(records, version)
         found = SessionFile(stamp, header, version)
         if links.is_sound and version == VERSION:
-            found.tree, found.lines = EntryTree(cast(list[Entry], records), links.positions), lines
+            found.tree, found.lines = EntryTree(cast(list[Entry], records), links.index), lines
         else:
             stored, found.lines = with_unique_ids(records, lines, report)
             found.tree = EntryTree(with_sound_links(stored, found.lines, report))

@@ -6,7 +6,8 @@ only records a move of the leaf, so that the move survives a restart.
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import count
+from dataclasses import dataclass, field
+from itertools import compress, count
 from operator import itemgetter
 from typing import cast
 
@@ -57,18 +58,51 @@ def positions_of(entries: Iterable[Entry]) -> dict[str, int]:
     return dict(zip(map(itemgetter("id"), entries), count()))
 
 
+def is_notable(entry: Entry) -> bool:
+    """Tells whether an entry is more than a prompt, a reply or a result with no details or notes.
+
+    Whatever is read back from a whole branch, such as its plan or its jobs, is in those few.
+    """
+    message = entry.get("message")
+    if entry["type"] != "message" or type(message) is not dict or "notes" in entry:
+        return True
+    return "details" in message or message.get("role") not in ("user", "assistant", "toolResult")
+
+
+@dataclass
+class TreeIndex:
+    """Lets a long branch be searched without touching each of its entries, which is slow."""
+
+    positions: dict[str, int] = field(default_factory=dict)
+    notable: list[bool] = field(default_factory=list)
+    earlier: list[int] = field(default_factory=list)
+    """This has the position of an ancestor of each entry, with none that is notable in between."""
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> "TreeIndex":
+        index = cls(positions_of(entries))  # A parent may come later in a file.
+        for entry in entries:
+            index.add(entry)
+        return index
+
+    def add(self, entry: Entry) -> None:
+        own, parent = len(self.notable), self.positions.get(entry["parentId"] or "", -1)
+        skips_parent = 0 <= parent < own and not self.notable[parent]
+        self.earlier.append(self.earlier[parent] if skips_parent else parent)
+        self.notable.append(is_notable(entry))
+        self.positions[entry["id"]] = own
+
+
 class EntryTree:
-    def __init__(
-        self, entries: Iterable[Entry] = (), positions: dict[str, int] | None = None
-    ) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), index: TreeIndex | None = None) -> None:
         self.entries = list(entries)
         self.name: str | None = None
         self.labels: dict[str, str] = {}
         self._label_entries: dict[str, LabelEntry] = {}
-        self._positions = positions or positions_of(self.entries)
-        for entry in self.entries:
-            if entry["type"] != "message":
-                self._note(entry)
+        self._index = index or TreeIndex.of(self.entries)
+        self._positions = self._index.positions
+        for entry in self.notable_entries():
+            self._note(entry)
 
     def __contains__(self, entry_id: object) -> bool:
         return entry_id in self._positions
@@ -84,7 +118,7 @@ class EntryTree:
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
-        self._positions[entry["id"]] = len(self.entries) - 1
+        self._index.add(entry)
         self._note(entry)
 
     def resolve(self, entry_id: str | None) -> str | None:
@@ -110,6 +144,18 @@ class EntryTree:
             entry = entries[positions[entry_id]]
             yield entry
             entry_id = entry["parentId"]
+
+    def notable_entries(self) -> Iterator[Entry]:
+        """Yields the notable entries of all branches, in file order."""
+        return compress(self.entries, self._index.notable)
+
+    def notable_ancestry(self, entry_id: str | None) -> Iterator[Entry]:
+        """Yields the notable entries of `ancestry`."""
+        position = -1 if entry_id is None else self.position(entry_id)
+        while position >= 0:
+            if self._index.notable[position]:
+                yield self.entries[position]
+            position = self._index.earlier[position]
 
     def kept_boundary(self, entry_id: str) -> str:
         boundary = self.resolve(entry_id) or entry_id

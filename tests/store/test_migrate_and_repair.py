@@ -83,7 +83,7 @@ def checked(records):
 def test_branches_roots_and_compactions_need_no_repair():
     links = checked(sound_records())
     assert links.is_sound
-    assert links.positions == positions_of(sound_records())
+    assert links.index.positions == positions_of(sound_records())
 
 
 @pytest.mark.parametrize("field", ["id", "parentId", "firstKeptEntryId"])
