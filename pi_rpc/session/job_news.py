@@ -58,7 +58,7 @@ class JobNews:
     def _read_branch(self) -> None:
         """Reads only the messages that are new, unless the leaf has moved to another branch."""
         new = []
-        for entry in self._manager.entries_newest_first():
+        for entry in self._manager.notable_newest_first():
             if entry["id"] == self._read_until:
                 break
             new.append(entry)
@@ -79,7 +79,7 @@ class JobNews:
 
 def last_job_number(manager: SessionManager) -> int:
     """Returns the highest number that a job has had on any branch."""
-    messages = _messages_of_note(manager.get_entries())
+    messages = _messages_of_note(manager.notable_entries())
     numbers = (job.job_id.removeprefix(ID_PREFIX) for each in messages for job in _jobs_in(each))
     return max((int(number) for number in numbers if number.isdecimal()), default=0)
 

@@ -7,6 +7,7 @@ the right one.
 from pi_rpc.session.event_hub import EventHub
 from pi_rpc.session.history_writer import HistoryWriter
 from pi_rpc.store.manager import SessionManager
+from pi_rpc.store.normalize import message_of
 from pi_rpc.tools.todo import TODO, plan_details, plan_in
 from pi_rpc.types.clock_and_ids import now_ms
 from pi_rpc.types.entries import Entry
@@ -27,8 +28,8 @@ class SessionPlan:
         self._stored: list[PlanStep] = []
         self._stored_in: str | None = None
         """This is the id of the last entry on the branch that spells the plan out."""
-        if not any(map(_is_todo_result, manager.get_entries())):  # This is far quicker to tell.
-            self._read_until = next((id for id, _ in manager.messages_newest_first()), None)
+        if not any(map(_is_todo_result, manager.notable_entries())):  # This is far quicker to tell.
+            self._read_until = next((each["id"] for each in manager.notable_newest_first()), None)
         self.steps = self._read_branch()
 
     def follow(self, event: SessionEvent) -> None:
@@ -60,12 +61,12 @@ class SessionPlan:
     def _read_branch(self) -> list[PlanStep]:
         """Reads only the messages that are new, unless the leaf has moved to another branch."""
         newest = None
-        for entry_id, message in self._manager.messages_newest_first():
-            newest = newest or entry_id
-            if entry_id == self._read_until:
+        for entry in self._manager.notable_newest_first():
+            newest = newest or entry["id"]
+            if entry["id"] == self._read_until:
                 break
-            if (steps := _plan_of(message)) is not None:
-                self._stored, self._stored_in = steps, entry_id
+            if (message := message_of(entry)) and (steps := _plan_of(message)) is not None:
+                self._stored, self._stored_in = steps, entry["id"]
                 break
         else:
             self._stored, self._stored_in = [], None

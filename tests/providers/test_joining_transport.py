@@ -98,7 +98,9 @@ async def client_of(response, server_tls=None, client_tls=None):
     tls = client_tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     transport = JoiningTransport(tls, httpx2.Limits(), [])
     async with await asyncio.start_server(handle, "127.0.0.1", 0, ssl=server_tls) as server:
-        url = f"{'https' if server_tls else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        url = (
+            f"{'https' if server_tls else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        )
         async with httpx2.AsyncClient(transport=transport, base_url=url) as client:
             yield client, connections
 

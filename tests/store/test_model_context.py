@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pi_rpc.store.manager import SessionManager
+from pi_rpc.store.tree import is_notable
 from tests.support.session_files import compaction, reply, talk, transcript, user
 
 
@@ -90,6 +91,8 @@ def test_the_live_context_is_what_a_fresh_open_or_a_fork_gives(project, reopen, 
         STEPS[name](manager, target)
         after = dict(zip(context.entry_ids, context.messages, strict=True))
         assert context == manager.build_session_context()
+        notable = filter(is_notable, manager.entries_newest_first())
+        assert list(manager.notable_newest_first()) == list(notable)
         grew = list(map(id, after.values()))[: len(before)] == list(map(id, before.values()))
         assert grew == (context.revision == revision)
         if name != "move":
@@ -98,6 +101,7 @@ def test_the_live_context_is_what_a_fresh_open_or_a_fork_gives(project, reopen, 
     assert fork.context.messages == context.messages
     reopened = reopen(manager)
     assert (reopened.context, reopened.labels) == (context, manager.labels)
+    assert list(reopened.notable_newest_first()) == list(manager.notable_newest_first())
     path = [entry["id"] for entry in reopened.get_branch()]
     boundary = context.compaction and context.compaction["firstKeptEntryId"]
     on_path = not boundary or boundary in path

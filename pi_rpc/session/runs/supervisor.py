@@ -235,13 +235,14 @@ class Supervisor:
 
     def _recorded(self) -> object:
         """Returns the terms at the leaf, without those of a prompt that the branch stops before."""
-        branch = self.manager.entries_newest_first
-        for entry in branch():
+        for entry in self.manager.notable_newest_first():
             if entry["type"] == "custom" and entry.get("customType") == _ENTRY_TYPE:
                 data = entry.get("data")
                 if not isinstance(data, dict) or _FOR_ENTRY not in data:
                     return data
-                if any(each["id"] == data[_FOR_ENTRY] for each in branch()):
+                if any(
+                    each["id"] == data[_FOR_ENTRY] for each in self.manager.entries_newest_first()
+                ):
                     return {key: value for key, value in data.items() if key != _FOR_ENTRY}
         return {}
 
