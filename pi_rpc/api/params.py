@@ -114,6 +114,9 @@ class AttachmentParams(Params):
     """A `file:` URI, or that of any open document."""
     range: RangeParams | None = None
     """Default: all of it."""
+    passage: str | None = None
+    """The text that `range` held, which input that is handed back carries. If the range no longer
+    holds it, the lines that do are attached, or all of the file if they cannot be told."""
 
     def to_attachment(self) -> Attachment:
         return Attachment.model_validate(self.to_json())

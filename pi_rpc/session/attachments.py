@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, count_lines, keep_head, with_notes
@@ -22,6 +23,7 @@ from pi_rpc.workspace.workspace import Workspace
 MAX_ATTACHMENTS = 100
 _READ_BYTES = 16 * 1024 * 1024
 _LINES = re.compile(r'Attached: ".*", lines (\d{1,9})-(\d{1,9})\n')
+_FENCED = re.compile(r"(`{3,})\n(.*?)\n\1", re.DOTALL)
 
 
 class _RangeError(ValueError):
@@ -69,14 +71,41 @@ def as_input(content: str | Sequence[UserBlock]) -> QueueItem:
         queue="prompt",
         text=typed_text(content),
         images=images or None,
-        attachments=attachments or None,
+        attachments=with_passages(attachments, content) or None,
     )
+
+
+def with_passages(
+    attachments: Sequence[Attachment], content: str | Sequence[UserBlock]
+) -> list[Attachment]:
+    """Gives each range the text that the message shows of it, since its lines may yet move."""
+    blocks = () if isinstance(content, str) else content
+    shown = [each["text"] for each in blocks if each["type"] == "text" and "attachment" in each]
+    if len(shown) != len(attachments):
+        return list(attachments)
+    return [
+        each.model_copy(update={"passage": _passage_in(text)}) if each.range else each
+        for each, text in zip(attachments, shown, strict=True)
+    ]
+
+
+def _passage_in(text: str) -> str | None:
+    heading = _LINES.match(text)
+    found = heading and _FENCED.match(_with_lf(text), heading.end())
+    return (found[2] or None) if found else None
+
+
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _range_in(text: str) -> TextRange | None:
     if not (lines := _LINES.match(text)):
         return None
-    start, end = max(int(lines[1]) - 1, 0), int(lines[2])
+    return _whole_lines(max(int(lines[1]) - 1, 0), int(lines[2]))
+
+
+def _whole_lines(start: int, end: int) -> TextRange:
     return TextRange(
         start=TextPosition(line=start, character=0), end=TextPosition(line=end, character=0)
     )
@@ -120,7 +149,7 @@ def _text(
     workspace: Workspace, attachment: Attachment, name: str, text: str, *, complete: bool
 ) -> UserBlock:
     first, heading, title = 1, _heading(name), name
-    if span := attachment.range:
+    if span := _range_now(workspace, attachment, text):
         first, text = span.start.line + 1, _selection(workspace, text, span)
         last = first + max(count_lines(text) - 1, 0)
         heading += f", lines {first}-{last}"
@@ -136,6 +165,23 @@ def _text(
         total = end if complete else f"at least {end}"
         notes.append(f"Lines {first}-{last} of {total}. For more, read with offset={last + 1}.")
     return _marked(with_notes(f"{heading}\n{fenced(shown)}", notes), attachment, title)
+
+
+def _range_now(workspace: Workspace, attachment: Attachment, text: str) -> TextRange | None:
+    """Returns where the passage is by now, or `None` if it is gone or in several other places."""
+    span, passage = attachment.range, _with_lf(attachment.passage or "")
+    if not span or not passage:
+        return span
+    with suppress(_RangeError):
+        held = _with_lf(_selection(workspace, text, span))
+        if passage in held or passage in workspace.redact(held):
+            return span
+    text = _with_lf(text)
+    start = text.find(passage)
+    if start < 0 or text.find(passage, start + 1) >= 0:
+        return None
+    first = text.count("\n", 0, start)
+    return _whole_lines(first, first + passage.removesuffix("\n").count("\n") + 1)
 
 
 def _selection(workspace: Workspace, text: str, span: TextRange) -> str:

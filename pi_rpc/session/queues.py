@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import anyio
 
+from pi_rpc.session.attachments import with_passages
 from pi_rpc.session.event_hub import EventHub
 from pi_rpc.session.output_schema import OutputSchema
 from pi_rpc.store.manager import SessionManager
@@ -107,7 +108,7 @@ class Input:
             queue=queue,
             text=self.text,
             images=self.images or None,
-            attachments=self.attachments or None,
+            attachments=with_passages(self.attachments, self.message["content"]) or None,
             cursor=self.cursor,
             limits=limits,
             output_schema=schema.json_schema if schema else None,

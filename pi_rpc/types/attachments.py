@@ -46,6 +46,9 @@ class Attachment(Record):
     """A `file:` URI, or that of any open document."""
     range: TextRange | None = None
     """Default: all of it."""
+    passage: str | None = None
+    """The text that `range` held, which input that is handed back carries. If the range no longer
+    holds it, the lines that do are attached, or all of the file if they cannot be told."""
 
 
 class EmbeddedText(Attachment):

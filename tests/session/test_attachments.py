@@ -4,7 +4,7 @@ import os
 import PIL.Image
 import pytest
 
-from pi_rpc.session.attachments import read_attachments
+from pi_rpc.session.attachments import as_input, read_attachments
 from pi_rpc.store.listing import list_sessions
 from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.errors import InvalidParamsError, NotFoundError
@@ -165,3 +165,27 @@ async def test_the_mark_is_stored_and_not_sent_to_the_model(project):
     assert path.as_uri() in session.session_file.read_text()
     assert "alpha" in str(model.requests[0].body)
     assert path.as_uri() not in str(model.requests[0].body)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lines", "text"),
+    [
+        ("a\nb\nc\nd\n", "new\r\na\r\nb\r\nc\r\nd\r\n", "3-4", "b\r\nc\r\n"),
+        ("a\r\nb\r\nc\r\n", "b\nc", "1-2", "b\nc\n"),
+        ("a\nb\nc\n", "a\nb\nc\nb\nc\n", "2-3", "b\nc\n"),
+        ("a\n```\nc\n", "\n\na\n```\nc\n", "4-5", "```\nc\n"),
+        (f"a\n{KEY}\nc\n", f"a\n{KEY}\nc\n", "2-3", "[redacted API key]\nc\n"),
+        ("a\nb\nc\n", "a\nx\ny\n", None, "a\nx\ny\n"),
+        ("a\nb\nc\n", "b\nc\nb\nc\n", None, "b\nc\nb\nc\n"),
+        ("a\nb\nc\n", "", None, ""),
+    ],
+)
+async def test_a_prompt_that_is_sent_again_attaches_the_same_text_or_else_the_file(
+    editor, before, after, lines, text
+):
+    editor.path.write_bytes(before.encode())
+    again = as_input(await attach(editor, (1, 0, 3, 0)))
+    editor.path.write_bytes(after.encode())
+    (block,) = await read_attachments(editor.workspace, again.attachments)
+    heading, _, rest = block["text"].split("\n", 2)
+    assert (heading.partition(", lines ")[2] or None, rest.rstrip("`")) == (lines, text)

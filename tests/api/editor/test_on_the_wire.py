@@ -92,7 +92,7 @@ async def test_a_queued_attachment_is_read_at_once_and_handed_back_as_sent(proje
         await peer.call("session/followUp", attachments=attachments)
         second = await peer.call("session/followUp", text="Also", attachments=attachments)
         cleared = await peer.call("session/clearQueue", ids=[second["queueId"]])
-        assert cleared["cleared"][0]["attachments"] == attachments
+        assert cleared["cleared"][0]["attachments"] == [attachments[0] | {"passage": "mine"}]
         peer.send(notification("textDocument/didClose", textDocument={"uri": uri}))
         refusal = await peer.refusal("session/steer", attachments=[{"uri": "untitled:1"}])
         assert (refusal["name"], refusal["id"]) == ("NotFound", "untitled:1")
