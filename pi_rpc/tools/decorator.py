@@ -92,7 +92,7 @@ class _TypedFunction:
         invoke = partial(self._function, *bound.args, **bound.kwargs)
         try:
             is_async = inspect.iscoroutinefunction(self._function)
-            outcome = invoke() if is_async else await run_in_daemon_thread(invoke)
+            outcome = invoke() if is_async else await run_in_daemon_thread(invoke, may_wait=True)
             return _to_result(await outcome if inspect.isawaitable(outcome) else outcome)
         except SystemExit as error:  # As from argparse. It must not end the server.
             raise ToolError(f"The tool exited with status {error.code}.") from error

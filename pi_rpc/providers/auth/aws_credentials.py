@@ -3,6 +3,7 @@
 Importing this module needs the extra `aws`.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
@@ -52,8 +53,8 @@ class AwsLogins:
             async with self._lock:
                 # If this is cancelled, a thread that is stuck keeps those credentials to itself.
                 known = self._loaded.pop(identity, None)
-                found = await run_in_daemon_thread(lambda: _refreshed(known, variables, region))
-                self._loaded[identity], keys = found
+                refresh = partial(_refreshed, known, variables, region)
+                self._loaded[identity], keys = await run_in_daemon_thread(refresh, may_wait=True)
         for secret in filter(None, (keys.secret, keys.token)):
             access.note_secret(secret)
         return keys

@@ -39,7 +39,7 @@ class GoogleLogins:
             identity = (path, changed_at(path))
             found = self._loaded.pop(identity, None)
             if not (found and found.valid):
-                found = await run_in_daemon_thread(lambda: _refreshed(found, path))
+                found = await run_in_daemon_thread(lambda: _refreshed(found, path), may_wait=True)
             self._loaded[identity] = found
         access.note_secret(found.token)
         return found

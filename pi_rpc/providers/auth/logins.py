@@ -125,7 +125,7 @@ class Logins:
             url = await run_in_daemon_thread(pending.url)
             show(SignInUrl(provider=provider, url=url, message=_OPEN_IT))
             answer = await redirect.wait()
-        return await run_in_daemon_thread(partial(pending.finish, answer))
+        return await run_in_daemon_thread(partial(pending.finish, answer), may_wait=True)
 
     def _announce(self) -> None:
         self._runtime.credentials.refresh()
@@ -170,7 +170,7 @@ async def _revoke(sign_in: SignIn | None) -> str:
         chatgpt_oauth.revoke(sign_in)
 
     try:
-        await run_in_daemon_thread(revoke)
+        await run_in_daemon_thread(revoke, may_wait=True)
     except SignInError as error:
         advice = "Disconnect pi-rpc in ChatGPT's settings."
         return f"The sign-in is removed here, but OpenAI has not revoked it. {error} {advice}"

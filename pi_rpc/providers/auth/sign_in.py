@@ -104,7 +104,7 @@ class OwnAuthFile(AuthFile):
         if not was_refused and now_ms() < sign_in.expires - _REFRESH_EARLY_MS:
             return old
         try:
-            return await run_in_daemon_thread(partial(self._refresh, provider, old))
+            return await run_in_daemon_thread(partial(self._refresh, provider, old), may_wait=True)
         except StorageFailedError as error:
             raise RequestFailedError(Failure("auth", error.message)) from None
         except SignInError as error:

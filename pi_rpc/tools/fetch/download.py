@@ -104,9 +104,8 @@ async def _destinations(url: Url, permit: Permit, *, has_proxy: bool) -> list[st
     """Returns what to connect to, in order. One address that is refused refuses them all."""
     by_name = has_proxy and permit.is_named
     try:
-        found = (
-            [url.address] if url.address else await run_in_daemon_thread(partial(resolve, url.host))
-        )
+        look_up = partial(resolve, url.host)
+        found = [url.address] if url.address else await run_in_daemon_thread(look_up, may_wait=True)
     except OSError as error:
         if by_name:
             return [url.host]

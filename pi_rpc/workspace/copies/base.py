@@ -22,6 +22,7 @@ from pi_rpc.workspace.checkpoints.records import record_name
 from pi_rpc.workspace.checkpoints.users_git import Repositories
 from pi_rpc.workspace.copies.links import Relocation, names_of_top
 from pi_rpc.workspace.copies.place import CopyPlace
+from pi_rpc.workspace.disk_files import open_to_read
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 CONTENTS = "base.bin"
@@ -240,7 +241,7 @@ def _version_of(file: Path, status: os.stat_result, read: dict[str, bytes]) -> V
         return kept_version(status.st_mode, os.readlink(bytes(file)), read)  # noqa: PTH115
     if status.st_size > MAX_FILE_BYTES or not os.access(file, os.R_OK):
         return Version(status.st_mode, status.st_size, None, status.st_mtime_ns)
-    with os.fdopen(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as opened:
+    with os.fdopen(open_to_read(file, os.O_NOFOLLOW), "rb") as opened:
         return kept_version(status.st_mode, opened.read(), read)
 
 

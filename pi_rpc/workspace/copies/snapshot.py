@@ -34,6 +34,7 @@ from pi_rpc.workspace.copies.repositories import (
 )
 from pi_rpc.workspace.copies.scratch import LOCK, delete, scratch_git
 from pi_rpc.workspace.copies.upkeep import mark_in_use, sweep
+from pi_rpc.workspace.disk_files import open_to_read
 from pi_rpc.workspace.locations import default_agent_dir
 from pi_rpc.workspace.sandbox import home_places
 
@@ -200,7 +201,7 @@ def _read_all(
 def _append(place: str, contents: BinaryIO) -> tuple[int, int] | None:
     """Returns the mode and size of the file that it appended, or `None` if there is none."""
     try:
-        file = os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        file = open_to_read(place, os.O_NOFOLLOW)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
     except OSError as error:
