@@ -9,7 +9,6 @@ from contextlib import suppress
 from copy import deepcopy
 from itertools import chain, repeat
 from typing import Any, Literal, TypeVar, get_args, get_origin
-from urllib.parse import unquote
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
@@ -17,6 +16,7 @@ from pydantic.fields import FieldInfo
 from pi_rpc.tools.tool import Tool, ToolError
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json, without_surrogates
 from pi_rpc.types.records import Record
+from pi_rpc.types.schema_references import follow_reference
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -197,10 +197,7 @@ def _alternatives(
         return
     reference, branches = schema.get("$ref"), schema.get("anyOf") or schema.get("oneOf")
     if isinstance(reference, str) and reference.startswith("#") and reference not in seen:
-        target: Any = root
-        for key in unquote(reference).split("/")[1:]:
-            target = target.get(key) if isinstance(target, dict) else None
-        yield from _alternatives(target or {}, root, (*seen, reference))
+        yield from _alternatives(follow_reference(root, reference), root, (*seen, reference))
     elif isinstance(branches, list) and "type" not in schema:
         for branch in branches:
             yield from _alternatives(branch, root, seen)

@@ -89,3 +89,9 @@ def test_a_tools_own_checker_cannot_change_the_stored_arguments():
     given = {"list": [1]}
     assert check_arguments(tool_with(SCHEMA, check_arguments=check), given) == {"list": [1, 2]}
     assert given == {"list": [1]}
+
+
+@pytest.mark.parametrize("pointer", ["#/properties/a~1b/anyOf/0", "#/properties/a~1b"])
+def test_a_value_is_corrected_through_any_pointer(pointer):
+    properties = {"a/b": {"anyOf": [{"type": "integer"}]}, "c": {"$ref": pointer}}
+    assert check_arguments(tool_with({"properties": properties}), {"c": "5"}) == {"c": 5}

@@ -22,13 +22,14 @@ from botocore.exceptions import BotoCoreError
 from pi_rpc.providers.auth.aws_credentials import AwsLogins, credentials_failure
 from pi_rpc.providers.auth.cloud_accounts import aws_profile, aws_region, skips_aws_auth
 from pi_rpc.providers.auth.credentials import Access
-from pi_rpc.providers.claude.clouds import EAGER_INPUT, TOOL_CHANGES, CloudClient, under
+from pi_rpc.providers.claude.clouds import EAGER_INPUT, TOOL_CHANGES, CloudClient
 from pi_rpc.providers.claude.messages_body import Payload
 from pi_rpc.providers.event_stream import Reader
 from pi_rpc.providers.failures import RequestFailedError, classify, network_failure
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.reply import Failure, Reply, text_at
 from pi_rpc.providers.request import ModelRequest, RequestMemo
+from pi_rpc.providers.routing import address_of
 from pi_rpc.providers.sdk_client import NO_KEY, Sdk
 from pi_rpc.types.jsonio import JsonObject, decode_json
 
@@ -117,7 +118,7 @@ class BedrockClient(CloudClient):
         if _is_gov_cloud(model, access):
             payload.settings.get("thinking", {}).pop("display", None)
         path = f"/model/{quote(model.id, safe=':')}/invoke-with-response-stream"
-        return under(access.base_url, path), payload.body(head), headers
+        return address_of(access.base_url, path), payload.body(head), headers
 
     def refusal(self, response: httpx2.Response) -> Failure:
         if name := response.headers.get("x-amzn-errortype", "").partition(":")[0]:

@@ -18,11 +18,12 @@ from anthropic import AsyncAnthropic, AsyncAnthropicFoundry
 
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.claude.messages_body import Payload, build_payload
-from pi_rpc.providers.claude.messages_reader import EventReader
+from pi_rpc.providers.claude.messages_reader import MessagesReader
 from pi_rpc.providers.failures import RequestFailedError, network_failure
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.reply import Failure, Reply
 from pi_rpc.providers.request import ModelRequest, RequestMemo
+from pi_rpc.providers.routing import address_of
 from pi_rpc.providers.sdk_client import NO_KEY, HttpClient, Post, Sdk, sdk_headers, send_through
 from pi_rpc.types.jsonio import JsonObject
 
@@ -78,10 +79,8 @@ class CloudClient(HttpClient, ABC):
         request = replace(request, model=model)
         payload = build_payload(request, memo)
         headers = sdk_headers(sdk, replace(access, api_key=None)) | dict(access.headers)
-        configured = map(str.strip, headers.get("anthropic-beta", "").split(","))
-        if betas := dict.fromkeys(filter(None, [*configured, *payload.betas])):
-            headers["anthropic-beta"] = ",".join(betas)
-        post = Post(*self.prepare(model, access, payload, headers), EventReader(reply))
+        prepared = self.prepare(model, access, payload, payload.with_betas(headers))
+        post = Post(*prepared, MessagesReader(reply))
         try:
             await self.ask(post, request, reply, partial(send_through, anthropic, sdk))
         except RequestFailedError as error:
@@ -98,13 +97,6 @@ class CloudClient(HttpClient, ABC):
         raise network_failure(f"Loading {access.key_origin} took more than {seconds:g} seconds.")
 
 
-def under(base_url: str, path: str, *, without: str = "") -> httpx2.URL:
-    """Returns the address of an escaped path under a base URL, whose query stays."""
-    url = httpx2.URL(base_url)
-    root = url.raw_path.decode().partition("?")[0].rstrip("/")
-    return url.copy_with(path=root.removesuffix(without) + path)
-
-
 class FoundryClient(CloudClient):
     lacks = (SYSTEM_MESSAGES, TOOL_CHANGES)
 
@@ -117,7 +109,7 @@ class FoundryClient(CloudClient):
     def prepare(
         self, model: Model, access: Access, payload: Payload, headers: dict[str, str]
     ) -> tuple[httpx2.URL, bytes, dict[str, str]]:
-        url = under(access.base_url, "/v1/messages", without="/v1")
+        url = address_of(access.base_url, "/v1/messages", without="/v1")
         body = payload.body({"model": model.id, "stream": True})
         return url, body, {"anthropic-version": "2023-06-01", **headers}
 

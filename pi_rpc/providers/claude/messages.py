@@ -1,16 +1,15 @@
 """Speaks Anthropic's Messages API, as Claude and compatible endpoints serve it."""
 
-from urllib.parse import quote
-
 import anthropic
 import httpx2
 
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.catalogue import ANTHROPIC, ANTHROPIC_URL
 from pi_rpc.providers.claude.messages_body import build_payload
-from pi_rpc.providers.claude.messages_reader import EventReader
+from pi_rpc.providers.claude.messages_reader import MessagesReader
 from pi_rpc.providers.reply import Reply
 from pi_rpc.providers.request import ModelRequest, RequestMemo
+from pi_rpc.providers.routing import address_of, affinity_headers, is_openrouter
 from pi_rpc.providers.sdk_client import Post, Sdk, SdkClient, sdk_headers
 
 _COMPATIBLE_VERSION = "2023-06-01"
@@ -32,13 +31,10 @@ class MessagesClient(SdkClient):
         self, sdk: Sdk, access: Access, request: ModelRequest, memo: RequestMemo, reply: Reply
     ) -> Post:
         payload = build_payload(request, memo)
-        headers = _routing_headers(request, access) | _headers(sdk, access)
-        if betas := [beta for beta in (headers.get("anthropic-beta"), *payload.betas) if beta]:
-            headers["anthropic-beta"] = ",".join(betas)
-        url = httpx2.URL(access.base_url)
-        url = url.copy_with(path=url.path.rstrip("/").removesuffix("/v1") + "/v1/messages")
+        headers = payload.with_betas(_routing_headers(request, access) | _headers(sdk, access))
+        url = address_of(access.base_url, "/v1/messages", without="/v1")
         body = payload.body({"model": request.model.id, "stream": True})
-        return Post(url, body, headers, EventReader(reply))
+        return Post(url, body, headers, MessagesReader(reply))
 
 
 def _routing_headers(request: ModelRequest, access: Access) -> dict[str, str]:
@@ -47,11 +43,8 @@ def _routing_headers(request: ModelRequest, access: Access) -> dict[str, str]:
     workspace = access.variables.get("ANTHROPIC_WORKSPACE_ID", "").strip()
     if workspace and model.provider == ANTHROPIC:
         headers["anthropic-workspace-id"] = workspace
-    is_openrouter = "openrouter.ai" in access.base_url or model.provider == "openrouter"
-    if request.session_id and model.compat.get("sendSessionAffinityHeaders", is_openrouter):
-        form = model.compat.get("sessionAffinityFormat", "openrouter" if is_openrouter else "")
-        name = "x-session-id" if form == "openrouter" else "x-session-affinity"
-        headers[name] = quote(request.session_id, errors="replace")
+    if model.compat.get("sendSessionAffinityHeaders", is_openrouter(model, access.base_url)):
+        headers |= affinity_headers(request, access.base_url)
     return headers
 
 

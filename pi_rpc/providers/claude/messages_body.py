@@ -47,6 +47,12 @@ class Payload:
         """Returns the whole body. `head` has the host's own fields, such as `model`."""
         return join_body(head | self.preamble, self.chunks, self.settings)
 
+    def with_betas(self, headers: dict[str, str]) -> dict[str, str]:
+        """Returns the headers with the body's beta features added to those that they name."""
+        configured = map(str.strip, headers.get("anthropic-beta", "").split(","))
+        betas = ",".join(dict.fromkeys(filter(None, [*configured, *self.betas])))
+        return headers | {"anthropic-beta": betas} if betas else headers
+
 
 def build_payload(request: ModelRequest, memo: RequestMemo) -> Payload:
     """Returns a request's content. The model's `compat` flags say which features it may use."""

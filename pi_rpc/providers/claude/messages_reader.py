@@ -20,7 +20,7 @@ _COUNTS: dict[Literal["input", "output", "cacheRead", "cacheWrite"], str] = {
 _ORDINARY_STOPS = ("", "end_turn", "stop_sequence", "pause_turn", "tool_use")
 
 
-class EventReader:
+class MessagesReader:
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
         self._open: dict[int, Draft] = {}

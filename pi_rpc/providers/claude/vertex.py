@@ -9,10 +9,11 @@ from anthropic import AsyncAnthropicVertex
 from pi_rpc.providers.auth.cloud_accounts import vertex_location, vertex_project
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.auth.google_credentials import GoogleLogins
-from pi_rpc.providers.claude.clouds import EAGER_INPUT, TOOL_CHANGES, CloudClient, under
+from pi_rpc.providers.claude.clouds import EAGER_INPUT, TOOL_CHANGES, CloudClient
 from pi_rpc.providers.claude.messages_body import Payload
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.reply import Failure
+from pi_rpc.providers.routing import address_of
 from pi_rpc.providers.sdk_client import Sdk
 
 _VERSION = "vertex-2023-10-16"
@@ -45,7 +46,7 @@ class VertexClient(CloudClient):
         project = quote(vertex_project(model.api, access.variables), safe=":")
         place = f"projects/{project}/locations/{vertex_location(model.api, access.variables)}"
         action = f"publishers/anthropic/models/{quote(model.id, safe='@')}:streamRawPredict"
-        url = under(access.base_url, f"/v1/{place}/{action}", without="/v1")
+        url = address_of(access.base_url, f"/v1/{place}/{action}", without="/v1")
         return url, payload.body({"anthropic_version": _VERSION, "stream": True}), headers
 
     def advice(self, failure: Failure, model: Model, access: Access) -> str:

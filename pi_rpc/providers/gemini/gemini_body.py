@@ -69,7 +69,7 @@ def build_body(request: ModelRequest, memo: RequestMemo) -> bytes:
 
 
 def _is_gemini_3_or_later(model: Model) -> bool:
-    """Goes by the id. One without a version, such as `gemini-flash-latest`, names a new model."""
+    """Tells from the id. One with no version, such as `gemini-flash-latest`, counts as new."""
     if version := re.search(r"gemini(?:-live)?-(\d+)", model.id, re.IGNORECASE):
         return int(version[1]) >= 3
     return "gemini" in model.id.lower() or model.compat.get("requiresToolCallId") is True

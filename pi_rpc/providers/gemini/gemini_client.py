@@ -18,7 +18,7 @@ from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.auth.google_credentials import GoogleLogins
 from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.gemini.gemini_body import build_body
-from pi_rpc.providers.gemini.gemini_reader import ChunkReader
+from pi_rpc.providers.gemini.gemini_reader import GeminiReader
 from pi_rpc.providers.pools import tls_context
 from pi_rpc.providers.reply import Failure, Reply
 from pi_rpc.providers.request import ModelRequest, RequestMemo
@@ -37,7 +37,7 @@ class GeminiClient(HttpClient):
         self, request: ModelRequest, access: Access, memo: RequestMemo, reply: Reply
     ) -> None:
         url, headers = await self.address(request.model.id, access)
-        post = Post(url, build_body(request, memo), headers, ChunkReader(reply))
+        post = Post(url, build_body(request, memo), headers, GeminiReader(reply))
         await self.ask(post, request, reply)
 
     async def address(self, model_id: str, access: Access) -> tuple[httpx2.URL, dict[str, str]]:

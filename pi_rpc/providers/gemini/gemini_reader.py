@@ -34,7 +34,7 @@ _MISHAPS = {
 _MAX_DETAIL_LENGTH = 300
 
 
-class ChunkReader:
+class GeminiReader:
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
         self._prose: Draft | None = None

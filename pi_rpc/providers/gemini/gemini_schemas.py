@@ -4,10 +4,9 @@ One schema that it refuses fails every request, and MCP servers write all kinds.
 at least what the original does, and calls are checked against the original.
 """
 
-from urllib.parse import unquote
-
 from pi_rpc.providers.request_body import input_schema
 from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.schema_references import follow_reference
 
 _LEFT_OUT = ("$schema", "$id", "$anchor", "$comment", "$ref", "$defs", "definitions")
 _HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
@@ -58,18 +57,8 @@ class _Rewriter:
 
     def _expand(self, reference: str, followed: tuple[str, ...]) -> JsonObject:
         """Returns what a reference points to, or only its type where the schema must end."""
-        target = self._find(reference)
+        target = follow_reference(self._root, reference)
         is_spent = self._nodes > _MAX_NODES or len(followed) > _MAX_NESTED_REFERENCES
         if reference in followed or is_spent:
             return {key: target[key] for key in ("type", "description") if key in target}
         return self.rewrite(target, (*followed, reference))
-
-    def _find(self, reference: str) -> JsonObject:
-        start, *steps = unquote(reference).split("/")
-        target: object = self._root if start == "#" else None
-        for step in steps:
-            if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, dict) else None
-        return target if isinstance(target, dict) else {}

@@ -26,7 +26,7 @@ def responses_url(base_url: str, variables: Mapping[str, str]) -> str:
 
 
 def deployment_of(model: Model, variables: Mapping[str, str]) -> str:
-    """Returns the name by which the host knows the model, which off Azure is its id."""
+    """Returns the name by which the host knows the model, which is its id except on Azure."""
     if model.provider != "azure" and model.api != "azure-openai-responses":
         return model.id
     pairs = (entry.partition("=") for entry in variables.get(_DEPLOYMENTS_VARIABLE, "").split(","))

@@ -27,7 +27,7 @@ from pi_rpc.types.messages import (
 
 _MAX_ID_LENGTH = 40
 _MAX_IMAGES = 100
-_OURS_ALONE = ("model", "stream", "messages", "tools")
+_NOT_OVERRIDABLE = ("model", "stream", "messages", "tools")
 IMAGE_AT_END = b'"}}]}'
 """An exchange's bytes end with this exactly when its last part is an image."""
 
@@ -53,7 +53,7 @@ def build_body(request: ModelRequest, memo: RequestMemo, served_as: str = "") ->
         nine_character_ids=compat.get("requiresNineCharacterToolCallIds") is True,
     )
     is_google = (urlsplit(model.base_url).hostname or "").endswith(".googleapis.com")
-    encoder = ExchangeEncoder(compat, signs_calls=is_gemini and (is_google or was_refused))
+    encoder = _Encoder(compat, signs_calls=is_gemini and (is_google or was_refused))
     form = HistoryFormat(rules=rules, encode=encoder, max_images=_MAX_IMAGES)
     history = memo.encode(request.messages, form)
 
@@ -113,14 +113,14 @@ def _settings(request: ModelRequest, compat: Compat) -> JsonObject:
         settings["provider"] = routing
     if routing := compat.get("vercelGatewayRouting"):
         settings["providerOptions"] = {"gateway": routing}
-    settings |= thinking_fields(request, compat)
+    settings |= _thinking_fields(request, compat)
     settings |= model.sampling_params
     settings |= model.sampling_params_by_thinking_level.get(request.level, {})
-    return {key: value for key, value in settings.items() if key not in _OURS_ALONE}
+    return {key: value for key, value in settings.items() if key not in _NOT_OVERRIDABLE}
 
 
 @dataclass(frozen=True)
-class ExchangeEncoder:
+class _Encoder:
     """Encodes exchanges. Encoders with equal flags are equal, so that the memo keeps its bytes."""
 
     compat: Compat
@@ -146,7 +146,7 @@ class ExchangeEncoder:
     def _assistant(self, reply: list[AssistantBlock]) -> JsonObject:
         compat = self.compat
         thinking = [block for block in reply if block["type"] == "thinking"]
-        text, reasoning = text_of(reply), reasoning_fields(thinking)
+        text, reasoning = text_of(reply), _reasoning_fields(thinking)
         if compat.get("requiresThinkingAsText"):
             text = "\n\n".join(filter(None, [*(block["thinking"] for block in thinking), text]))
             reasoning = {
@@ -208,7 +208,7 @@ def _part(block: UserBlock) -> JsonObject:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def reasoning_fields(blocks: Sequence[ThinkingBlock]) -> JsonObject:
+def _reasoning_fields(blocks: Sequence[ThinkingBlock]) -> JsonObject:
     """Returns the fields in which an assistant message carries its thinking back.
 
     As in pi's session files, a block's signature says how: it is the name of the field that the
@@ -223,7 +223,7 @@ def reasoning_fields(blocks: Sequence[ThinkingBlock]) -> JsonObject:
     return {field: "\n".join(block["thinking"] for block in blocks)} if field else {}
 
 
-def thinking_fields(request: ModelRequest, compat: Compat) -> JsonObject:
+def _thinking_fields(request: ModelRequest, compat: Compat) -> JsonObject:
     if not request.model.reasoning:
         return {}
     on = request.level != "off"

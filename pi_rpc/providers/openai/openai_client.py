@@ -17,9 +17,3 @@ class OpenAIClient(SdkClient):
             http_client=pool,
             max_retries=0,
         )
-
-
-def address_of(base_url: str, path: str) -> httpx2.URL:
-    """Returns an API's address under a base URL, which may already end in that path."""
-    url = httpx2.URL(base_url)
-    return url.copy_with(path=url.path.rstrip("/").removesuffix(path) + path)

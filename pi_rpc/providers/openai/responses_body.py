@@ -24,7 +24,7 @@ _MESSAGE_ID = re.compile(r"msg_[A-Za-z0-9_-]{1,60}")
 _CALL_ITEM_ID = re.compile(r"fc_[A-Za-z0-9_-]{1,61}")
 _PHASES = ("commentary", "final_answer")
 _NO_OUTPUT = "[The tool gave no output.]"
-_OURS_ALONE = ("model", "stream", "input", "tools")
+_NOT_OVERRIDABLE = ("model", "stream", "input", "tools")
 
 # Sign in with ChatGPT takes tools only in a namespace, and refuses these fields.
 _NAMESPACE = "agent"
@@ -79,7 +79,7 @@ def build_settings(request: ModelRequest, *, is_sign_in: bool) -> JsonObject:
             settings["reasoning"] = reasoning
     settings |= model.sampling_params
     settings |= model.sampling_params_by_thinking_level.get(request.level, {})
-    left_out = _OURS_ALONE + (_NOT_WITH_SIGN_IN if is_sign_in else ())
+    left_out = _NOT_OVERRIDABLE + (_NOT_WITH_SIGN_IN if is_sign_in else ())
     return {key: value for key, value in settings.items() if key not in left_out}
 
 

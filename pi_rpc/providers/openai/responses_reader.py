@@ -46,7 +46,7 @@ class _Item:
     """This is the number of the summary's part that is streaming."""
 
 
-class EventReader:
+class ResponsesReader:
     def __init__(self, reply: Reply, *, output_limit: object = None) -> None:
         self._reply = reply
         self._output_limit = output_limit

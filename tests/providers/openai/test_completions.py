@@ -250,7 +250,13 @@ async def test_a_redirect_is_not_followed_with_the_key(chat, endpoint):
 
 
 @pytest.mark.parametrize(
-    ("path", "asked"), [("", ""), ("/api/v1/", "/api/v1"), ("/v1/chat/completions", "/v1")]
+    ("path", "asked"),
+    [
+        ("", ""),
+        ("/api/v1/", "/api/v1"),
+        ("/v1/chat/completions", "/v1"),
+        ("/a%2Fb%3F", "/a%2Fb%3F"),
+    ],
 )
 async def test_a_base_url_may_end_as_people_write_it(chat, path, asked):
     models, requests = chat(OK, path=path)
@@ -388,6 +394,15 @@ async def test_a_host_that_routes_by_session_is_told_the_session(chat):
     models, requests = chat(OK, *[(b"", 404, {})] * 4, compat=compat)
     await models.ask(session_id="s1")
     assert [requests[0].headers[name] for name in ("x-route", "x-session-affinity")] == ["s1"] * 2
+
+
+async def test_the_session_can_be_named_in_openrouters_header(chat):
+    compat = {"sendSessionAffinityHeaders": True, "sessionAffinityFormat": "openrouter"}
+    models, requests = chat(OK, *[(b"", 404, {})] * 4, compat=compat)
+    await models.ask(session_id="s1")
+    assert [name for name, value in requests[0].headers.items() if value == "s1"] == [
+        "x-session-id"
+    ]
 
 
 async def test_the_long_cache_is_asked_for_and_counted(chat):
