@@ -18,7 +18,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import count, takewhile
+from itertools import count
 from typing import Literal, TypeAlias
 from weakref import WeakSet
 
@@ -32,9 +32,7 @@ from pi_rpc.types.abort import AbortSignal
 Access: TypeAlias = Literal["read", "write", "urgent"]
 """An urgent request never waits. A read waits its turn, unless that turn awaits the client."""
 
-Scope: TypeAlias = Literal[
-    "session", "settings", "close", "switch", "beside", "delete", "peer", "connection"
-]
+Scope: TypeAlias = Literal["session", "settings", "close", "switch", "beside", "peer", "connection"]
 """What a request affects, and so what it keeps its order with.
 
 - `session`: the session addressed.
@@ -42,7 +40,6 @@ Scope: TypeAlias = Literal[
 - `close`: the same, and which session is current if it is that one.
 - `switch`: the same, and always which session is current.
 - `beside`: which session is current. It inherits from the one addressed, and leaves that alone.
-- `delete`: the same as `beside`, but the current session stays current.
 - `peer`: no session but the stored one that it names.
 - `connection`: every session. It must be quick, unless the dialect has only one.
 """
@@ -229,7 +226,7 @@ class Admission:
         first = self._lines[_CURRENT][0]
         if first.scope == "connection" or ticket.session_id in self._referred_to:
             return True
-        if first.scope == "delete" and self._follows_unaddressed(ticket):
+        if self._may_follow_unaddressed(ticket):
             return True
         # An earlier request may be about to open it.
         open_ids = (
@@ -237,20 +234,25 @@ class Admission:
         )
         return ticket.session_id not in open_ids
 
-    def _follows_unaddressed(self, ticket: Ticket) -> bool:
-        """Returns whether an earlier request that names no session is sure to get this one's."""
+    def _may_follow_unaddressed(self, ticket: Ticket) -> bool:
+        """Returns whether an earlier request that names no session may turn out to be for this one.
+
+        It waits behind an opening. If that fails or is vetoed, the current session stays current.
+        """
         current = ticket.sessions.peek(None)
         if not current or current.session_id != ticket.session_id:
             return False
-        waiting = (each for each in self._lines[_CURRENT] if each.scope != "delete")
-        ahead = takewhile(lambda each: not _holds_current(each), waiting)
-        return any(each.session_id is None for each in ahead)
+        return any(
+            each.session_id is None
+            and each.arrival < ticket.arrival
+            and "write" in (each.access, ticket.access)
+            and _lines_of(each, current.session_id) & _lines_of(ticket, current.session_id)
+            for each in self._lines.get(_CURRENT, [])[1:]  # The first has joined its session.
+        )
 
     def _join_session(self, ticket: Ticket, session_id: str) -> None:
-        if ticket.scope in ("session", "settings", "close", "switch"):
-            self._enter(ticket, ("requests", session_id))
-        if ticket.scope in ("settings", "close", "switch", "beside", "delete"):
-            self._enter(ticket, ("inheritance", session_id))
+        for line in _lines_of(ticket, session_id):
+            self._enter(ticket, line)
 
     def _join_referred(self, ticket: Ticket, reference: str) -> None:
         """Puts a request behind the closing of the session that it refers to."""
@@ -297,7 +299,8 @@ class Admission:
 
     def _stop_waiting_for_switches(self, line: _Line) -> None:
         for ticket in list(self._lines.get(line, ())):
-            if ticket.scope in ("session", "settings") and not ticket.started:
+            is_waiting = ticket.scope in ("session", "settings") and not ticket.started
+            if is_waiting and not self._may_follow_unaddressed(ticket):
                 self._step_out(ticket, ticket.lines & {_CURRENT})
         self._advance({line})
 
@@ -345,10 +348,20 @@ class Admission:
             await self._one_left.wait()
 
 
+def _lines_of(ticket: Ticket, session_id: str) -> set[_Line]:
+    """Returns the lines of a session in which the request stands, if it addresses that session."""
+    lines: set[_Line] = set()
+    if ticket.scope in ("session", "settings", "close", "switch"):
+        lines.add(("requests", session_id))
+    if ticket.scope in ("settings", "close", "switch", "beside"):
+        lines.add(("inheritance", session_id))
+    return lines
+
+
 def _holds_current(ticket: Ticket) -> bool:
     """Returns whether later requests must wait for this one to learn which session is current."""
     if ticket.scope != "close":
-        return ticket.scope in ("switch", "beside", "delete", "connection")
+        return ticket.scope in ("switch", "beside", "connection")
     current = ticket.sessions.peek(None)
     return ticket.session_id in (None, current and current.session_id)
 

@@ -11,6 +11,7 @@ import pytest
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions
 from pi_rpc.session.agent_session import AgentSession
+from pi_rpc.types.errors import AbortedError
 from pi_rpc.workspace import threads
 from tests.api.test_admission import ASKING, answer, install, question
 from tests.support.acp_client import acp_served
@@ -119,10 +120,13 @@ async def test_slow_work_holds_up_what_follows_it_and_no_other_session(
 ):
     async with two_sessions(project, "One", "Two") as (peer, other, current):
         gate = Gate(monkeypatch, *slow)
-        work, behind = peer.post(method, **params), peer.post("session/state")
+        work = peer.post(method, **params)
         await gate.reached.wait()
+        if params.get("keepOpen"):
+            await peer.call("session/rename", sessionId=current, name="Free")
+        behind = peer.post("session/state")
+        await peer.call("session/rename", sessionId=other, name="Free")
         for session_id in (other, current) if params.get("keepOpen") else (other,):
-            await peer.call("session/rename", sessionId=session_id, name="Free")
             assert await name_of(peer, session_id) == "Free"
         await peer.call("session/close", sessionId=other)
         assert not peer.is_answered(behind)
@@ -185,7 +189,7 @@ async def test_requests_sent_together_end_as_they_would_one_at_a_time(project, s
         names, current, expected = dict.fromkeys(ids), ids[1], {}
         for step in range(150):
             named = chance.choice([None, *ids])
-            match chance.choice(["rename", "state", "tree", "configure", "resume"]):
+            match chance.choice(["rename", "state", "tree", "configure", "resume", "fail"]):
                 case "rename":
                     names[named or current] = str(step)
                     peer.post("session/rename", sessionId=named, name=str(step))
@@ -195,6 +199,10 @@ async def test_requests_sent_together_end_as_they_would_one_at_a_time(project, s
                 case "resume":
                     current = chance.choice(ids)
                     peer.post("session/resume", sessionId=named, session=current, keepOpen=True)
+                case "fail":
+                    method = chance.choice(["resume", "fork", "delete"])
+                    params = {} if method == "delete" else {"sessionId": named, "keepOpen": True}
+                    peer.post(f"session/{method}", session="missing", **params)
                 case other:
                     peer.post(f"session/{other}", sessionId=named)
         for id, (session_id, name) in expected.items():
@@ -244,6 +252,43 @@ async def test_naming_the_current_session_does_not_overtake_during_a_delete(proj
         gate.open()
         await peer.result(first)
         await peer.result(last)
+        assert await name_of(peer) == "Last"
+
+
+@pytest.mark.parametrize("method", ["session/new", "session/fork"])
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_naming_a_session_does_not_overtake_behind_an_opening_that_fails(
+    project, monkeypatch, method, is_stored
+):
+    async with two_sessions(project, "Hello") as (peer, other, current):
+        held, real_switch = anyio.Event(), OpenSessions.switch
+
+        async def switch(sessions, session_id, target, **options):
+            if target.reason != "resume":
+                options["done_with_previous"]()
+                await held.wait()
+                raise AbortedError("It was cancelled.")
+            return await real_switch(sessions, session_id, target, **options)
+
+        monkeypatch.setattr(OpenSessions, "switch", switch)
+        ahead = []
+        if is_stored:  # The requests arrive before their session is open.
+            await peer.call("session/prompt", text="Go", wait=True)
+            await peer.call("session/close")
+            ahead = [request(0, "session/resume", session=current, keepOpen=True)]
+        peer.send(
+            *ahead,
+            request("opening", method, keepOpen=True),
+            request("first", "session/rename", name="First"),
+            request("read", "session/state", sessionId=current),
+            request("last", "session/rename", name="Last", sessionId=current),
+        )
+        if is_stored:
+            await peer.result(0)
+        await peer.call("session/rename", name="Other", sessionId=other)
+        held.set()
+        assert (await peer.result("read")).get("name") == "First"
+        await peer.result("last")
         assert await name_of(peer) == "Last"
 
 

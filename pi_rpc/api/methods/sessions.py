@@ -106,7 +106,7 @@ async def close(call: Call, params: SessionParams) -> Done:
 
 @method(
     "session/delete",
-    scope="delete",
+    scope="beside",
     errors=[NotFoundError, ConflictError, InvalidSessionError, StorageFailedError, AbortedError],
 )
 async def delete(call: Call, params: DeleteParams) -> Done:
