@@ -47,6 +47,7 @@ def _run(*, as_pi: bool) -> "NoReturn":
 
     from pi_rpc.cli.arguments import parse_arguments
     from pi_rpc.cli.pi_arguments import parse_pi_arguments, speaks_pi
+    from pi_rpc.types.stack import call_with_roomy_stack
     from pi_rpc.types.timing import mark
 
     argv = sys.argv[1:]
@@ -56,7 +57,8 @@ def _run(*, as_pi: bool) -> "NoReturn":
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A narrow locale must not cost the answer.
     try:
-        status = resolve_name(f"pi_rpc.cli.{_COMMANDS[arguments.command]}")(arguments)
+        command = f"pi_rpc.cli.{_COMMANDS[arguments.command]}"
+        status = call_with_roomy_stack(lambda: resolve_name(command)(arguments))
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = _INTERRUPTED

@@ -5,6 +5,7 @@ maker's SDK, which takes seconds, so nothing else may import it.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pkgutil import resolve_name
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from pi_rpc.providers.catalogue import ANTHROPIC_API, OPENAI_API
 from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.reply import Failure, Reply
 from pi_rpc.providers.request import ModelRequest, RequestMemo
+from pi_rpc.types.stack import call_with_roomy_stack
 
 APIS = {
     ANTHROPIC_API: "pi_rpc.providers.claude.messages:MessagesClient",
@@ -52,15 +54,22 @@ def import_sdk(api: str) -> Callable[[], ApiClient]:
 
     The first call blocks for seconds, so an event loop should make it in a thread.
     """
-    from pi_rpc.providers.pools import tls_context
-
     try:
-        client_class: Callable[[], ApiClient] = resolve_name(APIS[api])
+        return call_with_roomy_stack(lambda: _import_with_certificates(APIS[api]))
     except ImportError as error:
         if api not in EXTRAS:
             raise
         raise _missing_extra(api, error) from None
-    tls_context()
+
+
+def _import_with_certificates(name: str) -> Callable[[], ApiClient]:
+    """OpenSSL reads certificates without the interpreter's lock, so another core can do that."""
+    from pi_rpc.providers.pools import tls_context
+
+    with ThreadPoolExecutor(1) as beside:
+        certificates = beside.submit(tls_context)
+        client_class: Callable[[], ApiClient] = resolve_name(name)
+        certificates.result()
     return client_class
 
 

@@ -25,7 +25,8 @@ from pi_rpc.workspace.processes import kill_process_groups
 logger = logging.getLogger(__name__)
 
 _SHUTDOWN_DEADLINE = 1.5
-_WARM_UP_WHEN_QUIET_FOR = 0.25
+# A request that was sent at the spawn is in the pipe already, so this only has to let it be read.
+_WARM_UP_WHEN_QUIET_FOR = 0.01
 # While a thread works, the loop waits this long after each system call. Python's default is 5 ms.
 _THREAD_SWITCH_SECONDS = 0.001
 

@@ -37,7 +37,7 @@ class Record(BaseModel):
     """An immutable value. A field that defaults to `None` is left out of JSON while it is."""
 
     model_config = ConfigDict(
-        alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True
+        alias_generator=cache(to_camel), validate_by_name=True, frozen=True, defer_build=True
     )
 
     def to_json(self) -> JsonObject:
