@@ -29,6 +29,7 @@ from pi_rpc.store.tree import (
     outline,
 )
 from pi_rpc.store.writer import SessionWriter, to_lines
+from pi_rpc.types.collector import collect_when_idle
 from pi_rpc.types.entries import Entry, HeaderWorktree, Note, SessionHeader
 from pi_rpc.types.errors import (
     InvalidParamsError,
@@ -41,6 +42,9 @@ from pi_rpc.types.jsonio import JsonObject, decode_json
 from pi_rpc.types.messages import Message
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.locations import absolute, default_agent_dir
+
+_MANY_ENTRIES = 1000
+"""The memory of a closed session with more is worth a search of all objects."""
 
 
 @dataclass(frozen=True)
@@ -299,6 +303,8 @@ class SessionManager:
 
     def close(self) -> None:
         """Syncs, and then unlocks the file even if the sync failed. Reading still works."""
+        if len(self._tree.entries) > _MANY_ENTRIES:
+            collect_when_idle()
         with self._mutex:
             if self._writer:
                 try:

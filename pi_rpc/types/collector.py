@@ -1,17 +1,28 @@
 """Keeps the garbage collector from searching what holds no garbage: imports and parsed JSON.
 
+A search of all objects stops every session for tenths of a second. So those objects are frozen,
+and ordinary searches skip them. Freezing takes all that is alive, though, and a frozen session
+stays in memory after it is closed. Hence all objects are searched after all, but only once the
+process is idle, or if it has come to hold twice as many.
+
 The collector belongs to the whole process, so nothing here acts in a program that embeds us.
 """
 
 import gc
+import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _MANY_OBJECTS = 50_000
 _SOME_OBJECTS = 5_000
-_searches_at_promotion = -1
+_IDLE_SECONDS = 2.0
+_IDLE_SHARE_OF_CPU = 0.01
 _is_our_process = False
-_has_frozen = False
+_blocks_in_use = 0
+"""This is the size of the heap when it last held no frozen garbage to speak of."""
+_awaiting_idleness = threading.Lock()
 
 
 def allow_collector_tuning() -> None:
@@ -21,17 +32,17 @@ def allow_collector_tuning() -> None:
 
 
 def freeze_for_good() -> None:
-    """Keeps the collector, and `collector_paused`, away from the objects that forks will share."""
-    global _has_frozen
-    _has_frozen = True  # To ask the collector would take a walk through all of them.
+    """Keeps ordinary searches away from all that is now alive, which is mostly imports."""
+    global _blocks_in_use
     gc.freeze()
+    _blocks_in_use = sys.getallocatedblocks()
 
 
 @contextmanager
 def collector_paused(*, for_imports: bool = False, short_lived: bool = False) -> Iterator[None]:
     """Spares the block's objects a search during it and, if they are many, after it too.
 
-    `short_lived` objects have no cycles and are soon dropped, so they never call for a search.
+    `short_lived` objects have no cycles and are soon dropped, so fewer are worth sparing.
     """
     if not (_is_our_process and gc.isenabled()):
         yield  # Whoever paused it may be another thread, and may resume it at any moment.
@@ -40,27 +51,38 @@ def collector_paused(*, for_imports: bool = False, short_lived: bool = False) ->
     try:
         yield
     finally:
-        if for_imports or (short_lived and gc.get_count()[0] > _SOME_OBJECTS):
-            _promote()  # Imports happen once, so neither kind can pile up.
-        elif gc.get_count()[0] > _MANY_OBJECTS:
-            _promote_or_collect()
+        if for_imports:
+            freeze_for_good()
+        elif gc.get_count()[0] > (_SOME_OBJECTS if short_lived else _MANY_OBJECTS):
+            _freeze_for_now()
         gc.enable()
 
 
-def _promote() -> None:
-    """Moves all objects to the oldest generation, which otherwise takes two searches of them."""
-    # Whoever has frozen objects wants them to stay so.
-    if not (_has_frozen or gc.get_freeze_count()):
-        gc.freeze()
-        gc.unfreeze()
+def collect_when_idle() -> None:
+    """Frees the frozen objects that are no longer used, once nobody is likely to wait for it."""
+    if _is_our_process and _awaiting_idleness.acquire(blocking=False):
+        threading.Thread(target=_await_idleness, name="pi-rpc collector", daemon=True).start()
 
 
-def _promote_or_collect() -> None:
-    """The collector does not count promoted objects towards its next full search, so the closed
-    sessions among them could pile up. Hence there is a full search between any two promotions."""
-    global _searches_at_promotion
-    if _searches_at_promotion == (searches := gc.get_stats()[-1]["collections"]):
-        gc.collect()
+def _freeze_for_now() -> None:
+    if sys.getallocatedblocks() > 2 * _blocks_in_use:
+        _search_all()
     else:
-        _promote()
-        _searches_at_promotion = searches
+        gc.freeze()
+        collect_when_idle()
+
+
+def _await_idleness() -> None:
+    while True:
+        before = time.process_time()
+        time.sleep(_IDLE_SECONDS)
+        if time.process_time() - before < _IDLE_SECONDS * _IDLE_SHARE_OF_CPU:
+            break
+    _awaiting_idleness.release()
+    _search_all()
+
+
+def _search_all() -> None:
+    gc.unfreeze()
+    gc.collect()
+    freeze_for_good()

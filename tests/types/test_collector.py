@@ -15,6 +15,10 @@ EMBEDDED = """
                 self.entries = [[] for _ in range(60_000)]
     """
 SESSIONS = EMBEDDED + "allow_collector_tuning()"
+IMPORTED = """
+    with collector_paused(for_imports=True):
+        imports = [[] for _ in range(200_000)]
+    """
 
 
 def test_the_collector_of_a_program_that_embeds_us_is_left_alone():
@@ -28,9 +32,32 @@ def test_a_large_load_is_not_searched():
         gc.callbacks.append(lambda *_: print("searched"))
         session, later = Session(), [[] for _ in range(100)]
         gc.callbacks.clear()
-        print(gc.isenabled(), gc.get_freeze_count())
+        print(gc.isenabled())
         """
-    assert printed_by(SESSIONS, loading) == "True 0"
+    assert printed_by(SESSIONS, IMPORTED, loading) == "True"
+
+
+def test_an_ordinary_search_skips_the_imports_and_a_large_load():
+    loading = """
+        session = Session()
+        print(any(each is imports or each is session.entries for each in gc.get_objects()))
+        """
+    assert printed_by(SESSIONS, IMPORTED, loading) == "False"
+
+
+def test_a_closed_session_is_freed_once_the_process_is_idle():
+    closing = """
+        import threading
+        from pi_rpc.types import collector
+
+        collector._IDLE_SECONDS, freed = 0.05, threading.Event()
+        session = Session()
+        weakref.finalize(session, freed.set)
+        del session
+        collector.collect_when_idle()
+        print(freed.wait(60))
+        """
+    assert printed_by(SESSIONS, IMPORTED, closing) == "True"
 
 
 def test_short_lived_objects_cause_no_search_even_after_a_large_load():
@@ -42,7 +69,7 @@ def test_short_lived_objects_cause_no_search_even_after_a_large_load():
         gc.callbacks.clear()
         print(gc.isenabled())
         """
-    assert printed_by(SESSIONS, building) == "True"
+    assert printed_by(SESSIONS, IMPORTED, building) == "True"
 
 
 def test_closed_sessions_do_not_pile_up():
