@@ -132,8 +132,10 @@ class SessionManager:
         home = absolute(agent_dir or default_agent_dir())
         writer, found = SessionWriter.open(absolute(path), cwd, home)
         directory = absolute(cwd or writer.header["cwd"])
+        written = len(found.tree.entries)
+        writer.add_unwritten(found.tree)
         manager = cls(writer.header, directory, found.tree, writer)
-        manager._unrepaired = found.unrepaired
+        manager._unrepaired, manager._written = found.unrepaired, written
         manager._load_pending()
         return manager
 
@@ -227,6 +229,8 @@ class SessionManager:
             except StorageFailedError:
                 if keep_on_failure:
                     self._pending.hold(record)
+                    if not self._buffering:
+                        self._pending.try_to_save()
                 raise
 
     def remove_pending(self, entry_ids: Iterable[str]) -> None:
@@ -255,6 +259,8 @@ class SessionManager:
             except PiRpcError:
                 if keep_on_failure:
                     self._add(entry)
+                    if self._writer:
+                        self._writer.keep_unwritten(self._tree.entries[self._written :])
                 raise
             self._add(entry)
             return entry
@@ -310,6 +316,9 @@ class SessionManager:
                 try:
                     self.sync()
                     self._remove_file_if_unused(self._writer)
+                except StorageFailedError as error:
+                    unwritten = self._tree.entries[self._written :]
+                    raise self._writer.rescue(error, unwritten, self.to_jsonl) from error
                 finally:
                     if self._pending and not self._buffering and not self._closed:
                         self._pending.try_to_save()  # There may be room for it, if not for entries.
@@ -434,6 +443,9 @@ class SessionManager:
         if not self._pending or self._buffering:
             return
         self._diagnostics += self._pending.load(self._tree)
+        if self._written < len(self._tree.entries):
+            with suppress(StorageFailedError):  # They stay in the reserve.
+                self._write()
         for record in list(self._pending.records.values()):
             if isinstance(record, PendingEntry):
                 with suppress(StorageFailedError):  # The next write meets it again, and reports it.

@@ -91,7 +91,7 @@ def test_close_unlocks_even_when_it_fails(manager, full_disk, reopen):
         talk(manager, "waits")
     with full_disk():
         manager.close()
-    assert transcript(reopen(manager)) == ["q", "a"]
+    assert transcript(reopen(manager)) == ["q", "a", "waits"]
 
 
 def test_an_append_goes_on_while_sync_waits_for_the_disk(manager, monkeypatch):
