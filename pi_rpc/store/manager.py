@@ -43,9 +43,6 @@ from pi_rpc.types.messages import Message
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.locations import absolute, default_agent_dir
 
-_MANY_ENTRIES = 1000
-"""The memory of a closed session with more is worth a search of all objects."""
-
 
 @dataclass(frozen=True)
 class SessionSnapshot:
@@ -309,8 +306,7 @@ class SessionManager:
 
     def close(self) -> None:
         """Syncs, and then unlocks the file even if the sync failed. Reading still works."""
-        if len(self._tree.entries) > _MANY_ENTRIES:
-            collect_when_idle()
+        collect_when_idle()
         with self._mutex:
             if self._writer:
                 try:

@@ -2,8 +2,8 @@
 
 A search of all objects stops every session for tenths of a second. So those objects are frozen,
 and ordinary searches skip them. Freezing takes all that is alive, though, and a frozen session
-stays in memory after it is closed. Hence all objects are searched after all, but only once the
-process is idle, or if it has come to hold twice as many.
+stays in memory after it is closed. Hence all objects are searched after all: once the process is
+idle after a session has closed, or at a large load if it has come to hold twice as many.
 
 The collector belongs to the whole process, so nothing here acts in a program that embeds us.
 """
@@ -48,13 +48,14 @@ def collector_paused(*, for_imports: bool = False, short_lived: bool = False) ->
         yield  # Whoever paused it may be another thread, and may resume it at any moment.
         return
     gc.disable()
+    blocks_before = sys.getallocatedblocks()
     try:
         yield
     finally:
         if for_imports:
             freeze_for_good()
         elif gc.get_count()[0] > (_SOME_OBJECTS if short_lived else _MANY_OBJECTS):
-            _freeze_for_now()
+            _freeze_for_now(sys.getallocatedblocks() - blocks_before)
         gc.enable()
 
 
@@ -64,12 +65,14 @@ def collect_when_idle() -> None:
         threading.Thread(target=_await_idleness, name="pi-rpc collector", daemon=True).start()
 
 
-def _freeze_for_now() -> None:
-    if sys.getallocatedblocks() > 2 * _blocks_in_use:
+def _freeze_for_now(new_blocks: int) -> None:
+    """Freezes all objects, after a search if the heap has doubled apart from the new blocks."""
+    global _blocks_in_use
+    if sys.getallocatedblocks() - new_blocks > 2 * _blocks_in_use:
         _search_all()
+        _blocks_in_use -= new_blocks
     else:
         gc.freeze()
-        collect_when_idle()
 
 
 def _await_idleness() -> None:
