@@ -77,7 +77,7 @@ class InterruptedTurn(NamedTuple):
     reply: OpenReply
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Agent:
     """Takes turns with the model until it has nothing to answer, fails or is aborted.
 

@@ -1,8 +1,7 @@
 """Reads and writes JSON-RPC messages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from pi_rpc.types import errors
 from pi_rpc.types.errors import InvalidRequestError, ParseError, PiRpcError, TooLargeError
@@ -20,8 +19,7 @@ ERROR_CODES: dict[type[PiRpcError], int] = {
 }
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(NamedTuple):
     """Stands for input that is answered with an error and goes no further."""
 
     error: PiRpcError

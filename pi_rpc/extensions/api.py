@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args, overload
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, get_args, overload
 
 from pi_rpc.extensions import hook_table as hooks
 from pi_rpc.extensions.context import CommandContext, ExtensionContext
@@ -88,8 +88,7 @@ class Subscription(Generic[E, R]):
         return handler
 
 
-@dataclass(frozen=True)
-class SharedServices:
+class SharedServices(NamedTuple):
     """Holds what all the extensions of one session share."""
 
     cwd: Path

@@ -12,9 +12,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import anyio
 
@@ -92,8 +92,7 @@ class SessionHost(Protocol):
     async def compact(self, instructions: str | None, signal: AbortSignal) -> CompactionResult: ...
 
 
-@dataclass(frozen=True)
-class ExtensionCommand:
+class ExtensionCommand(NamedTuple):
     description: str
     handler: Handler
 

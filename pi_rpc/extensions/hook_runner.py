@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import anyio
 
@@ -87,8 +87,7 @@ async def go_on(chain: Chain, handler: Handler, error: HandlerFailedError) -> No
     """Lets the work go on as if the handler had not answered."""
 
 
-@dataclass(frozen=True)
-class Hook:
+class Hook(NamedTuple):
     """Describes one hook, as a row of the table in `hook_table`."""
 
     event: type[Any]

@@ -8,11 +8,10 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Literal, TypeVar, cast
+from typing import Literal, NamedTuple, TypeVar, cast
 
 import anyio
 
@@ -40,8 +39,7 @@ ENTRY_POINT_GROUP = "pi_rpc.extensions"
 _module_numbers = count(1)
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     name: str
     """Diagnostics call the extension by this name."""
     load: Callable[[], object]

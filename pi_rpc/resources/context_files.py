@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pi_rpc.resources.links import ProjectLinks
 from pi_rpc.resources.paths import real
@@ -12,8 +12,7 @@ from pi_rpc.workspace.config_files import Problems
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
 
 
-@dataclass(frozen=True)
-class ContextFile:
+class ContextFile(NamedTuple):
     path: Path
     text: str
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, StrictBool, ValidationError, model_validator
@@ -129,8 +129,7 @@ class ServerEntry(Record):
         return "search" if chosen else "auto"
 
 
-@dataclass(frozen=True)
-class ServerConfig:
+class ServerConfig(NamedTuple):
     name: str
     entry: ServerEntry
     path: Path | None

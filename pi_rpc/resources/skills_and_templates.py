@@ -5,10 +5,10 @@ becomes a slash command with arguments.
 """
 
 import re
-from dataclasses import dataclass
 from html import escape
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from pi_rpc.types.errors import NotFoundError
 from pi_rpc.workspace.config_files import ConfigFileError, Problems, read_config_text
@@ -41,8 +41,7 @@ _MAX_ENTRIES = 200
 _MAX_DEPTH = 20  # The parser's time grows with the square of the depth.
 
 
-@dataclass(frozen=True)
-class Skill:
+class Skill(NamedTuple):
     name: str
     description: str
     path: Path
@@ -93,8 +92,7 @@ def load_skill(path: Path, problems: Problems) -> Skill | None:
     return Skill(name, description, path, listed=not hidden)
 
 
-@dataclass(frozen=True)
-class PromptTemplate:
+class PromptTemplate(NamedTuple):
     name: str
     description: str
     argument_hint: str | None

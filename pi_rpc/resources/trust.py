@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pi_rpc.resources.paths import exists, project_dir, project_shared_skills, real
 from pi_rpc.resources.settings import TrustDefault
@@ -23,8 +23,7 @@ _GUARDED = (
 )
 
 
-@dataclass(frozen=True)
-class Trust:
+class Trust(NamedTuple):
     trusted: bool
     diagnostics: Sequence[Diagnostic] = ()
 

@@ -34,7 +34,7 @@ async def _prepare(sessions: OpenSessions) -> None:
     if api in apis.APIS:
         # A prompt will meet the same trouble, and can report it.
         with suppress(Exception), collector_paused(for_imports=True):
-            await run_in_daemon_thread(lambda: apis.import_sdk(api))
+            await run_in_daemon_thread(lambda: apis.import_sdk(api), may_wait=True)
     await run_in_daemon_thread(lambda: import_module("filelock"))  # For the first write.
     # On the loop, since two threads must not build one validator at once.
     for record in record_types():

@@ -55,7 +55,7 @@ def locate(
     return manager.parent_of(entry["id"]), None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Brancher:
     manager: SessionManager
     settings: SessionSettings

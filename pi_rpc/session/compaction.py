@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from pi_rpc.extensions.hook_table import (
     CompactionDraft,
@@ -31,8 +32,7 @@ from pi_rpc.types.model_input import estimate_tokens
 from pi_rpc.types.state import CompactionReason, CompactionResult
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     """Holds the token limits, scaled down so that a small window still has room to work in."""
 
     threshold: int
@@ -93,7 +93,7 @@ def _legal_cuts(messages: Sequence[Message]) -> list[int]:
     return legal[::-1]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Compactor:
     manager: SessionManager
     settings: SessionSettings

@@ -26,7 +26,7 @@ from pi_rpc.types.state import CompactionResult, Configuration, SessionState
 from pi_rpc.workspace.workspace import Workspace
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ExtensionHost:
     """The `SessionHost` of one session."""
 

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import anyio
 
@@ -24,8 +23,7 @@ from pi_rpc.types.state import Diagnostic
 _ANNOUNCED_TYPES = ("custom", "context_edit")
 
 
-@dataclass(frozen=True)
-class _Deferred:
+class _Deferred(NamedTuple):
     entry_id: str
     entry: JsonObject | None = None
     message: CustomMessage | BashExecutionMessage | None = None

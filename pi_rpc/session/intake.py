@@ -17,7 +17,7 @@ from pi_rpc.types.state import StreamingBehavior
 from pi_rpc.workspace.workspace import Workspace
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Intake:
     services: AgentSessionServices
     workspace: Workspace

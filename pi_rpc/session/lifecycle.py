@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 _SHUTDOWN_HOOK_TIMEOUT = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Lifecycle:
     """Starts, reloads and closes a session, for the runtime that owns it."""
 

@@ -27,7 +27,7 @@ from pi_rpc.types.model_input import estimate_text_tokens
 _APPENDING_APIS = ("anthropic-messages", "openai-responses", "azure-openai-responses")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ModelCalls:
     session_id: str
     services: AgentSessionServices

@@ -4,8 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
@@ -31,8 +30,7 @@ class BadAnswerError(Exception):
     """A reply does not hold a valid answer. The message is fit for the model and for the user."""
 
 
-@dataclass(frozen=True)
-class OutputSchema:
+class OutputSchema(NamedTuple):
     """Holds a JSON Schema, and the pydantic model that it was made from, if any."""
 
     json_schema: JsonSchema

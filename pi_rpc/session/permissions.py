@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pi_rpc.resources.paths import real
 from pi_rpc.session.options import SessionOptions, strictest
@@ -44,8 +44,7 @@ _NOT_PART_OF_COMMAND = ("timeout", "outsideSandbox")
 _MOST_PROPOSED = 5
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(NamedTuple):
     """Describes a set of calls that the user can allow with one "always"."""
 
     description: str

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import MappingProxyType
+from typing import NamedTuple
 
 from pi_rpc.resources.system_prompt import system_prompt_sections
 from pi_rpc.session.children.agent_tool import ROLE
@@ -29,8 +30,7 @@ from pi_rpc.workspace.workspace import Workspace, WorkspaceOptions
 _SOMETIMES = (*OPTIONAL_TOOL_NAMES, SEARCH, CALL)
 
 
-@dataclass(frozen=True)
-class _Selection:
+class _Selection(NamedTuple):
     """Callers share it, so none of it can be changed."""
 
     made_from: tuple[object, ...]

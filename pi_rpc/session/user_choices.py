@@ -20,7 +20,7 @@ from pi_rpc.types.errors import invalid_params
 from pi_rpc.types.state import Configuration
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class UserChoices:
     services: AgentSessionServices
     phases: Phases

@@ -26,7 +26,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class UserShell:
     workspace: Workspace
     hooks: Hooks

@@ -3,9 +3,8 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 from pydantic import AfterValidator, ConfigDict, Field
 from pydantic_core import PydanticCustomError
@@ -18,8 +17,7 @@ _RULE = re.compile(r"([\w*.-]+)(?:\((.*)\))?", re.DOTALL)
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """Names some tools, and optionally the commands, files or URLs of the calls it is about."""
 
     text: str

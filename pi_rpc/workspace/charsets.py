@@ -7,7 +7,7 @@ bytes, chardet decides.
 import codecs
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 BOM = "\ufeff"
 SAMPLE_BYTES = 256 * 1024
@@ -35,8 +35,7 @@ _LEAST_CONFIDENCE = 0.03
 _DECLARATION_BYTES = 1024  # As in HTML.
 
 
-@dataclass(frozen=True)
-class Charset:
+class Charset(NamedTuple):
     """An encoding. A byte order mark stays in the text, as U+FEFF."""
 
     name: str

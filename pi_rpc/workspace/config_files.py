@@ -12,9 +12,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -48,8 +47,7 @@ class ConfigFileError(Exception):
         self.diagnostic = Diagnostic(severity="error", message=str(self), path=str(path))
 
 
-@dataclass(frozen=True)
-class JsonConfig:
+class JsonConfig(NamedTuple):
     values: JsonObject
     has_comments: bool = False
 

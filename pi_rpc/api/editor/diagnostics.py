@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pi_rpc.api.editor.lsp_types import DiagnosticsAnswer, EditorDiagnostic
 from pi_rpc.workspace.positions import split_lines
@@ -13,8 +13,7 @@ _MAX_MESSAGE_CHARS = 300
 _LINE_NUMBER = re.compile(r"(?<=line )\d+", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """An error, in a form that stays the same when its line moves."""
 
     kind: Hashable

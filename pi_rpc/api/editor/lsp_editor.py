@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from pydantic import ValidationError
@@ -38,8 +38,7 @@ _UNKNOWN = "The edit may or may not be in the editor's text: read the file befor
 _NOT_SAVED = "The change is in the editor and not saved, so commands still see the old file."
 
 
-@dataclass(frozen=True)
-class Abilities:
+class Abilities(NamedTuple):
     """What the client has declared."""
 
     applies_edits: bool = False

@@ -53,7 +53,7 @@ from pi_rpc.workspace.threads import wait_if_crowded
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class RunDriver:
     tasks: TaskGroup
     services: AgentSessionServices

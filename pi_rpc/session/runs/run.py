@@ -1,6 +1,6 @@
 """Holds the state of one run."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pi_rpc.session.phase import Activity
 from pi_rpc.session.queues import Promise
@@ -19,8 +19,7 @@ from pi_rpc.types.state import Outcome, QueueItem, RunError
 from pi_rpc.types.usage import Usage, no_usage, sum_usage
 
 
-@dataclass(frozen=True)
-class Direct:
+class Direct(NamedTuple):
     """Delivers a message that waited in no queue."""
 
     message: Message

@@ -60,7 +60,7 @@ class RunLogs:
         return log
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RunLog:
     """Records one run, and implements `CallLog` for it. A memory-only session has no file."""
 

@@ -59,7 +59,7 @@ class _Terms(Record):
     """The run ended before the model could be told this, such as what its answer lacked."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Supervisor:
     services: AgentSessionServices
     manager: SessionManager

@@ -23,7 +23,7 @@ from pi_rpc.types.tools import ToolResult
 _REPLACEABLE = ("content", "details", "is_error", "usage")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SessionToolPolicy:
     """Implements `ToolPolicy` for one run."""
 
