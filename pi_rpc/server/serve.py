@@ -81,9 +81,11 @@ async def _warm_up_when_quiet(server: Server) -> None:
         await server.outbox.first_written.wait()
         mark("write the first response")
     if not server.ending.aborted:
-        await warm_up(server.dialect.connection.sessions)
-        mark("warm up")
-        await prepare_checkpoints(server.dialect.connection.sessions)
+        sessions = server.dialect.connection.sessions
+        async with anyio.create_task_group() as beside:
+            beside.start_soon(prepare_checkpoints, sessions)  # It mostly waits for git.
+            await warm_up(sessions)
+            mark("warm up")
 
 
 async def _end_when(told: asyncio.Event, server: Server) -> None:

@@ -36,12 +36,26 @@ async def _prepare(sessions: OpenSessions) -> None:
         with suppress(Exception), collector_paused(for_imports=True):
             await run_in_daemon_thread(lambda: apis.import_sdk(api), may_wait=True)
     await run_in_daemon_thread(lambda: import_module("filelock"))  # For the first write.
+    # Work that has begun loads the little that it needs sooner than we would get to it.
+    if not _is_at_work(sessions):
+        await run_in_daemon_thread(_import_for_commands)
     # On the loop, since two threads must not build one validator at once.
     for record in record_types():
-        if any(session.phases.holder for session in sessions.sessions):
-            return  # It builds the few that it needs sooner than we would get to them.
+        if _is_at_work(sessions):
+            return
         record.model_rebuild(raise_errors=False)
         await checkpoint()
+
+
+def _is_at_work(sessions: OpenSessions) -> bool:
+    return any(session.phases.holder for session in sessions.sessions)
+
+
+def _import_for_commands() -> None:
+    from pi_rpc.workspace.shell.command_line import parse_bash
+
+    parse_bash(b"")  # This loads the grammar.
+    import_module("pi_rpc.workspace.sandbox.enclosure")
 
 
 def expected_model(sessions: OpenSessions) -> Model | None:
