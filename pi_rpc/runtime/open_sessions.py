@@ -1,7 +1,7 @@
-"""Holds a front end's open sessions. Every start, switch and close goes through here."""
+"""Starts, switches and closes the sessions that a front end asks for."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,35 +9,28 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
-from pi_rpc.providers.model import Model
-from pi_rpc.runtime.factory import SessionFactory, closing_on_failure, existing_directory
+from pi_rpc.runtime.factory import SessionFactory, existing_directory
+from pi_rpc.runtime.session_table import SessionTable
+from pi_rpc.runtime.side_sessions import SideSessions
 from pi_rpc.runtime.targets import Target, Targets, resume_question
 from pi_rpc.session.agent_session import AgentSession
-from pi_rpc.session.children.child_frontend import ChildFrontend
-from pi_rpc.session.children.link import ParentLink
 from pi_rpc.session.frontend import Frontend
-from pi_rpc.session.options import KeptModel, Restrictions
 from pi_rpc.store.import_and_trash import trash_session
-from pi_rpc.store.layout import children_folder, listed_folder, project_folder
+from pi_rpc.store.layout import children_folder, listed_folder
 from pi_rpc.store.listing import SessionSummary, latest_session, list_sessions
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.reader import read_header
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import (
-    AbortedError,
     BusyError,
     ConflictError,
     NotFoundError,
     PiRpcError,
     SessionLockedError,
     StrPath,
-    TooLargeError,
 )
-from pi_rpc.types.events import SessionOpen
 from pi_rpc.types.state import Diagnostic, ShutdownReason, StartReason
 from pi_rpc.workspace.locations import absolute
-
-MAX_OPEN_SESSIONS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,20 +61,16 @@ class OpenSessions:
         self, factory: SessionFactory, startup: Startup, frontend: Frontend, tasks: TaskGroup
     ) -> None:
         self.default_cwd = startup.cwd or absolute(".")
-        self.factory = replace(factory.starting_in(self.default_cwd), child_opener=self)
-        self.sessions: list[AgentSession] = []
+        self._table = SessionTable(tasks)
+        self.sessions = self._table.sessions
+        self.side = SideSessions(self._table, frontend, lambda: self.factory)
+        self.factory: SessionFactory = replace(
+            factory.starting_in(self.default_cwd), child_opener=self.side
+        )
         self.used = False
+        """This is true once a session has been opened."""
         self._startup = startup
         self._frontend = frontend
-        self._tasks = tasks
-        self._current: AgentSession | None = None
-        self._peers_opening = 0
-        # These keep a switch from giving back the rights that the user took away.
-        self._restrictions_of_closed: dict[str, Restrictions] = {}
-        self._left_behind = Restrictions()
-        # These keep a switch from going back to the start-up model after the user has left it.
-        self._models_of_closed: dict[str, KeptModel | None] = {}
-        self._users_model: KeptModel | None = None
 
     def suggest_cwd(self, cwd: str) -> None:
         """Takes the client's working directory, unless the command line gave one."""
@@ -91,13 +80,13 @@ class OpenSessions:
 
     def clear_current(self) -> None:
         """Makes the next session follow no other, so that no other's hooks or rights apply."""
-        self._current, self._left_behind = None, Restrictions()
-        self._users_model = None
+        self._table.current = None
+        self._table.inheritance.clear()
 
     def peek(self, session_id: str | None) -> AgentSession | None:
         """Returns the session addressed, without opening one."""
         if session_id is None:
-            return self._current
+            return self._table.current
         for session in self.sessions:
             if session.session_id == session_id:
                 return session
@@ -157,11 +146,8 @@ class OpenSessions:
         """
         previous = self.peek(session_id)
         leaving, signal = None if keep_open else previous, signal or AbortSignal()
-        if not leaving:
-            self._require_room()
-        async with AsyncExitStack() as holding:
-            if leaving:
-                signal = holding.enter_context(leaving.phases.hold("switching", signal))
+        with leaving.phases.hold("switching", signal) if leaving else self._table.place() as own:
+            signal = own or signal
             if previous and await previous.lifecycle.is_vetoed(target.question, signal):
                 return SwitchResult(vetoed=True)
             if leaving:
@@ -179,76 +165,11 @@ class OpenSessions:
 
     async def open_peer(self, target: Target, signal: AbortSignal) -> AgentSession:
         """Starts a session that follows no other. Several can be on their way at once."""
-        self._require_room()
-        self._peers_opening += 1
-        try:
+        with self._table.place():
             session = await self._open(target, None, None, signal)
-        finally:
-            self._peers_opening -= 1
         self._add(session, None)
         await self._start(session, target.reason, None)
         return session
-
-    async def open_beside(
-        self,
-        target: Target,
-        source: AgentSession,
-        *,
-        model: Model | None = None,
-        signal: AbortSignal | None = None,
-    ) -> AgentSession:
-        """Starts a session with the source's rights, and leaves the current one current.
-
-        It has the source's model unless one is given. No hook is asked, and the source may be busy.
-        """
-        self._require_room()
-        factory = replace(self._with_rights_of(source), kept_model=_kept(source, model))
-        session = await self._build(target, lambda session_id: factory, None, signal)
-        return await self._start_beside(session, target.reason, source)
-
-    async def open_child(
-        self,
-        parent: AgentSession,
-        link: ParentLink,
-        *,
-        model: Model | None,
-        ceiling: Restrictions,
-        signal: AbortSignal,
-    ) -> AgentSession:
-        """Starts an empty session on the parent's services, with the rights that `link` gives."""
-        self._require_room()
-        factory = replace(
-            self.factory,
-            services=parent.services,
-            parent_link=link,
-            ceiling=ceiling,
-            limits={"maxTurns": parent.services.settings.child_agents.max_turns},
-            kept_model=_kept(parent, model),
-        )
-        file, targets = parent.session_file, Targets(factory, parent.cwd)
-        if file:
-            folder = factory.session_dir_for(parent.services.cwd)
-            folder = folder or project_folder(factory.home, parent.services.cwd)
-            stored_apart = children_folder(folder, link.top_call.session_id)
-            targets = Targets(replace(factory, session_dir=stored_apart), parent.cwd)
-        frontend = ChildFrontend(self._frontend, link)
-        async with parent.files_at(signal=signal) if link.has_own_copy else nullcontext() as files:
-            target = targets.new(
-                parent.cwd,
-                in_memory=not file,
-                parent_session=str(file) if file else None,
-                worktree=files or False,
-            )
-            child = await self._build(target, lambda session_id: factory, None, signal, frontend)
-        return await self._start_beside(child, "new", parent)
-
-    async def close_beside(self, session: AgentSession, reason: ShutdownReason = "quit") -> None:
-        """Closes a session whatever it is doing, unless it is closed already. It never raises."""
-        if session in self.sessions:
-            self._remove(session)
-        if self._current is session:
-            self._current, self._left_behind = None, session.restrictions
-        await session.lifecycle.close(reason)
 
     async def resume(
         self,
@@ -274,7 +195,7 @@ class OpenSessions:
             )
         if found.parent_link:
             raise BusyError(found.phase, "It is a running child. Resume it once its call is over.")
-        previous = self._current
+        previous = self._table.current
         if addressed and addressed is not found:
             if not keep_open:
                 addressed.phases.require_idle()  # Before anyone is asked in vain.
@@ -283,7 +204,7 @@ class OpenSessions:
                 return SwitchResult(vetoed=True)
             if not keep_open:
                 await self.close(session_id, "resume")
-        self._current = self.peek(found.session_id)
+        self._table.current = self.peek(found.session_id)
         if found is not previous:
             found.lifecycle.select(previous.session_id if previous else None)
         return SwitchResult()
@@ -291,15 +212,18 @@ class OpenSessions:
     async def close(self, session_id: str | None, reason: ShutdownReason = "quit") -> None:
         session = self.peek(session_id)
         if session and session.parent_link:  # It is never idle, so closing it has to stop it.
-            await self.close_beside(session)
+            await self._table.close(session)
         elif session:
             with session.phases.hold("switching", None):
                 await session.lifecycle.save()
-                self._remove(session)
-                if self._current is session:
-                    self._current, self._left_behind = None, session.restrictions
-                    self._note_users_model(session)
-                await session.lifecycle.close(reason)
+                await self._table.close(session, reason)
+
+    async def close_beside(self, session: AgentSession, reason: ShutdownReason = "quit") -> None:
+        """Closes a session whatever it is doing, unless it is closed already. It never raises."""
+        await self._table.close(session, reason)
+
+    async def open_beside(self, target: Target, source: AgentSession) -> AgentSession:
+        return await self.side.open(target, source)
 
     async def close_all(self) -> None:
         """Closes every session for good. They can still be looked at afterwards."""
@@ -342,38 +266,14 @@ class OpenSessions:
         leaving: AgentSession | None,
         signal: AbortSignal,
     ) -> AgentSession:
-        return await self._build(target, self._factory_after(previous, target), leaving, signal)
+        factory_for = self._table.inheritance.factory_after(self.factory, previous, target)
+        return await self._table.build(target, factory_for, self._frontend, signal, leaving)
 
-    async def _build(
-        self,
-        target: Target,
-        factory_for: Callable[[str], SessionFactory],
-        leaving: AgentSession | None,
-        signal: AbortSignal | None,
-        frontend: Frontend | None = None,
-    ) -> AgentSession:
-        """Returns the target as a session that has not started. A failure leaves nothing behind."""
-        signal, frontend = signal or AbortSignal(), frontend or self._frontend
-        manager = await target.open()
-        try:
-            self._require_unique(manager, leaving)
-            factory = factory_for(manager.session_id)
-            with signal.scope() as scope:
-                cwd = target.cwd or manager.cwd
-                session = await factory.create_session(manager, cwd, frontend, self._tasks)
-                given = factory.services  # They are not ours to close.
-                async with nullcontext() if given else closing_on_failure(session.services):
-                    if signal.aborted:  # The scope would learn of it only at the loop's next turn.
-                        scope.cancel()
-                    await anyio.lowlevel.checkpoint_if_cancelled()
-                return session
-            raise AbortedError("The switch was aborted. The session is as it was.")
-        except BaseException:
-            with anyio.CancelScope(shield=True), suppress(PiRpcError, OSError):
-                await anyio.to_thread.run_sync(manager.close)
-                if target.makes_file and manager.session_file:
-                    manager.session_file.unlink()
-            raise
+    def _add(self, session: AgentSession, leaving: AgentSession | None) -> None:
+        if leaving:
+            self._table.remove(leaving)
+        self.sessions.append(session)
+        self._table.current, self.used = session, True
 
     def _trash(self, path: Path) -> None:
         """Moves a session to the trash, and those of its children that are not open. It blocks."""
@@ -387,89 +287,11 @@ class OpenSessions:
             with suppress(OSError):
                 folder.rmdir()
 
-    def _require_room(self) -> None:
-        if len(self.sessions) + self._peers_opening >= MAX_OPEN_SESSIONS:
-            raise TooLargeError(
-                f"{MAX_OPEN_SESSIONS} sessions are open already. Close one.", MAX_OPEN_SESSIONS
-            )
-
-    def _require_unique(self, manager: SessionManager, leaving: AgentSession | None) -> None:
-        """Refuses a session that has the id of an open one, as a copied file does."""
-        for other in self.sessions:
-            if other.session_id == manager.session_id and other is not leaving:
-                files = filter(None, [manager.session_file, other.session_file])
-                raise ConflictError("An open session has the same id. Import this one.", *files)
-
-    def _factory_after(
-        self, previous: AgentSession | None, target: Target
-    ) -> Callable[[str], SessionFactory]:
-        """Returns what gives the factory for a session's id, from what `previous` hands on now.
-
-        A fork has its source's rights and model. Any other has the usual rights restricted, and
-        the user's model in place of the start-up option's.
-        """
-        if previous:
-            self._note_users_model(previous)
-            if target.reason == "fork":
-                forking = replace(self._with_rights_of(previous), kept_model=previous.kept_model)
-                return lambda session_id: forking
-        handed_on = previous.restrictions if previous else self._left_behind
-        users_model = self._users_model
-
-        def factory_for(session_id: str) -> SessionFactory:
-            own, model = self._restrictions_of_closed.get(session_id, Restrictions()), None
-            if target.takes_users_model and (self.factory.model or self.factory.provider):
-                model = self._models_of_closed.get(session_id) or users_model
-            return replace(self.factory, restrictions=handed_on & own, kept_model=model)
-
-        return factory_for
-
-    def _with_rights_of(self, source: AgentSession) -> SessionFactory:
-        mode, tools, sandbox = source.rights
-        return replace(
-            self.factory,
-            permissions=mode,
-            tools=tools,
-            sandbox=sandbox,
-            kept_rules=source.kept_rules,
-            restrictions=source.restrictions,
-            ceiling=source.ceiling,
-        )
-
-    def _note_users_model(self, session: AgentSession) -> None:
-        if (kept := session.kept_model) and kept.by_user:
-            self._users_model = replace(kept, thinking_level=None)
-
-    def _add(self, session: AgentSession, leaving: AgentSession | None) -> None:
-        if leaving:
-            self._remove(leaving)
-        self.sessions.append(session)
-        self._current, self.used = session, True
-
-    def _remove(self, session: AgentSession) -> None:
-        self.sessions.remove(session)
-        self._restrictions_of_closed[session.session_id] = session.restrictions
-        self._models_of_closed[session.session_id] = session.kept_model
-
     async def _start(
         self, session: AgentSession, reason: StartReason, previous: AgentSession | None
     ) -> None:
         self._frontend.follow(session)
         await session.lifecycle.start(reason, previous.session_id if previous else None)
-
-    async def _start_beside(
-        self, session: AgentSession, reason: StartReason, source: AgentSession
-    ) -> AgentSession:
-        self.sessions.append(session)
-        try:
-            source.phases.require_open()  # A shutdown that began meanwhile has missed this one.
-            self._frontend.follow_beside(session)
-            opened = SessionOpen(parent=session.parent)
-            await session.lifecycle.start(reason, source.session_id, beside=opened)
-        except BaseException:
-            await self.close_beside(session)
-            raise
-        return session
 
     async def _first_target(self) -> Target:
         startup, targets, cwd = self._startup, self.targets(None), self.default_cwd
@@ -503,12 +325,3 @@ def _calling_when_independent(target: Target, callback: Callable[[], None]) -> T
         return manager
 
     return replace(target, open=open_manager)
-
-
-def _kept(source: AgentSession, model: Model | None) -> KeptModel | None:
-    """Returns the source's model and thinking level, or that level on another model."""
-    own = source.kept_model
-    if model is None or (own and own.model == model):
-        return own
-    is_configured = model == source.services.model_runtime.define(model.provider, model.id)
-    return KeptModel(model, own.thinking_level if own else None, is_configured, by_user=False)

@@ -1,9 +1,12 @@
 import shutil
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
+import anyio
 import pytest
 
 import pi_rpc
+from pi_rpc.runtime import session_table
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.types.abort import background_tasks
@@ -199,3 +202,27 @@ async def test_the_session_directory_is_the_option_else_the_variable_else_the_se
     monkeypatch.setenv("PI_CODING_AGENT_SESSION_DIR", str(project / "by-variable"))
     assert await folder() == project / "by-variable"
     assert await folder(project / "by-option") == project / "by-option"
+
+
+async def test_sessions_that_open_at_once_do_not_pass_the_limit(project, monkeypatch):
+    monkeypatch.setattr(session_table, "MAX_OPEN_SESSIONS", 2)
+    async with connected(project) as sessions:
+        source = await sessions.get(None)
+        target = sessions.targets(None).new(None, in_memory=True, parent_session=None)
+        reached, go_on = anyio.Event(), anyio.Event()
+
+        async def open_slowly():
+            reached.set()
+            await go_on.wait()
+            return await target.open()
+
+        async with background_tasks() as tasks:
+            first = tasks.start_soon(sessions.side.open, replace(target, open=open_slowly), source)
+            await reached.wait()
+            with pytest.raises(pi_rpc.TooLargeError):
+                await sessions.side.open(target, source)
+            with pytest.raises(pi_rpc.TooLargeError):
+                await new(sessions)
+            go_on.set()
+            await first
+        assert len(sessions.sessions) == 2

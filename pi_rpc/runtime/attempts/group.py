@@ -145,7 +145,7 @@ class Attempts:
                         break
                     try:
                         target = fork_target(source, prompt_id, "before", worktree=files)
-                        opened = await self._sessions.open_beside(
+                        opened = await self._sessions.side.open(
                             target, source, model=attempt.model, signal=self._stop
                         )
                         opened.rename(self._name_of(attempt))

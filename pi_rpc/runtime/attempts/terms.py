@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import get_args
 
 from pi_rpc.providers.model import Model
-from pi_rpc.runtime.open_sessions import MAX_OPEN_SESSIONS, OpenSessions
+from pi_rpc.runtime.open_sessions import OpenSessions
+from pi_rpc.runtime.session_table import MAX_OPEN_SESSIONS
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.runs.limit_choice import choose_limits
 from pi_rpc.types.attempts import CHECK_SECONDS, MAX_ATTEMPTS, Pick
