@@ -21,7 +21,7 @@ from pi_rpc.types.messages import (
     tool_calls_of,
 )
 from pi_rpc.types.model_input import fenced
-from pi_rpc.workspace.checkpoints.git import blob_id
+from pi_rpc.workspace.checkpoints.objects import blob_id
 from pi_rpc.workspace.positions import path_of
 from pi_rpc.workspace.threads import run_in_daemon_thread
 

@@ -6,7 +6,6 @@ for that of their changes. So all the changes to one file go to the call that to
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
@@ -24,7 +23,7 @@ class Folder:
 
     editing: anyio.Lock = field(default_factory=anyio.Lock)
     """An edit reads a file and then writes it, so two at once could lose one."""
-    calls: set[Path] = field(default_factory=set)
+    calls: set[str] = field(default_factory=set)
     """These are the children's running calls, none of which is a stranger to another."""
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from pi_rpc.session.checkpoints.file_change import FileChange, shielded
+from pi_rpc.session.checkpoints.planned_change import PlannedChange, shielded
 from pi_rpc.session.checkpoints.restore_plan import Plan, Planner, some
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.checkpoints.timeline import (
@@ -193,7 +193,7 @@ async def _made(
     with checkpoints.as_request(signal):
         pointer = await to_thread.run_sync(store.records.get, pointer_key)
     previous = pointer.previous if pointer else None
-    change = FileChange(checkpoints, store, plan)
+    change = PlannedChange(checkpoints, store, plan)
     async with change.made(signal, previous) as backup, AsyncExitStack() as rollback:
         last = undoing.previous if undoing else backup.key if backup else previous
         with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):

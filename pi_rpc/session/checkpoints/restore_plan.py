@@ -12,8 +12,8 @@ from pi_rpc.types.errors import ConflictError
 from pi_rpc.types.state import ChangedBy, RestoreFile
 from pi_rpc.workspace.checkpoints import restoring
 from pi_rpc.workspace.checkpoints.changes import Change, Version, is_kept, status_of
-from pi_rpc.workspace.checkpoints.git import blob_id, read_blobs
 from pi_rpc.workspace.checkpoints.listing import parents_of
+from pi_rpc.workspace.checkpoints.objects import blob_id, read_blobs
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.checkpoints.users_git import Head, head_over

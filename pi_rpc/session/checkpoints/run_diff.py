@@ -8,7 +8,7 @@ from pi_rpc.session.checkpoints.timeline import START
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.state import FileDiff
 from pi_rpc.workspace.checkpoints.changes import status_of
-from pi_rpc.workspace.checkpoints.git import hunks_of
+from pi_rpc.workspace.checkpoints.objects import hunks_of
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
 from pi_rpc.workspace.patches import patch_header
 from pi_rpc.workspace.threads import run_in_daemon_thread

@@ -56,6 +56,7 @@ class SessionCheckpoints:
         self.manager = manager
         self.workspace = workspace
         self.diagnostics = diagnostics
+        self.agent_dir = services.agent_dir
         self._services = services
         self._tools = tools
         self._unavailable: str | None = None
@@ -89,7 +90,7 @@ class SessionCheckpoints:
         self, named: NamedFiles, root: Path | None = None
     ) -> AbstractAsyncContextManager[running_calls.RunningCall]:
         """Tells every other session that these files are being changed during the block."""
-        folder = own_dir(self._services.agent_dir, "calls")
+        folder = own_dir(self.agent_dir, "calls")
         kin = self.delegation.folder.calls if self.delegation else None
         return running_calls.announced(folder, root or self.store.root, named, kin)
 
@@ -97,7 +98,7 @@ class SessionCheckpoints:
         """Returns the lasting store of any directory, for files up to at least this size."""
         limits = self._limits()
         limits = replace(limits, max_file_bytes=max(limits.max_file_bytes, max_file_bytes))
-        stores = own_dir(self._services.agent_dir, "checkpoints")
+        stores = own_dir(self.agent_dir, "checkpoints")
         return CheckpointStore(
             LocalEnvironment(directory), stores, lambda: limits, left_out=self._own_files(directory)
         )
@@ -178,14 +179,14 @@ class SessionCheckpoints:
             return None
         for other in _memory_only:
             same_place = other.workspace.cwd == self.workspace.cwd
-            if same_place and other._services.agent_dir == self._services.agent_dir:
+            if same_place and other.agent_dir == self.agent_dir:
                 return other.store
         return None
 
     def _new_store(self) -> CheckpointStore:
         return CheckpointStore(
             self.workspace.environment,
-            own_dir(self._services.agent_dir, "checkpoints"),
+            own_dir(self.agent_dir, "checkpoints"),
             self._limits,
             left_out=self._own_files(self.workspace.cwd),
             temporary=self.manager.session_file is None,
@@ -197,7 +198,7 @@ class SessionCheckpoints:
 
     def _own_files(self, directory: Path) -> "_OwnFiles":
         file = self.manager.session_file
-        return _own_files(directory, self._services.agent_dir, file and listed_folder(file))
+        return _own_files(directory, self.agent_dir, file and listed_folder(file))
 
 
 def store_for_coming_session(

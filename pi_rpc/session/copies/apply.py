@@ -11,7 +11,7 @@ import anyio
 from anyio import to_thread
 
 from pi_rpc.resources.paths import is_folder
-from pi_rpc.session.checkpoints.file_change import Backup, FileChange, shielded
+from pi_rpc.session.checkpoints.planned_change import Backup, PlannedChange, shielded
 from pi_rpc.session.checkpoints.restore import say_how_to_recover
 from pi_rpc.session.checkpoints.restore_plan import Plan, Planner
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
@@ -27,7 +27,7 @@ from pi_rpc.types.state import UndoRestoreResult
 from pi_rpc.types.worktree import ApplyResult
 from pi_rpc.workspace.checkpoints import locks
 from pi_rpc.workspace.checkpoints.changes import blob_sizes
-from pi_rpc.workspace.checkpoints.git import add_blobs, read_blobs
+from pi_rpc.workspace.checkpoints.objects import add_blobs, read_blobs
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.copies.base import (
@@ -85,7 +85,7 @@ class Applier:
                 await add_blobs(store.git, [planned.contents[each] for each in plan.record.blobs])
                 await to_thread.run_sync(_note_edits, place, store.root, plan.restored)
             noted = partial(self._noted, place, plan.restored, can_be_undone=not into)
-            change = FileChange(checkpoints, store, plan)
+            change = PlannedChange(checkpoints, store, plan)
             async with change.made(signal, noted=None if store.is_temporary else noted) as backup:
                 key = backup.key if backup else str(time.time_ns())
                 new_base = {path: each.after for path, each in changes.items()}
@@ -116,7 +116,7 @@ class Applier:
                     await to_thread.run_sync(take_back_move, place, applied.key)
                 else:
                     await _move_base_back(place, applied.key, record, store)
-            async with FileChange(checkpoints, store, plan).made(signal) as backup:
+            async with PlannedChange(checkpoints, store, plan).made(signal) as backup:
                 with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
                     applies = Applies(self.services.agent_dir, source)
                     await to_thread.run_sync(applies.mark_undone, applied)
@@ -196,7 +196,7 @@ class Applier:
                 record = await to_thread.run_sync(store.records.get, applied.key)
                 plan = await self._undoing(record or ChangeRecord(), store)
             plan = replace(plan, files={p: f for p, f in plan.files.items() if not f.conflict})
-            async with FileChange(checkpoints, store, plan).made(signal):
+            async with PlannedChange(checkpoints, store, plan).made(signal):
                 await shielded(partial(applies.remove, applied))
 
     async def _undoing(self, record: ChangeRecord, store: CheckpointStore) -> Plan:

@@ -13,8 +13,9 @@ from pi_rpc.types.errors import ConflictError, InvalidParamsError
 from pi_rpc.types.worktree import ApplyFile
 from pi_rpc.workspace.checkpoints import restoring
 from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, blob_sizes, status_of
-from pi_rpc.workspace.checkpoints.git import Git, read_blobs
+from pi_rpc.workspace.checkpoints.git import Git
 from pi_rpc.workspace.checkpoints.listing import list_files, parents_of
+from pi_rpc.workspace.checkpoints.objects import read_blobs
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.checkpoints.users_git import Repositories
 from pi_rpc.workspace.copies.base import MAX_FILES, Work, into_copy, kept_version

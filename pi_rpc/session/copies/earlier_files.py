@@ -10,7 +10,7 @@ from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.clock_and_ids import from_iso
 from pi_rpc.types.state import Position
 from pi_rpc.workspace.checkpoints.changes import Version, blob_sizes
-from pi_rpc.workspace.checkpoints.git import read_blobs
+from pi_rpc.workspace.checkpoints.objects import read_blobs
 from pi_rpc.workspace.copies.snapshot import Content
 from pi_rpc.workspace.threads import run_in_daemon_thread
 

@@ -17,7 +17,7 @@ from pi_rpc.types.state import FileDiff
 from pi_rpc.types.worktree import ChangeSize
 from pi_rpc.workspace.checkpoints import restoring
 from pi_rpc.workspace.checkpoints.changes import Changes, combine, invert, is_kept
-from pi_rpc.workspace.checkpoints.git import add_blobs, hunks_of
+from pi_rpc.workspace.checkpoints.objects import add_blobs, hunks_of
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
 from pi_rpc.workspace.copies.base import Work
 from pi_rpc.workspace.copies.place import CopyPlace

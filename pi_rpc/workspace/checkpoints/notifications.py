@@ -40,7 +40,7 @@ _WRITING = int(flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE)
 _OPEN, _CLOSE = int(flags.OPEN), int(flags.CLOSE_WRITE | flags.CLOSE_NOWRITE)
 _LOST, _ENDED = int(flags.Q_OVERFLOW | flags.UNMOUNT), int(flags.IGNORED)
 _IS_FOLDER, _MOVED_ITSELF = int(flags.ISDIR), int(flags.MOVE_SELF)
-_OF_FILE = int(flags.ATTRIB | flags.MODIFY | flags.DONT_FOLLOW)
+_OF_FILE = int(flags.ATTRIB | flags.MODIFY | flags.DONT_FOLLOW | flags.MASK_ADD)
 _OF_FOLDER = _NAMING | _WRITING | _OPEN | _CLOSE | _MOVED_ITSELF | flags.DONT_FOLLOW | flags.ONLYDIR
 
 _watchers: "WeakSet[Watcher]" = WeakSet()
@@ -129,7 +129,7 @@ class Watcher:
         try:
             if self.hears_of_links and len(paths) <= room:
                 for path in paths:
-                    with self._lock, suppress(FileNotFoundError, NotADirectoryError):
+                    with self._lock:
                         self._watch_file(path)
                 if len(self._files) <= room:
                     return
@@ -180,7 +180,9 @@ class Watcher:
 
     def _watch_file(self, path: str) -> None:
         try:
-            watch = self._add(path, _OF_FILE | flags.MASK_ADD)
+            watch = self._add(path, _OF_FILE)
+        except (FileNotFoundError, NotADirectoryError):
+            return
         except PermissionError:  # What cannot be read is looked at every time.
             return
         if watch not in self._folders:

@@ -7,21 +7,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from pi_rpc.workspace.checkpoints import locks
-from pi_rpc.workspace.checkpoints.git import BACKUP_REFS, Git, packs_of
+from pi_rpc.workspace.checkpoints.git import Git
+from pi_rpc.workspace.checkpoints.objects import BACKUP_REFS, packs_of
 from pi_rpc.workspace.checkpoints.records import ChangeRecords, load, record_name
 
 LOCK = "lock"
 """Shared by all who use a store, and touched by them. Pruning has it alone."""
 OWNER = "owner"
 """Only a temporary store has this lock, which is held for as long as it is wanted."""
+MOST_LOOSE = 100
 _MAX_PACKS = 100
 _UNUSED_SECONDS = 30 * 24 * 3600
 _BLOCK_BYTES = 4096
 
 
-def is_due(git: Git, max_bytes: int) -> bool:
+def is_due(git: Git, loose: list[Path], max_bytes: int) -> bool:
     packs = packs_of(git)
-    return len(packs) > _MAX_PACKS or sum(path.stat().st_size for path in packs) > max_bytes
+    size = sum(path.stat().st_size for path in (*packs, *loose))
+    return len(packs) > _MAX_PACKS or size > max_bytes
 
 
 def drop_oldest(

@@ -22,22 +22,25 @@ def obstructed(root: Path, changes: Changes) -> list[str]:
     ]
 
 
-def apply(root: Path, changes: Changes, contents: Mapping[str, bytes]) -> None:
+def apply(
+    root: Path, changes: Changes, contents: Mapping[str, bytes], agent_dir: Path | None = None
+) -> None:
     """Makes the changes.
 
-    `contents` holds the blobs of both sides, so that a failure can be undone.
+    `contents` holds the blobs of both sides, so that a failure can be undone. With `agent_dir`,
+    the next session puts back a file that a kill left half written.
     """
     begun = []
     try:
         # Deleting comes first, since a file may stand where a folder is to be, or the reverse.
         for path in sorted(changes, key=lambda each: changes[each].after is not None):
             begun.append(path)
-            _put(root, path, changes[path].after, contents)
+            _put(root, path, changes[path].after, contents, agent_dir)
     except OSError as error:
         error.filename = str(root / begun[-1])
         for path in reversed(begun):
             with suppress(OSError):
-                _put(root, path, changes[path].before, contents)
+                _put(root, path, changes[path].before, contents, agent_dir)
         raise
 
 
@@ -55,7 +58,13 @@ def _holds_more_than(folder: Path, leaving: Collection[Path]) -> bool:
     )
 
 
-def _put(root: Path, path: str, version: Version | None, contents: Mapping[str, bytes]) -> None:
+def _put(
+    root: Path,
+    path: str,
+    version: Version | None,
+    contents: Mapping[str, bytes],
+    agent_dir: Path | None,
+) -> None:
     place = root / path
     if os.path.realpath(place.parent) != str(place.parent):
         raise OSError(errno.ELOOP, "A folder has become a symlink")
@@ -72,15 +81,15 @@ def _put(root: Path, path: str, version: Version | None, contents: Mapping[str, 
     if stat.S_ISLNK(version.mode):
         os.symlink(contents[version.blob], bytes(place))  # noqa: PTH211
     else:
-        _write(place, contents[version.blob], stat.S_IMODE(version.mode))
+        _write(place, contents[version.blob], stat.S_IMODE(version.mode), agent_dir)
 
 
-def _write(place: Path, data: bytes, mode: int) -> None:
+def _write(place: Path, data: bytes, mode: int, agent_dir: Path | None) -> None:
     if not place.exists():
         replace_file(place, data, mode=mode)  # After a kill, another mode would seem the user's.
     elif place.read_bytes() != data:
         _set_mode(place, mode | stat.S_IWUSR)
-        rewrite_file(place, data)
+        rewrite_file(place, data, None, agent_dir)
     _set_mode(place, mode)
 
 

@@ -14,9 +14,11 @@ from anyio import Event, to_thread
 
 from pi_rpc.types.collector import collector_paused
 from pi_rpc.workspace.checkpoints.changes import Version
-from pi_rpc.workspace.checkpoints.git import Git, UnavailableError, add_blobs, blob_id, copy_blobs
+from pi_rpc.workspace.checkpoints.git import Git, UnavailableError
 from pi_rpc.workspace.checkpoints.known_files import Known, KnownFiles, signature_of
+from pi_rpc.workspace.checkpoints.objects import add_blobs, blob_id, copy_blobs
 from pi_rpc.workspace.checkpoints.staged import Staged
+from pi_rpc.workspace.disk_files import open_to_read
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 
@@ -235,7 +237,7 @@ def _has_settled(status: os.stat_result, at_ns: int) -> bool:
 def _read(place: str, status: os.stat_result) -> bytes:
     if stat.S_ISLNK(status.st_mode):
         return os.readlink(os.fsencode(place))  # noqa: PTH115 (pathlib would tidy the text)
-    descriptor, data = os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), b""
+    descriptor, data = open_to_read(place, os.O_NOFOLLOW), b""
     try:
         while len(data) < status.st_size and (
             more := os.read(descriptor, status.st_size - len(data))

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pi_rpc.types.collector import collector_paused
-from pi_rpc.workspace.checkpoints.git import Git, blob_sizes_in
+from pi_rpc.workspace.checkpoints.git import Git
 from pi_rpc.workspace.checkpoints.listing import Listing
+from pi_rpc.workspace.checkpoints.objects import blob_sizes_in
 from pi_rpc.workspace.checkpoints.users_git import common_dir, git_dir, is_top, status_of_file
 from pi_rpc.workspace.threads import run_in_daemon_thread
 

@@ -25,13 +25,14 @@ from pi_rpc.workspace.checkpoints.changes import (
     blob_sizes,
     compare,
 )
-from pi_rpc.workspace.checkpoints.git import (
-    Git,
+from pi_rpc.workspace.checkpoints.git import Git, find_git
+from pi_rpc.workspace.checkpoints.objects import (
     add_blobs,
     blob_id,
     commit_backup,
-    find_git,
     keep_only,
+    loose_files_of,
+    pack_loose,
 )
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, ChangeRecords, record_name
 from pi_rpc.workspace.checkpoints.scanning import Limits, Scan
@@ -176,9 +177,13 @@ class CheckpointStore:
         if not (lock := locks.try_alone(self.folder / pruning.LOCK)):
             return
         with lock:
-            if await to_thread.run_sync(pruning.is_due, self.git, most):
-                needed = await to_thread.run_sync(self._forget, most * 3 // 4)
-                await keep_only(self.git, needed)
+            loose = await to_thread.run_sync(loose_files_of, self.git)
+            if not await to_thread.run_sync(pruning.is_due, self.git, loose, most):
+                with suppress(OSError):  # One is damaged, and pruning may find that it can go.
+                    if len(loose) > pruning.MOST_LOOSE:
+                        await pack_loose(self.git, loose)
+                    return
+            await keep_only(self.git, await to_thread.run_sync(self._forget, most * 3 // 4))
 
     def discard(self) -> None:
         """Deletes a temporary store, with the folders above it that it alone was in. It blocks."""

@@ -16,8 +16,9 @@ from pi_rpc.types.collector import collector_paused
 from pi_rpc.types.jsonio import decode_json, encode_json
 from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, blob_sizes
-from pi_rpc.workspace.checkpoints.git import Git, blob_id
+from pi_rpc.workspace.checkpoints.git import Git
 from pi_rpc.workspace.checkpoints.listing import Listing, list_files
+from pi_rpc.workspace.checkpoints.objects import blob_id
 from pi_rpc.workspace.checkpoints.records import record_name
 from pi_rpc.workspace.checkpoints.users_git import Repositories
 from pi_rpc.workspace.copies.links import Relocation, names_of_top

@@ -12,7 +12,8 @@ from typing import TypeAlias
 
 from pi_rpc.workspace.charsets import BOM, detect_charset
 from pi_rpc.workspace.checkpoints.changes import Changes, Version
-from pi_rpc.workspace.checkpoints.git import Git, add_blobs
+from pi_rpc.workspace.checkpoints.git import Git
+from pi_rpc.workspace.checkpoints.objects import add_blobs
 from pi_rpc.workspace.copies.base import kept_version
 from pi_rpc.workspace.threads import run_in_daemon_thread
 

@@ -14,7 +14,7 @@ import anyio
 import pytest
 
 from pi_rpc.workspace.checkpoints import notifications, scanning, tree
-from pi_rpc.workspace.checkpoints.git import blob_id, packs_of, read_blobs
+from pi_rpc.workspace.checkpoints.objects import blob_id, loose_files_of, read_blobs
 from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
@@ -214,7 +214,7 @@ async def test_sessions_that_ask_together_share_a_scan(project, new_store, scans
         for store in stores:
             tasks.start_soon(store.snapshot)
     assert len(scans) <= 2
-    assert len(packs_of(stores[0].git)) == 1
+    assert len(loose_files_of(stores[0].git)) == 1
 
 
 async def test_preparing_writes_nothing_and_misses_nothing(project, tmp_path, new_store, scans):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pi_rpc.workspace.checkpoints import scanning, tree
-from pi_rpc.workspace.checkpoints.git import read_blobs
+from pi_rpc.workspace.checkpoints.objects import read_blobs
 from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pi_rpc.workspace.checkpoints import restoring, scanning
+from pi_rpc.workspace.checkpoints import pruning, restoring, scanning
 from pi_rpc.workspace.checkpoints.changes import Change, Version, blobs_of, invert
-from pi_rpc.workspace.checkpoints.git import UnavailableError, packs_of, read_blobs
+from pi_rpc.workspace.checkpoints.git import UnavailableError
+from pi_rpc.workspace.checkpoints.objects import loose_files_of, packs_of, read_blobs
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, record_name
 from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
@@ -192,7 +193,7 @@ async def test_a_directory_that_is_too_large_is_not_copied(project, new_store, l
     store = new_store(**limits)
     with pytest.raises(UnavailableError, match=problem):
         await files_of(store)
-    assert packs_of(store.git) == []
+    assert packs_of(store.git) == loose_files_of(store.git) == []
 
 
 async def test_a_directory_that_takes_too_long_to_list_is_given_up(
@@ -233,10 +234,22 @@ async def test_pruning_drops_the_oldest_and_keeps_the_rest_whole(project, new_st
 
     await store.prune()
     assert list(store.records.read("01234")) == ["3", "4"]
-    assert sum(path.stat().st_size for path in packs_of(store.git)) < 150_000
+    assert sum(path.stat().st_size for path in store.git.directory.rglob("*/*/*")) < 150_000
     await apply(store, invert(steps[3]))
     with pytest.raises(OSError, match="missing"):
         await read_blobs(store.git, blobs_of(steps[0]))
+
+
+@pytest.mark.parametrize("damage", ["true", "mkdir -p 00; touch 00/" + "0" * 38])
+async def test_loose_objects_are_packed_and_none_is_lost(project, new_store, monkeypatch, damage):
+    monkeypatch.setattr(pruning, "MOST_LOOSE", 2)
+    store = new_store()
+    steps = [await changes_by(store, f"echo {number} > a", str(number)) for number in range(3)]
+    sh(store.git.directory / "objects", f"{damage}; mkdir -p ff; touch ff/.pi-rpc-0.tmp")
+    await store.prune()
+    assert loose_files_of(store.git) == []
+    contents = await read_blobs(store.git, [each["a"].after.blob for each in steps])
+    assert list(contents.values()) == [b"0\n", b"1\n", b"2\n"]
 
 
 async def test_a_process_does_not_count_on_blobs_that_another_pruned(project, new_store):

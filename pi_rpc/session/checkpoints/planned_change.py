@@ -17,7 +17,7 @@ from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import ConflictError
 from pi_rpc.workspace.checkpoints import restoring
 from pi_rpc.workspace.checkpoints.changes import invert
-from pi_rpc.workspace.checkpoints.git import read_blobs
+from pi_rpc.workspace.checkpoints.objects import read_blobs
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.command_files import NamedFiles
 
@@ -29,7 +29,7 @@ class Backup(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FileChange:
+class PlannedChange:
     """Makes all of a plan or none of it. The store is that of the files, and must be in use."""
 
     checkpoints: SessionCheckpoints
@@ -59,7 +59,12 @@ class FileChange:
                 if backup and noted:
                     await stack.enter_async_context(noted(backup))
             with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
-                apply = partial(restoring.apply, self.store.root, contents=contents)
+                apply = partial(
+                    restoring.apply,
+                    self.store.root,
+                    contents=contents,
+                    agent_dir=checkpoints.agent_dir,
+                )
                 await to_thread.run_sync(apply, record.changes)
                 rollback.push_async_callback(shielded, partial(apply, invert(record.changes)))
                 await self._change_buffers(contents, rollback)
