@@ -263,7 +263,7 @@ def _record(stack: ExitStack, agent_dir: Path, path: Path, old: bytes, new: byte
         descriptor = os.open(record, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         stack.callback(os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        write_at(descriptor, b"%b\0%d\0%d\0%b%b" % (path, len(old), len(new), old, new), 0)
+        write_at(descriptor, b"%b\0%d\0%d\0%b%b" % (bytes(path), len(old), len(new), old, new), 0)
         _sync(descriptor)
         sync_path(record.parent)
     except OSError:
