@@ -15,8 +15,8 @@ from pi_rpc.session.checkpoints.unsaved_text import as_saved
 from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, compare
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, Mark
 from pi_rpc.workspace.checkpoints.running_calls import RunningCall
+from pi_rpc.workspace.checkpoints.snapshots import Snapshot
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
-from pi_rpc.workspace.checkpoints.tree import Snapshot
 from pi_rpc.workspace.command_files import NamedFiles
 from pi_rpc.workspace.processes import Process
 from pi_rpc.workspace.threads import run_in_daemon_thread

@@ -23,7 +23,7 @@ from pi_rpc.types.abort import AbortSignal, background_tasks
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message, ToolCallBlock
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
-from pi_rpc.workspace.checkpoints.tree import Snapshot
+from pi_rpc.workspace.checkpoints.snapshots import Snapshot
 from pi_rpc.workspace.command_files import NamedFiles, named_by_command, named_by_text
 from pi_rpc.workspace.threads import run_in_daemon_thread
 

@@ -36,7 +36,8 @@ from pi_rpc.workspace.checkpoints.objects import (
 )
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, ChangeRecords, record_name
 from pi_rpc.workspace.checkpoints.scanning import Limits, Scan
-from pi_rpc.workspace.checkpoints.tree import Snapshot, Tree
+from pi_rpc.workspace.checkpoints.snapshots import Snapshot
+from pi_rpc.workspace.checkpoints.tree import Tree
 from pi_rpc.workspace.checkpoints.users_git import Head, top_of
 from pi_rpc.workspace.environment import Environment
 from pi_rpc.workspace.threads import run_in_daemon_thread

@@ -6,14 +6,12 @@ and later updates look only where that points. Any doubt about the watcher leads
 
 import asyncio
 import os
-import stat
 import sys
 import time
 import weakref
-from collections import ChainMap
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,12 +20,12 @@ from typing import TYPE_CHECKING
 import anyio
 
 from pi_rpc.types.abort import background_tasks
-from pi_rpc.workspace.checkpoints.changes import Version
 from pi_rpc.workspace.checkpoints.git import Git, UnavailableError
 from pi_rpc.workspace.checkpoints.known_files import KnownFiles
 from pi_rpc.workspace.checkpoints.listing import Listing, is_within, list_files, list_parts
 from pi_rpc.workspace.checkpoints.mounts import mounts_at
 from pi_rpc.workspace.checkpoints.scanning import Limits, Scan
+from pi_rpc.workspace.checkpoints.snapshots import Snapshot, Total, Versions, total_of
 from pi_rpc.workspace.checkpoints.staged import Staged, staged_files
 from pi_rpc.workspace.checkpoints.users_git import Repositories, git_dir, status_of_file, top_of
 from pi_rpc.workspace.environment import LocalEnvironment
@@ -42,36 +40,8 @@ FEWEST_WATCHED = 500
 PREPARED_SECONDS = 120.0
 """A first scan that no checkpoint has needed by then gives back its memory and its watches."""
 _MOST_PARTS = 200
-_MOST_RECENT = 5000
 _MOST_LISTINGS = 3
 _RETRY_SECONDS = 60
-
-Versions = dict[str, Version | None]
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The files at one time. It is in layers, so that most of it is shared with the one before."""
-
-    listing: Listing
-    """Its `files` are left empty."""
-    base: Versions
-    recent: Versions = field(default_factory=dict)
-    asked: Versions = field(default_factory=dict)
-    """These were looked at by name, whether or not they are ignored."""
-
-    @property
-    def files(self) -> Mapping[str, Version | None]:
-        return ChainMap(self.asked, self.recent, self.base)
-
-    def differences(self, other: "Snapshot") -> set[str]:
-        """Returns the paths whose versions differ. It blocks."""
-        paths = {*self.recent, *self.asked, *other.recent, *other.asked}
-        if self.base is not other.base:
-            paths.update(path for path, each in self.base.items() if other.base.get(path) != each)
-            paths.update(path for path in other.base if path not in self.base)
-        mine, theirs = self.files, other.files
-        return {path for path in paths if mine.get(path) != theirs.get(path)}
 
 
 class _AllFiles:
@@ -102,7 +72,7 @@ class Tree:
         self._unstored: Scan | None = None
         self._is_prepared = False
         self._next_try = 0.0
-        self._size = self._count = 0
+        self._total = Total()
 
     async def update(self, limits: Limits, *, thorough: bool) -> Snapshot:
         """Returns the files as they are now. Callers who wait together share one update.
@@ -165,9 +135,9 @@ class Tree:
         if not (limits == self._limits and await self._follow(limits, thorough, owed)):
             await self._scan(limits, self._git, self.repositories)
         self._doubted = set()
-        if self._size > (most := limits.max_total_bytes // 2):
+        if self._total.size > (most := limits.max_total_bytes // 2):
             raise UnavailableError(f"the files in {self._root} take more than {most:,} bytes")
-        if self._count > limits.max_files:
+        if self._total.files > limits.max_files:
             raise UnavailableError(f"{self._root} has more than {limits.max_files:,} files")
 
     async def _scan(
@@ -207,7 +177,7 @@ class Tree:
             held = await run_in_daemon_thread(watcher.held_files)
             if not ahead:
                 versions |= await new_scan(held).of(held & versions.keys(), ())
-        self._size, self._count = await run_in_daemon_thread(partial(_total, versions, limits))
+        self._total = await run_in_daemon_thread(partial(total_of, versions, limits.max_file_bytes))
         self._unwatchable, self._limits = scan.unwatchable, limits
         self.latest = Snapshot(replace(listing, files=[]), versions)
 
@@ -323,11 +293,19 @@ class Tree:
         self._unwatchable = scan.unwatchable
         heads = {str(t): h for t in listing.tops.values() if (h := await self.repositories.head(t))}
         listing = replace(listing, files=[], heads=heads)
-        self.latest, size, count, changed = await run_in_daemon_thread(
-            partial(_with, old, listing, found, limits)
-        )
-        self._size += size
-        self._count += count
+
+        def advance() -> tuple[Snapshot, Versions, Total]:
+            new, changed = old.followed_by(listing, found)
+            files, most = old.files, limits.max_file_bytes
+            came, went = total_of(changed, most), total_of({p: files.get(p) for p in changed}, most)
+            size, count = self._total.size + came.size, self._total.files + came.files
+            return (
+                new,
+                changed,
+                Total(size - went.size, count - went.files),
+            )
+
+        self.latest, changed, self._total = await run_in_daemon_thread(advance)
         # Rules that changed with no event, as through a hard link, have not been listed by.
         return not any(_is_rules(path) and not is_within(path, parts) for path in changed)
 
@@ -379,28 +357,3 @@ def is_large_repository(root: Path) -> bool:
 
 def _is_rules(path: str) -> bool:
     return path.rpartition("/")[2] == ".gitignore"
-
-
-def _total(versions: Versions, limits: Limits) -> tuple[int, int]:
-    """Returns the bytes that these files take in the repository, and their number."""
-    sizes = [each.size for each in versions.values() if each]
-    return sum(size for size in sizes if size <= limits.max_file_bytes), len(sizes)
-
-
-def _with(
-    old: Snapshot, listing: Listing, found: Versions, limits: Limits
-) -> tuple[Snapshot, int, int, Versions]:
-    """Returns the next snapshot, its growth in bytes and in files, and what is new in it."""
-    changed = {
-        # git lists no pipe or socket.
-        path: None if new and stat.S_IFMT(new.mode) not in (0, stat.S_IFREG, stat.S_IFLNK) else new
-        for path, new in found.items()
-        if new != old.recent.get(path, old.base.get(path))
-    }
-    files = old.files
-    size, count = _total(changed, limits)
-    old_size, old_count = _total({path: files.get(path) for path in changed}, limits)
-    base, recent = old.base, old.recent | changed
-    if len(recent) > _MOST_RECENT:
-        base, recent = {path: each for path, each in (base | recent).items() if each}, {}
-    return Snapshot(listing, base, recent), size - old_size, count - old_count, changed

@@ -31,8 +31,7 @@ def repository(files):
                 path.write_text(f"value = {number}\n" * 20)
         (root / ".gitignore").write_text("build/\n*.pyc\n")
         git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com", "-c", "gc.auto=0"]
-        git += ["-c", "core.bigFileThreshold=0"]  # The files go into one pack.
-        for command in ("init -q", "add -A", "commit -qm Start"):
+        for command in ("init -q", "add -A", "commit -qm Start", "repack -adq --window=0"):
             subprocess.run([*git, *command.split()], cwd=root, check=True)
     return root
 
