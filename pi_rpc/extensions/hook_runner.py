@@ -108,9 +108,9 @@ class Hook(NamedTuple):
 class HookRunner:
     """Holds the handlers of every hook, and calls them in the order in which they were added."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_failure: Callable[[ExtensionFailed], None] = lambda _: None) -> None:
         self._handlers: dict[str, tuple[Handler, ...]] = {}
-        self.on_failure: Callable[[ExtensionFailed], None] = lambda failure: None
+        self.on_failure = on_failure
 
     def add(self, hook: str, handler: Handler) -> Callable[[], None]:
         """Adds a handler, and returns the function that removes it."""

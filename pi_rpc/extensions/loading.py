@@ -83,8 +83,7 @@ class ExtensionSet:
     """
 
     def __init__(self, cwd: Path, model_runtime: ModelRuntime, bus: EventBus) -> None:
-        self.hooks = Hooks()
-        self.hooks.on_failure = self._report
+        self.hooks = Hooks(self._report)
         self.diagnostics: list[Diagnostic] = []
         self.failures: list[Diagnostic] = []
         """These are the diagnostics which say that an extension was not loaded."""

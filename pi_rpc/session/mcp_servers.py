@@ -209,7 +209,8 @@ class McpServers:
     async def _wait_for_stopped(self) -> None:
         """Waits for the servers that were stopped, but not long for a remote one.
 
-        That may be refreshing its tokens. It goes on in the background, or they would be lost.
+        A remote one may be refreshing its tokens. That goes on in the background, or they would be
+        lost.
         """
         stopped, soon = list(self._stopped), anyio.current_time() + _REMOTE_STOP_SECONDS
         for each in stopped:

@@ -66,7 +66,7 @@ class ChildOpener(Protocol):
 
 
 @dataclass(frozen=True)
-class _Serving:
+class _CurrentRun:
     """Holds what the calls of one run share."""
 
     run: Run
@@ -93,20 +93,20 @@ class Children:
     supervisor: Supervisor
     running: list["AgentSession"] = field(default_factory=list)
     _stops: dict[str, AbortSignal] = field(default_factory=dict)
-    _serving: _Serving | None = None
+    _current: _CurrentRun | None = None
 
     @contextmanager
     def serving(self, run: Run, recorder: Recorder, log: RunLog) -> Iterator[None]:
         family = self.link.family if self.link else Family()
         slots = anyio.Semaphore(self.session.services.settings.child_agents.max_at_once)
-        self._serving = _Serving(run, recorder, log, family, slots)
+        self._current = _CurrentRun(run, recorder, log, family, slots)
         try:
             yield
         finally:
-            self._serving = None
+            self._current = None
 
     def follow(self, event: SessionEvent) -> None:
-        """Listens to the session, since a client may stop a call as soon as it has heard of it."""
+        """Notes each call as it is announced, since a client may stop it before it begins."""
         if event.type == "tool_execution_start" and event.tool_name == AGENT:
             if (tool := self.tools.all().get(AGENT)) and tool.delegates:
                 self._stops[event.tool_call_id] = AbortSignal()
@@ -114,32 +114,32 @@ class Children:
             self._stops.pop(event.tool_call_id, None)
 
     def stop(self, call_id: str) -> bool:
-        """Stops the child of a call. Returns false if it is no open call of `agent`."""
+        """Stops the child of a call. Returns false unless it is a running call of `agent`."""
         if signal := self._stops.get(call_id):
             signal.abort()
         return signal is not None
 
     async def call(self, call: ToolCall) -> ToolResult:
-        serving, given = self._serving, AgentArguments.model_validate(call.arguments)
-        if serving is None:
+        current, given = self._current, AgentArguments.model_validate(call.arguments)
+        if current is None:
             raise ToolError("Not run: only the model can start a child, during a run.")
         model = self._model_named(given.model)
         most = self.session.services.settings.child_agents.max_per_run
-        if serving.family.started >= most:
+        if current.family.started >= most:
             raise ToolError(f"Not run: a run may start {most} children. Do the rest yourself.")
-        serving.family.started += 1
+        current.family.started += 1
         stop, has_slot = self._stops.get(call.id) or AbortSignal(), False
-        with anyio.CancelScope(shield=True), stop.following(serving.run.signal):
+        with anyio.CancelScope(shield=True), stop.following(current.run.signal):
             try:
                 with stop.scope():
-                    await serving.slots.acquire()
+                    await current.slots.acquire()
                     has_slot = True
                 if stop.aborted:
                     raise ToolError(_NOT_STARTED)
-                return await self._delegate(serving, call, given, model, stop)
+                return await self._delegate(current, call, given, model, stop)
             finally:
                 if has_slot:
-                    serving.slots.release()
+                    current.slots.release()
         raise AssertionError("a shielded scope is never cancelled")
 
     def _model_named(self, name: str | None) -> Model | None:
@@ -152,7 +152,7 @@ class Children:
 
     async def _delegate(
         self,
-        serving: _Serving,
+        current: _CurrentRun,
         call: ToolCall,
         given: AgentArguments,
         model: Model | None,
@@ -160,22 +160,21 @@ class Children:
     ) -> ToolResult:
         assert self.opener, "a session without an opener has no such tool"
         onward = self.link.charge if self.link else None
-        spending = Spending(serving.run, self.supervisor, self.history, serving.log.save, onward)
-        delegation = serving.recorder.delegation(call.id)
-        link = self._link_for(serving, call, given, spending, delegation)
+        spending = Spending(current.run, self.supervisor, self.history, current.log.save, onward)
+        delegation = current.recorder.delegation(call.id)
+        link = self._link_for(current, call, given, spending, delegation)
         try:
             child = await self.opener.open_child(
                 self.session, link, model=model, ceiling=self._ceiling(link), signal=stop
             )
         except PiRpcError as error:
-            problem = f"Not run: the child could not start. {error.message}"
-            raise ToolError(_NOT_STARTED if stop.aborted else problem) from None
+            raise _not_started(error, was_stopped=stop.aborted) from None
         self.running.append(child)
         note = self.history.save_for_later(message_fields(if_interrupted(child, link.name)))
         try:
             self.events.deliver(ChildStart(tool_call_id=call.id, child_session_id=child.session_id))
             result = await self._run(child, link, given.task, call, stop)
-            serving.run.refused += [
+            current.run.refused += [
                 each.model_copy(update={"session_id": each.session_id or child.session_id})
                 for each in result.refused or ()
             ]
@@ -183,8 +182,7 @@ class Children:
             if work and not failure_of(result):
                 work = await merge_work(child, self.policy, delegation, stop)
         except PiRpcError as error:
-            problem = f"Not run: the child could not start. {error.message}"
-            raise ToolError(_NOT_STARTED if child.phases.closed else problem) from None
+            raise _not_started(error, was_stopped=child.phases.closed) from None
         finally:
             await self.opener.close_beside(child)
             self.running.remove(child)
@@ -193,7 +191,7 @@ class Children:
 
     def _link_for(
         self,
-        serving: _Serving,
+        current: _CurrentRun,
         call: ToolCall,
         given: AgentArguments,
         spending: Spending,
@@ -218,7 +216,7 @@ class Children:
             name=given.label,
             depth=depth,
             is_read_only=read_only,
-            family=serving.family,
+            family=current.family,
             policy=self.policy,
             sandbox=self.sandbox,
             hooks=self.hooks,
@@ -250,7 +248,7 @@ class Children:
         """Gives the child its task, and reports each of its tool calls until it has settled."""
         send, progress = anyio.create_memory_object_stream[str](math.inf)
 
-        def hear(event: SessionEvent) -> None:
+        def on_event(event: SessionEvent) -> None:
             if event.type == "tool_execution_start":
                 send.send_nowait(f"{event.title}\n")
             elif event.type == "tool_execution_end" and event.result.usage and child.model:
@@ -265,7 +263,7 @@ class Children:
             child.phases.require_open()
             child.session_manager.append(parent_entry(link, child.session_id))
             child.rename(link.name)
-            unsubscribe = child.subscribe(hear)
+            unsubscribe = child.subscribe(on_event)
             # The task is the model's text, so it is never read as a command or a template.
             submission = child.lifecycle.runs.accept(Input(user_message(task), task), None)
             with stop.calling(submission.cancel):
@@ -282,3 +280,8 @@ class Children:
             diagnostic = Diagnostic.model_validate(event.model_dump(exclude={"type"}))
             if diagnostic not in self.session.diagnostics.all():
                 self.session.diagnostics.add(diagnostic)
+
+
+def _not_started(error: PiRpcError, *, was_stopped: bool) -> ToolError:
+    problem = f"Not run: the child could not start. {error.message}"
+    return ToolError(_NOT_STARTED if was_stopped else problem)

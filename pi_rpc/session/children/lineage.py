@@ -1,7 +1,7 @@
-"""Keeps who a child's ancestors are, and the most that it may do, for when the child is resumed.
+"""Stores a child's ancestors and its ceiling, which is the most that it may do when resumed.
 
-This ceiling is apart from the restrictions that the user chose, since those bind the sessions that
-follow. A look at a read-only child must not make its parent read-only.
+The ceiling is stored apart from the restrictions that the user chose, since those carry over to the
+next session. Otherwise, opening a read-only child and going back would make the parent read-only.
 """
 
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class _Origin(Record):
 
 @dataclass(frozen=True)
 class Lineage:
-    """A session that is no child and no fork of one has no parent and an empty ceiling."""
+    """Holds a session's parent and ceiling. Only a child, or a fork of one, has a ceiling."""
 
     parent: Parent | None
     keys: tuple[str, ...]
@@ -75,7 +75,7 @@ def pass_on_restrictions(agent_dir: Path, source: SessionManager, copy: SessionM
 
 
 def _stored_origin(manager: SessionManager) -> _Origin | None:
-    """A fork of a child has the entry too, but is no child."""
+    """Returns the entry that made this session a child. A fork's copy of it does not count."""
     for entry in manager.get_entries(limit=_FIRST_ENTRIES):
         if entry["type"] == "custom" and entry.get("customType") == _ENTRY_TYPE:
             try:

@@ -61,4 +61,5 @@ class ParentLink:
         return self.delegation is None
 
     def signed(self, title: str) -> str:
+        """Returns a text with the child's name in front."""
         return f"[{self.name}] {title}"

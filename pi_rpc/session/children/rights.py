@@ -22,7 +22,7 @@ _SEARCH_TOOLS = ("grep", "find", "ls")
 
 
 class ChildRules(RuleBook):
-    """The child's own rules can only restrict."""
+    """Holds the parent's rules, and those of the child's own that restrict."""
 
     def __init__(
         self, services: AgentSessionServices, options: SessionOptions, of_parent: RuleBook
@@ -36,7 +36,7 @@ class ChildRules(RuleBook):
 
 
 class ChildPolicy(PermissionPolicy):
-    """It has the parent's grants, so an "always" holds for the parent and all its children."""
+    """Allows no more than the parent's policy. An "always" holds for parent and children."""
 
     def __init__(
         self,
@@ -67,16 +67,15 @@ class ChildPolicy(PermissionPolicy):
 
 
 class ChildHooks(Hooks):
-    """Puts a child's tool calls to the parent's extensions, whose state is thus the same for both.
+    """Passes a child's tool calls to the parent's extensions, so that both share their state.
 
     The client's handlers go last, and a child has its own, which name its session.
     """
 
     def __init__(self, of_parent: Hooks, of_client: Mapping[str, Handler]) -> None:
-        super().__init__()
+        super().__init__(of_parent.on_failure)
         self._of_parent = of_parent
         self._of_client = of_client
-        self.on_failure = of_parent.on_failure
 
     def handlers(self, hook: str) -> Sequence[Handler]:
         if hook not in _GUARD_HOOKS:
@@ -107,12 +106,12 @@ def tools_for_child(
         names += [
             name
             for name in _SEARCH_TOOLS
-            if tools.leaves_on(name) and not any(_bars(rule, name) for rule in restricting)
+            if tools.leaves_on(name) and not any(_restricts(rule, name) for rule in restricting)
         ]
     return list(dict.fromkeys(names))
 
 
-def _bars(rule: Rule, program: str) -> bool:
+def _restricts(rule: Rule, program: str) -> bool:
     """Tells whether a rule is about all of bash, or about any use of a program."""
     if rule.pattern is None:
         return matches("bash", rule.tool)

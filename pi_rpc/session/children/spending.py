@@ -21,7 +21,7 @@ from pi_rpc.types.usage import Usage, no_usage, sum_usage, total_tokens
 
 @dataclass(frozen=True)
 class Spending:
-    """Holds the account of one child. The parts are the parent's."""
+    """Counts what one child spends. The run, supervisor and history are the parent's."""
 
     run: Run
     supervisor: Supervisor
@@ -30,7 +30,7 @@ class Spending:
     charge_parent: Callable[[Model, Usage], None] | None
     """This is set if the parent is itself a child."""
     entries: dict[str, tuple[str, Usage]] = field(default_factory=dict)
-    """For each model, the id of its entry and the usage so far."""
+    """This holds, for each model, the id of its entry and the usage so far."""
 
     @property
     def total(self) -> Usage:
@@ -55,18 +55,18 @@ class Spending:
                     allowance.count_turn()
                 if allowance.limits_cost:
                     allowance.charge_unreported(request, message)
-                self._book(request.model, message["usage"])
+                self._record(request.model, message["usage"])
         if fitted is not request and message["stopReason"] == "length":
             reply.overrule(Failure("limit", allowance.error("maxCost").message))
         return None
 
     def charge(self, model: Model, usage: Usage) -> None:
-        """Charges a tool's usage to each ancestor. A request passes through them all by itself."""
-        self._book(model, usage)
+        """Charges a tool's usage to each ancestor. For a request, each one's `send` does that."""
+        self._record(model, usage)
         if self.charge_parent:
             self.charge_parent(model, usage)
 
-    def _book(self, model: Model, usage: Usage) -> None:
+    def _record(self, model: Model, usage: Usage) -> None:
         self.run.spend(usage)
         if total_tokens(usage) or usage["cost"]["total"]:
             entry_id, so_far = self.entries.get(model.key, (None, no_usage()))

@@ -32,12 +32,12 @@ from pi_rpc.workspace.checkpoints.records import ChangeRecord
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.copies.base import (
     MAX_FILE_BYTES,
+    base_restorer,
     has_move,
     made_ns,
     move_base,
     note_edit,
     take_back_move,
-    way_back,
 )
 from pi_rpc.workspace.copies.place import CopyPlace, copies_dir, copy_around, load_place
 from pi_rpc.workspace.copies.scratch import LOCK, scratch_git
@@ -59,7 +59,10 @@ class Applier:
         signal: AbortSignal,
         into: CheckpointStore | None = None,
     ) -> tuple[ApplyResult, ChangeRecord]:
-        """With `into`, the original's store, the caller keeps the record and there is no undo."""
+        """Returns the result, and the record of what changed.
+
+        A caller that gives the original's store as `into` keeps the record, so there is no undo.
+        """
         checkpoints = self.checkpoints
         async with AsyncExitStack() as stack:
             with checkpoints.as_request(signal):
@@ -111,7 +114,9 @@ class Applier:
             # and so is not cleaned up while the original has only part of it.
             rollback = await stack.enter_async_context(AsyncExitStack())
             with anyio.CancelScope(shield=True), checkpoints.as_request(AbortSignal()):
-                rollback.push_async_callback(shielded, await to_thread.run_sync(way_back, place))
+                rollback.push_async_callback(
+                    shielded, await to_thread.run_sync(base_restorer, place)
+                )
                 if await to_thread.run_sync(made_ns, place) < applied.time_ns:
                     await to_thread.run_sync(take_back_move, place, applied.key)
                 else:
@@ -165,7 +170,7 @@ class Applier:
     async def _noted(
         self, place: CopyPlace, paths: list[str], backup: Backup, *, can_be_undone: bool
     ) -> AsyncIterator[None]:
-        """Lists an apply before its first file is changed, so that a kill can be made good."""
+        """Lists an apply before its first file is changed, so that a kill can be undone."""
         applies = Applies(self.services.agent_dir, place.source)
         applied = Applied(
             key=backup.key,

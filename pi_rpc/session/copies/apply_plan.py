@@ -134,7 +134,7 @@ class ApplyPlanner:
 
     def _plan_file(self, path: str, outcome: Outcome) -> FilePlan:
         out_of_copy = Relocation([self._place.top], self._place.source_top)
-        wanted = self._if_link(outcome.version, out_of_copy.of_path)
+        wanted = self._with_link_moved(outcome.version, out_of_copy.of_path)
         change, name = Change(self._present[path], wanted), self.name_of(path)
         if name in self._unreadable:
             return FilePlan(change, conflict=_UNSAVED)
@@ -152,7 +152,7 @@ class ApplyPlanner:
         relocation = into_copy(self._place)
         for path, name in names.items():
             self._present[path] = present = await self._as_user_sees(name, on_disk[name])
-            self._ours[path] = self._if_link(present, partial(relocation.of_link, path))
+            self._ours[path] = self._with_link_moved(present, partial(relocation.of_link, path))
         return {path: self._ours[path] for path in names}
 
     async def _as_user_sees(self, name: str, on_disk: Version | None) -> Version | None:
@@ -174,7 +174,9 @@ class ApplyPlanner:
         new = (path for path in listing.files if path not in self._work.known)
         return await self._read(path for path in new if self._store.name_of(top / path))
 
-    def _if_link(self, version: Version | None, move: Callable[[bytes], bytes]) -> Version | None:
+    def _with_link_moved(
+        self, version: Version | None, move: Callable[[bytes], bytes]
+    ) -> Version | None:
         if version and version.blob and stat.S_ISLNK(version.mode):
             return kept_version(version.mode, move(self._contents[version.blob]), self._contents)
         return version

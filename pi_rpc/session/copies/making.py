@@ -96,7 +96,7 @@ async def open_copy(
         with reporting_failure(agent_dir):
             lock = stack.enter_context(await locks.share(folder / LOCK))
             place = await to_thread.run_sync(load_place, folder)
-            if place and not await to_thread.run_sync(_has_files, place):
+            if place and not await to_thread.run_sync(place.has_files):
                 await remove(place)
                 place, lock = None, stack.enter_context(await locks.share(folder / LOCK))
             is_remade = place is None
@@ -133,12 +133,8 @@ def _opened(place: CopyPlace, lock: BinaryIO, is_remade: bool, began_in: Path) -
     )
 
 
-def _has_files(place: CopyPlace) -> bool:
-    return any(place.top.glob("*"))
-
-
 def _is_of(place: CopyPlace, project: Path) -> bool:
-    """A project that has moved is known by a directory that stands in for it."""
+    """Tells whether a copy is of this project. If its own has moved, any project counts."""
     is_inside = Path(os.path.realpath(project)).is_relative_to(place.project_top)
     return is_inside or not place.project.is_dir()
 

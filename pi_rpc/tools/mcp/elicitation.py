@@ -43,7 +43,7 @@ class ServerQuestions:
     server: str
     ask: Ask
     clean: Callable[[str], str]
-    """Hides the keys in a text of the server's."""
+    """Hides the keys in a text from the server. It must come before any cut."""
 
     async def answer(self, request: JsonObject) -> JsonObject:
         """Returns the result of an `elicitation/create` request."""
@@ -69,7 +69,8 @@ class ServerQuestions:
         content = {}
         for name, each in properties.items():
             field = _Field(str(each.get("title") or name), each, name in required)
-            about = "\n\n".join(filter(None, [message, str(each.get("description", ""))]))
+            description = self.clean(str(each.get("description", "")))
+            about = "\n\n".join(filter(None, [message, description]))
             if (value := await self._value(field, about[: 2 * _MAX_TEXT_CHARS])) is not None:
                 content[name] = value
         if len(properties) != 1:
@@ -131,7 +132,7 @@ class ServerQuestions:
         raise _DismissedError
 
     async def _select(self, field: _Field, about: str, labels: Sequence[str]) -> str:
-        picked = await self.ask("select", self._title(field), self.clean(about), list(labels))
+        picked = await self.ask("select", self._title(field), about, list(labels))
         if not isinstance(picked, str) or picked not in labels:
             raise _DismissedError
         return picked

@@ -1,6 +1,7 @@
 """Turns an MCP server's result into one that a model can be shown."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -105,7 +106,7 @@ def resource_as_result(read: JsonObject) -> JsonObject:
     return {"content": blocks, "isError": False}
 
 
-def resources_as_result(page: JsonObject) -> JsonObject:
+def resources_as_result(page: JsonObject, clean: Callable[[str], str]) -> JsonObject:
     """Returns a list of resources and templates in the shape of a tool's result, one on a line."""
     lines = []
     if cursor := page.get("nextCursor"):
@@ -113,7 +114,8 @@ def resources_as_result(page: JsonObject) -> JsonObject:
     for each in (*page.get("resourceTemplates", ()), *page.get("resources", ())):
         uri = each.get("uri") or each["uriTemplate"]
         if not uri.startswith("ui://"):  # These are pages for a host to show.
-            about = " ".join(f"{each['name']}. {each.get('description', '')}".split())
+            # Keys are hidden first, since half of one would go unnoticed after the cut.
+            about = " ".join(clean(f"{each['name']}. {each.get('description', '')}").split())
             lines.append(f"{uri} {about[:_MAX_SUMMARY_CHARS]}")
     text = "\n".join(lines) or "The server lists no resources."
     return {"content": [text_block(text)], "isError": False}

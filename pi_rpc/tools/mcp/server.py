@@ -228,7 +228,9 @@ class McpServer:
                 return await self._present(resource_as_result(read), _READER)
             cursor = call.arguments.get("cursor") or None
             page = await self._request(lambda it: it.list_resources(cursor))
-            return await self._present(resources_as_result(page), _READER)
+            clean = partial(redact, secrets=self._host.workspace.options().secrets)
+            listed = await run_in_daemon_thread(partial(resources_as_result, page, clean))
+            return await self._present(listed, _READER)
 
         def summarize(arguments: JsonObject) -> CallSummary:
             uri = arguments.get("uri")

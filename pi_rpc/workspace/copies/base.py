@@ -96,12 +96,17 @@ def left_out_for_size(place: CopyPlace) -> list[str]:
     return list(decode_json((place.folder / _TOO_LARGE).read_bytes()))
 
 
+def has_base(folder: Path) -> bool:
+    return (folder / _FILES).exists()
+
+
 def is_whole(place: CopyPlace) -> bool:
     """Tells a copy from the remains of a deleted one, in which every file would seem deleted."""
     return all(map(os.path.lexists, [place.cwd, place.top / ".git", place.folder / _FILES]))
 
 
 def into_copy(place: CopyPlace) -> Relocation:
+    """Returns what turns the original's paths into the copy's."""
     return Relocation(names_of_top(place.source_top, place.source, place.inside), place.top)
 
 
@@ -129,7 +134,7 @@ def take_back_move(place: CopyPlace, key: str) -> None:
     _save_moves(place, {each: files for each, files in _moves(place).items() if each != key})
 
 
-def way_back(place: CopyPlace) -> Callable[[], None]:
+def base_restorer(place: CopyPlace) -> Callable[[], None]:
     """Returns a function that puts the base back where it is now. Both block."""
     return partial(_save_moves, place, _moves(place))
 
@@ -190,7 +195,7 @@ class _Comparison:
         return Work(changes, contents, in_base, listing.folders)
 
     def _edited_and_ignored(self) -> dict[str, Version | None]:
-        """Returns the base of the noted files that have none yet. One made in the copy is new."""
+        """Returns what each edited file that the base lacks held before, or `None` if it is new."""
         notes = (self._place.folder / _EDITED).glob("[!.]*")
         return {
             path: Version(*before) if before and self._ignored.hides(path) else None

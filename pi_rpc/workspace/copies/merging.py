@@ -34,7 +34,7 @@ class Outcome:
 
 
 class Merger:
-    """`contents` holds the bytes of all three sides, and gains those of the merged files."""
+    """Merges files. `contents` holds the bytes of all three sides, and gains the merged ones."""
 
     def __init__(self, git: Git, contents: dict[str, bytes]) -> None:
         self._git = git

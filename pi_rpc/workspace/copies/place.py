@@ -1,7 +1,7 @@
 """Says where a private copy is, and what it is a copy of.
 
-A copy has a folder of its own in the agent directory. The project's files are in `files/`, and all
-beside that is out of the sandbox's reach.
+A copy has a folder of its own in the agent directory. The project's files are in `files/`, and the
+rest of the folder is out of the sandbox's reach.
 """
 
 import hashlib
@@ -60,6 +60,10 @@ class CopyPlace:
     def originals(self) -> list[Path]:
         """Returns the folders that a session in the copy must not change."""
         return list(dict.fromkeys([self.source_top, self.project_top]))
+
+    def has_files(self) -> bool:
+        """Tells whether anything is left in the copy. It blocks."""
+        return any(self.top.glob("*"))
 
     def describe(self) -> Worktree:
         return Worktree(path=str(self.cwd), source=str(self.source))

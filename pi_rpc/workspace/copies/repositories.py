@@ -43,7 +43,7 @@ class Repository:
     shared: Path
     """This is the user's git directory that holds the objects."""
     submodules: Sequence[str]
-    """One that is not checked out is an empty folder, and git takes a missing one for deleted."""
+    """Each of these needs its folder even if that is empty, or git takes it for deleted."""
 
 
 async def read_repository(git: Git, top: Path) -> Repository | None:

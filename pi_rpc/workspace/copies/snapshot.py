@@ -151,7 +151,10 @@ async def project_files(
 
 
 async def _list(git: Git, cwd: Path) -> tuple[Path, Listing]:
-    """Returns the folder to copy. A repository of the home, or one that ignores `cwd`, is not."""
+    """Returns the folder to copy, and its files.
+
+    That is the repository around `cwd`, unless it is the home folder or ignores `cwd`.
+    """
     top = top_of(cwd)
     if top and top != cwd and top != await to_thread.run_sync(Path.home().resolve):
         listing = await list_files(git, Repositories(git), top, MAX_FILES)
@@ -220,7 +223,7 @@ def _append(place: str, contents: BinaryIO) -> tuple[int, int] | None:
 
 
 def _until_cancelled(items: Iterable[T]) -> Iterator[T]:
-    """Looks only now and then, since looking costs as much as copying a small file."""
+    """Checks for cancellation every 100 items, since a check costs as much as a small file."""
     for number, item in enumerate(items):
         if number % 100 == 0:
             from_thread.check_cancelled()

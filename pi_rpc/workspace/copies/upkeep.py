@@ -9,7 +9,7 @@ from pathlib import Path
 from pi_rpc.types.worktree import StoredWorktree
 from pi_rpc.workspace.checkpoints import locks
 from pi_rpc.workspace.checkpoints.records import record_name
-from pi_rpc.workspace.copies.base import is_whole, unapplied_work
+from pi_rpc.workspace.copies.base import has_base, is_whole, unapplied_work
 from pi_rpc.workspace.copies.place import (
     CopyPlace,
     copies_dir,
@@ -23,7 +23,7 @@ from pi_rpc.workspace.copies.scratch import LOCK, delete, scratch_git
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _IN_USE = "in-use"
-"""This is there until a copy has been looked at after its last use, so also after a kill."""
+"""This file marks a copy that was not checked for work after its last use, as after a kill."""
 _OPENING_SECONDS = 60
 """A copy is not locked between its making and the opening of its session."""
 
@@ -34,7 +34,7 @@ def mark_in_use(place: CopyPlace) -> None:
 
 
 async def remove_if_done(place: CopyPlace) -> None:
-    """Removes a copy that is not in use and has no unapplied work. In any doubt it stays."""
+    """Removes a copy that is not in use and has no unapplied work. If in doubt, it stays."""
     with suppress(OSError):
         if not (lock := locks.try_alone(place.folder / LOCK)):
             return
@@ -52,7 +52,7 @@ async def remove_if_done(place: CopyPlace) -> None:
 
 
 async def remove(place: CopyPlace) -> None:
-    """Deletes a copy and its checkpoints. The name goes first, so that no half copy is seen."""
+    """Deletes a copy and its checkpoints. It is renamed first, so nobody finds half of it."""
     copies = place.folder.parent
     await delete(place.folder.rename(copies / f"removed-{os.urandom(6).hex()}"))
     await delete(copies.parent / "checkpoints" / record_name(str(place.cwd)))
@@ -87,12 +87,12 @@ async def list_copies(agent_dir: Path) -> list[StoredWorktree]:
 
 def _may_hold_work(folder: Path) -> bool:
     """Tells a copy that was finished, and has since lost its record, from an unfinished one."""
-    return has_record(folder) or (folder / "base.json").exists()
+    return has_record(folder) or has_base(folder)
 
 
 async def _has_work(place: CopyPlace) -> bool:
     if not is_whole(place):
-        return await run_in_daemon_thread(lambda: any(place.top.glob("*")))
+        return await run_in_daemon_thread(place.has_files)
     async with scratch_git(place.folder.parent) as git:
         work = await unapplied_work(git, place)
     set_aside = (has_work_set_aside(place.top / each) for each in work.repositories)

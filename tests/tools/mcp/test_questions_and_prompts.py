@@ -1,6 +1,7 @@
 """A server's questions to the user, its prompts and its resources."""
 
 import json
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -249,3 +250,16 @@ async def test_children_that_share_a_server_each_get_their_own_question(project,
             task for task, id in asked.items() if id == child.session_id
         ]
         assert json.loads(results(child)[0][1])["result"]["content"] == {"name": child.session_id}
+
+
+async def test_a_token_is_hidden_before_a_long_description_is_cut(project):
+    token = "ghp_7Hk2Lm9Qp4Rs8Tv1Wx5Yz3"
+    page = {"resources": [{"uri": "n://1", "name": "n", "description": "." * 177 + token}]}
+    script = offering(resources={}) + f"handlers['resources/list'] = lambda p: {page}"
+    async with connected(project, unruly(script, env={"GH": token})) as session:
+        assert "ghp_" not in await text_from(session, "mcp__s__read_mcp_resource")
+
+    questions, seen = answering("Ada")
+    questions = replace(questions, clean=lambda text: text.replace(token, "[hidden]"))
+    await questions.answer(form({"name": {"type": "string", "description": "." * 3970 + token}}))
+    assert "ghp_" not in str(seen)
