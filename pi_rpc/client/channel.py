@@ -10,11 +10,12 @@ from itertools import count
 from typing import Any
 
 import anyio
-from anyio.abc import Process
+from anyio.abc import Process, TaskGroup
 from anyio.lowlevel import checkpoint
 from anyio.streams.text import TextReceiveStream
 
 from pi_rpc.api.jsonrpc import ERROR_CODES, response_to
+from pi_rpc.client.typed_events import Listeners
 from pi_rpc.server.framing import (
     MAX_MESSAGE_BYTES,
     FrameDecoder,
@@ -43,16 +44,19 @@ class _Pending:
 
 class Channel:
     def __init__(
-        self, process: Process, framing: Framing, on_stderr: Callable[[str], object] | None
+        self,
+        process: Process,
+        framing: Framing,
+        listeners: Listeners,
+        on_stderr: Callable[[str], object] | None,
     ) -> None:
         self.process = process
-        self.on_notification: Callable[[str, JsonObject], None] = lambda method, params: None
-        self.on_end: Callable[[], None] = lambda: None
         self.handlers: dict[str, Callable[[JsonObject], Awaitable[JsonObject]]] = {}
-        """These answer the server's requests, by method. A withdrawn request's is cancelled."""
+        """These answer the server's requests. One is cancelled if its request is withdrawn."""
         self.ended = anyio.Event()
         self._answering: dict[object, anyio.CancelScope] = {}
         self._framing = framing
+        self._listeners = listeners
         self._on_stderr = on_stderr or (lambda text: None)
         self._ids = count(1)
         self._pending: dict[int, _Pending] = {}
@@ -84,18 +88,18 @@ class Channel:
     async def run(self) -> None:
         """Carries messages both ways until the server has exited."""
         try:
-            async with anyio.create_task_group() as self._tasks:
-                self._tasks.start_soon(self._write)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._write)
                 async with anyio.create_task_group() as reading:
                     reading.start_soon(self._read_stderr)
-                    reading.start_soon(self._read)
+                    reading.start_soon(self._read, tasks)
                 await self.process.wait()
-                self._tasks.cancel_scope.cancel()
+                tasks.cancel_scope.cancel()
         finally:
             self.ended.set()
             while self._pending:
                 self._pending.popitem()[1].answered.set()
-            self.on_end()
+            self._listeners.end()
 
     async def close(self) -> None:
         """Ends the server's input, which makes it store its work and leave."""
@@ -124,7 +128,7 @@ class Channel:
                 await self.process.stdin.send(frame)
             await self.process.stdin.aclose()
 
-    async def _read(self) -> None:
+    async def _read(self, tasks: TaskGroup) -> None:
         assert self.process.stdout
         # The limit is on what a server takes, not on what it gives.
         decoder = FrameDecoder(sys.maxsize, self._framing)
@@ -134,7 +138,7 @@ class Channel:
                     with suppress(ValueError):  # A wrapper script may print, too.
                         message = decode_json(frame) if isinstance(frame, bytes) else None
                         if isinstance(message, dict):
-                            self._take(message)
+                            self._take(message, tasks)
                     await checkpoint()  # Or slow listeners hold the loop for a whole burst.
 
     async def _read_stderr(self) -> None:
@@ -159,15 +163,15 @@ class Channel:
                 self._send(response_to(request["id"], InternalError(describe_exception(error))))
         del self._answering[request["id"]]
 
-    def _take(self, message: JsonObject) -> None:
+    def _take(self, message: JsonObject, tasks: TaskGroup) -> None:
         if "method" in message and "id" in message:
             self._answering[message["id"]] = scope = anyio.CancelScope()
-            self._tasks.start_soon(self._answer, message, scope)
+            tasks.start_soon(self._answer, message, scope)
         elif message.get("method") == "$/cancelRequest":
             if withdrawn := self._answering.get(message["params"]["id"]):
                 withdrawn.cancel()
         elif "method" in message:
-            self.on_notification(message["method"], message.get("params", {}))
+            self._listeners.notify(message["method"], message.get("params", {}))
         elif pending := self._pending.pop(message.get("id", 0), None):
             pending.response = message
             pending.answered.set()

@@ -1,6 +1,5 @@
 """Spawns a server, and offers one typed method for each method of the protocol."""
 
-import logging
 import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
@@ -15,10 +14,8 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from pi_rpc.api import results
-from pi_rpc.api.pending_sign_ins import OPEN_URL_METHOD
-from pi_rpc.api.wire_events import EVENT_METHOD
 from pi_rpc.client.channel import Channel, ServerExitedError
-from pi_rpc.client.typed_events import Event, parse_event
+from pi_rpc.client.typed_events import Event, Listeners
 from pi_rpc.launch import python_command
 from pi_rpc.server.framing import Framing
 from pi_rpc.session.export.save import ExportFormat
@@ -57,8 +54,6 @@ from pi_rpc.types.state import (
 )
 from pi_rpc.types.worktree import ApplyResult, StoredWorktree
 
-logger = logging.getLogger(__name__)
-
 R = TypeVar("R", bound=Record)
 
 
@@ -82,11 +77,12 @@ async def spawn(
         process = await anyio.open_process(arguments, cwd=cwd, env=env, start_new_session=True)
     except OSError as error:
         raise ServerExitedError(f"Could not start {arguments[0]}: {error}") from error
-    channel = Channel(process, framing, on_stderr)
+    listeners = Listeners()
+    channel = Channel(process, framing, listeners, on_stderr)
     async with background_tasks() as tasks:
         tasks.start_soon(channel.run)
         try:
-            yield Client(channel)
+            yield Client(channel, listeners)
         finally:
             with anyio.CancelScope(shield=True):
                 await channel.close()
@@ -95,15 +91,12 @@ async def spawn(
 class Client:
     """Arguments and results are the protocol's, in snake case. Errors are `PiRpcError`s."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, listeners: Listeners) -> None:
         self._channel = channel
+        self._listeners = listeners
         self._session_id: str | None = None
-        self._listeners: dict[Callable[[Event], object], Callable[[], None]] = {}
-        self._on_url: dict[str, Callable[[SignInUrl], object]] = {}
         self._schemas: dict[str | None, OutputSchema | None] = {}
-        """These are those of each session's last prompt, by which a retry's answer is typed."""
-        channel.on_notification = self._on_notification
-        channel.on_end = self._on_end
+        """This holds the schema of each session's last prompt, which types a retry's answer."""
 
     @property
     def pid(self) -> int:
@@ -117,13 +110,13 @@ class Client:
 
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
         """Calls `listener` with every event, until the returned function is called."""
-        return self._listen(listener, on_end=lambda: None)
+        return self._listeners.add(listener, self._session_id)
 
     @contextmanager
     def events(self) -> Iterator[MemoryObjectReceiveStream[Event]]:
         """Yields the events from now on, for `async for`. They end when the server does."""
         send, receive = anyio.create_memory_object_stream[Event](math.inf)
-        unsubscribe = self._listen(send.send_nowait, on_end=send.close)
+        unsubscribe = self._listeners.add(send.send_nowait, self._session_id, on_end=send.close)
         with send, receive:
             if self._channel.ended.is_set():
                 send.close()
@@ -141,7 +134,7 @@ class Client:
         self._channel.notify(method, params or {})
 
     def on_request(self, method: str, handler: Callable[[JsonObject], Awaitable[Any]]) -> None:
-        """Answer the server's requests of one method. One that is withdrawn is cancelled."""
+        """Answers the server's requests of one method. One that is withdrawn is cancelled."""
         self._channel.handlers[method] = handler
 
     async def initialize(
@@ -483,6 +476,8 @@ class Client:
         permission_rules: GivenRules | None = None,
         sandbox: SandboxMode | None = None,
     ) -> SessionState:
+        if isinstance(permission_rules, PermissionRules):
+            permission_rules = permission_rules.to_json()
         given = _params(
             thinking_level=thinking_level,
             steering_mode=steering_mode,
@@ -491,9 +486,7 @@ class Client:
             auto_retry=auto_retry,
             active_tools=active_tools,
             permissions=permissions,
-            permission_rules=permission_rules.to_json()
-            if isinstance(permission_rules, PermissionRules)
-            else permission_rules,
+            permission_rules=permission_rules,
             sandbox=sandbox,
         )
         return await self._call("session/configure", SessionState, given)
@@ -520,7 +513,7 @@ class Client:
 
     async def sign_in(self, provider: str, on_url: Callable[[SignInUrl], object]) -> AuthResult:
         """Calls `on_url` with the address to open, and returns once the user has signed in."""
-        self._on_url[provider] = on_url
+        self._listeners.on_url[provider] = on_url
         return await self._auth("auth/login", provider=provider)
 
     async def finish_sign_in(self, provider: str, redirect_url: str) -> AuthResult:
@@ -548,37 +541,6 @@ class Client:
     async def _call(self, method: str, result: type[R], params: JsonObject) -> R:
         addressed = params | _params(session_id=self._session_id)
         return result.model_validate(await self.request(method, addressed))
-
-    def _listen(
-        self, listener: Callable[[Event], object], on_end: Callable[[], None]
-    ) -> Callable[[], None]:
-        def hear(event: Event) -> None:
-            if self._session_id in (None, event.session_id):
-                listener(event)
-
-        def unsubscribe() -> None:
-            self._listeners.pop(hear, None)
-
-        self._listeners[hear] = on_end
-        return unsubscribe
-
-    def _on_notification(self, method: str, params: JsonObject) -> None:
-        if method == OPEN_URL_METHOD and (on_url := self._on_url.get(params["provider"])):
-            try:
-                on_url(SignInUrl.model_validate(params))
-            except Exception:
-                logger.exception("on_url failed")
-        elif method == EVENT_METHOD and self._listeners:
-            event = parse_event(params)
-            for listener in list(self._listeners):
-                try:
-                    listener(event)
-                except Exception:
-                    logger.exception("A listener failed on %s", event.event.type)
-
-    def _on_end(self) -> None:
-        for on_end in list(self._listeners.values()):
-            on_end()
 
 
 def _input(

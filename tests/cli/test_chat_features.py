@@ -210,6 +210,8 @@ def test_a_plan_a_child_a_question_and_a_slow_call_are_in_view_and_unfold(projec
 def test_attempts_are_approved_compared_applied_and_undone(project):
     first = {"when": {"lastMessageContains": "try it"}, "repeat": True}
     script = [calls(write("answer"), **first), {"text": "Tried.", "repeat": True}]
+    protected = call("bash", command="mkdir .pi; echo {} >.pi/mcp.json")
+    script.insert(0, calls(protected, when={"lastMessageContains": "configure it"}))
     with scripted_chat(project, script) as (terminal, _):
         terminal.type("/attempts 1 try it\r")
         terminal.wait_for(r"Allow\? Attempt 1: Write answer")
@@ -228,16 +230,11 @@ def test_attempts_are_approved_compared_applied_and_undone(project):
         terminal.type('/attempts 2 --check "test -f answer" try it\r')
         terminal.wait_for("Attempt 1 was applied")
         assert (project / "answer").exists()
-
-
-@pytest.mark.slow
-def test_an_attempt_that_changed_a_protected_file_names_the_command_that_applies_it(project):
-    first = {"when": {"lastMessageContains": "try it"}}
-    script = [calls(call("bash", command="mkdir .pi; echo {} >.pi/mcp.json"), **first), "Tried."]
-    with scripted_chat(project, script, "--permissions=auto", "--sandbox=off") as (terminal, _):
-        terminal.type("/attempts 1 --check true try it\r")
-        shown = terminal.wait_for(f"Nothing was applied{ANY}/help")
-        assert "use/attemptsapply1protected" in "".join(shown.split())
+        terminal.type("/sandbox off\r")
+        terminal.wait_for("The sandbox is off")
+        terminal.type("/attempts 1 --check true configure it\r")
+        shown = terminal.wait_for(f"passed, not applied{ANY}/help")
+        assert "use/attemptsapply1protected" in "".join(shown.split())  # Wherever it wraps.
         terminal.type("/attempts apply 1 protected\r")
         terminal.wait_for("Applied: .pi/mcp.json")
 

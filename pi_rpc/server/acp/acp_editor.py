@@ -35,6 +35,8 @@ _DIFFERS = (
 
 @dataclass(frozen=True)
 class _Versions:
+    """Holds a file's text on the disk, and its text in the client."""
+
     stored: str | None
     """`None` if there is no file."""
     shown: str | None
@@ -73,7 +75,7 @@ class AcpEditor(Editor):
         self._only_in_client: set[Path] = set()
         """The paths with no file for which the client has shown text."""
         self.replaced: dict[str, str | None] = {}
-        """By path, the text that the latest write replaced. Whoever shows it takes it out."""
+        """This holds the text that each path's latest write replaced, until its diff is shown."""
 
     @property
     def takes_edits(self) -> bool:
@@ -92,7 +94,7 @@ class AcpEditor(Editor):
         if versions is None or _plain(versions.shown or "") != _plain(old):
             raise FileChangedError
         await self._send(path, versions.in_form_shown(new))
-        await self._mend(path, new)
+        await self._restore_form(path, new)
 
     async def read(self, path: Path, size: int, start: int = 0) -> bytes:
         versions = await self._versions(path) if self._can.read_text_file else None
@@ -101,7 +103,7 @@ class AcpEditor(Editor):
         return await self.disk.read(path, size, start)
 
     async def read_before_write(self, path: Path, size: int) -> bytes:
-        """Leaves the one question about a new file to `write`, which asks as late as can be."""
+        """Does not ask the client about a new file, since `write` asks just before it writes."""
         if path not in self._only_in_client:
             await self.disk.read(path, 1)  # This raises if there is no file.
         return await self.read(path, size)
@@ -117,7 +119,7 @@ class AcpEditor(Editor):
             )
             with self.noting(path, write, unless=EditRefusedError):
                 await self._send(path, versions.in_form_shown(text))
-            notes = await self._mend(path, text)
+            notes = await self._restore_form(path, text)
         elif versions and versions.is_unsaved:
             raise OSError(
                 "it has unsaved changes in the editor, which cannot take this write. "
@@ -169,7 +171,7 @@ class AcpEditor(Editor):
         except ClientFailedError as error:  # It may be a refusal, so the disk is no way round.
             raise EditRefusedError(f"the editor did not take it. {error}".rstrip(".")) from None
 
-    async def _mend(self, path: Path, text: str) -> list[str]:
+    async def _restore_form(self, path: Path, text: str) -> list[str]:
         """Puts back the line ends and the mark, if the client saved the text without them."""
         saved = None
         with suppress(OSError):

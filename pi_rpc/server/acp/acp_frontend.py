@@ -31,7 +31,7 @@ _YES_OR_NO = [("0", "Yes", "allow_once"), ("1", "No", "reject_once")]
 
 
 class AcpFrontend(StreamingFrontend):
-    """Stands for an ACP client. Every one of them answers permission requests."""
+    """Stands for an ACP client. ACP requires each to answer permission requests."""
 
     def __init__(self, link: ClientLink, admission: Admission, tasks: TaskGroup) -> None:
         super().__init__(link, admission, tasks)
@@ -92,7 +92,7 @@ class AcpFrontend(StreamingFrontend):
             tool = next((t for t in updates.session.tools if t.name == request.tool_name), None)
             kind = kind_of(request.tool_name, tool.kind if tool else "other")
             shown = {"name": request.tool_name, "kind": kind, **proposed}
-            decision = await self._choose_apart(updates, shown, options, refusal="deny")
+            decision = await self._choose_on_new_call(updates, shown, options, refusal="deny")
         else:
             shown = updates.calls[id].fields("pending") | proposed
             decision = await self._choose(updates, shown, options)
@@ -164,7 +164,7 @@ class AcpFrontend(StreamingFrontend):
         if dialog.message is not None:
             shown["content"] = [verbatim(dialog.message)]
         if dialog.kind == "confirm":
-            chosen = await self._choose_apart(updates, shown, _YES_OR_NO)
+            chosen = await self._choose_on_new_call(updates, shown, _YES_OR_NO)
             return chosen and chosen == "0"
         if dialog.kind != "select":
             return None
@@ -173,7 +173,7 @@ class AcpFrontend(StreamingFrontend):
             return await self._offer_in_turn(updates, shown, names)
         options = [(str(n), name, "allow_once") for n, name in enumerate(names)]
         options.append((str(len(options)), "Cancel", "reject_once"))
-        chosen = await self._choose_apart(updates, shown, options)
+        chosen = await self._choose_on_new_call(updates, shown, options)
         return [*names, None][int(chosen)] if chosen else None
 
     async def _offer_in_turn(
@@ -182,12 +182,12 @@ class AcpFrontend(StreamingFrontend):
         """Offers each choice in a title of its own, until the user accepts one."""
         for number, name in enumerate(names, 1):
             title = f"{shown['title']} Choice {number} of {len(names)}: {name}"
-            chosen = await self._choose_apart(updates, shown | {"title": title}, _YES_OR_NO)
+            chosen = await self._choose_on_new_call(updates, shown | {"title": title}, _YES_OR_NO)
             if chosen != "1":
                 return name if chosen else None
         return None
 
-    async def _choose_apart(
+    async def _choose_on_new_call(
         self,
         updates: SessionUpdates,
         shown: JsonObject,
@@ -216,9 +216,9 @@ class AcpFrontend(StreamingFrontend):
                 return next((id for id, _, _ in options if id == chosen), None)
             case {"outcome": {"outcome": "cancelled"}} if not self._admission.closing.aborted:
                 # The user has stopped the turn. An abort waits for the task that is asking.
-                self._tasks.start_soon(self._cancel_unasked, updates)
+                self._tasks.start_soon(self._cancel_from_question, updates)
         return None
 
-    async def _cancel_unasked(self, updates: SessionUpdates) -> None:
+    async def _cancel_from_question(self, updates: SessionUpdates) -> None:
         with suppress(PiRpcError):  # There is no request that could fail with it.
             await self.cancel_turn(updates)

@@ -33,7 +33,7 @@ _Directory: TypeAlias = Annotated[PathText, AfterValidator(_absolute)]
 
 
 class Lenient(Params):
-    """Ignores unknown fields, and nulls. Among several bases it must be the last, which wins."""
+    """Ignores unknown fields and nulls. List it last among bases, or its config is overridden."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -158,7 +158,7 @@ class NewSession(Opening):
 
 class StoredSession(Opening):
     stored_id: Annotated[PathText, Field(alias="sessionId")]
-    """Under its usual name, it would address a session that is open."""
+    """A field named `session_id` would make the connection look for an open session."""
 
 
 class ListSessions(Lenient):
@@ -171,7 +171,7 @@ class OpenSession(SessionParams, Lenient):
 
 
 class Close(Lenient):
-    """Is no `OpenSession`, since the session may be closed already."""
+    """This does not derive from `OpenSession`, since the session may be closed already."""
 
     session_id: str
 

@@ -67,7 +67,7 @@ def chunk(kind: str, message_id: str, text: str) -> JsonObject:
 
 
 def aside(message_id: str, text: str) -> JsonObject:
-    """Words of our own among the model's. Many clients run all the chunks together."""
+    """Returns a remark of ours, set apart because many clients run all the chunks together."""
     return chunk(AGENT, message_id, f"\n\n[{text}]\n\n")
 
 

@@ -130,7 +130,7 @@ def _cleared(turn: Turn) -> list[JsonObject]:
 
 
 def stop_reason_of(error: RunError | None) -> str:
-    """Returns ACP's word for the end of a run. Only that of a child may be `error`."""
+    """Returns ACP's stop reason for a run, or `error`, which ACP allows only for a child."""
     if error is None:
         return "end_turn"
     # `max_turn_requests` is ACP's only word for a limit on a whole turn.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pi_rpc.server.acp.content import aside, chunks_of
 from pi_rpc.server.acp.tool_calls import ShownCall, verbatim
 from pi_rpc.session.agent_session import AgentSession
-from pi_rpc.store.normalize import message_of
+from pi_rpc.store.model_context import history_newest_first
 from pi_rpc.tools.titles import summarize_call
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.events import ToolExecutionStart
@@ -24,10 +24,11 @@ _BRANCHED = "Another branch was left here, and summarised."
 
 
 def replay(session: AgentSession) -> Iterator[JsonObject]:
-    """Yields the updates. They include compacted messages, but no attempt that was retried."""
+    """Yields the updates. They include compacted messages, but no reply that was retried."""
     tools = {tool.name: tool for tool in session.tools}
     calls: dict[str, ShownCall] = {}
-    for id, message in _conversation(session):
+    history = list(history_newest_first(session.session_manager.get_branch()))
+    for id, message in reversed(history):
         if message["role"] != "toolResult":
             yield from _unanswered(calls)
             yield from _said(id, message)
@@ -41,18 +42,6 @@ def replay(session: AgentSession) -> Iterator[JsonObject]:
         if message["role"] == "assistant" and not is_unfinished(message):
             calls = {each["id"]: _shown(each, tools) for each in tool_calls_of(message)}
     yield from _unanswered(calls)
-
-
-def _conversation(session: AgentSession) -> Iterator[tuple[str, Message]]:
-    entries = session.session_manager.get_branch()
-    hidden = {
-        str(entry.get("targetId"))
-        for entry in entries
-        if entry["type"] == "context_edit" and entry.get("replacement", False) is None
-    }
-    for entry in entries:
-        if entry["id"] not in hidden and (message := message_of(entry)):
-            yield entry["id"], message
 
 
 def _said(id: str, message: Message) -> Iterator[JsonObject]:

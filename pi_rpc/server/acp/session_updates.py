@@ -33,6 +33,17 @@ _LIVE_OUTPUT_CHARS = 2000
 _HELD_NOTICES = 50
 _HOW_TO_GO_ON = "Send /retry to continue it."
 _DISCARDED = "The unfinished reply above is discarded. The model starts again."
+_CHANGE_THE_STATE = frozenset(
+    {
+        "session_start",
+        "turn_end",
+        "compaction_end",
+        "session_tree",
+        "model_select",
+        "thinking_level_changed",
+        "session_info_changed",
+    }
+)
 
 
 @dataclass
@@ -68,7 +79,7 @@ class SessionUpdates:
         self._shown_waiting = ""
         self._shown_plan: list[PlanStep] = []
         self._outputs: dict[str, OutputTail] = {}
-        self._known: dict[str, JsonObject] = {}
+        self._last_sent: dict[str, JsonObject] = {}
         self._reply_id = ""
         self._reply_was_shown = False
         self._reply_entry_id: str | None = None
@@ -101,7 +112,7 @@ class SessionUpdates:
             self.refresh()
 
     def show_plan(self, plan: list[PlanStep] | None, *, again: bool = False) -> None:
-        """Sends the whole plan if it has changed, or `again` to a client that draws anew."""
+        """Sends the whole plan if it has changed, or with `again` if there is one."""
         plan = plan or []
         if plan != self._shown_plan or (again and plan):
             self._shown_plan = plan
@@ -114,7 +125,7 @@ class SessionUpdates:
             self._say(interrupted.summary(_HOW_TO_GO_ON))
 
     def show_waiting_input(self) -> None:
-        """Ends a replay with the queue, for a client that would not hear of it until too late."""
+        """Ends a replay with the queue. A client without notices would see it only in a turn."""
         if not self._shows_notices and (queue := self.session.state().queue):
             self._shown_waiting = describe_waiting(queue)
             self._say(self._shown_waiting)
@@ -134,7 +145,7 @@ class SessionUpdates:
         """Returns what the response that opens the session says of it. `refresh` adds the rest."""
         state = self.session.state()
         options = config_options(self.session, state)
-        self._known = {
+        self._last_sent = {
             "current_mode_update": {"currentModeId": state.permissions},
             "config_option_update": {"configOptions": options},
             "session_info_update": {"title": None},
@@ -146,28 +157,30 @@ class SessionUpdates:
     def refresh(self) -> None:
         """Sends what has changed of the session's state."""
         session, state = self.session, self.session.state()
-        self._tell("current_mode_update", currentModeId=state.permissions)
-        self._tell("config_option_update", configOptions=config_options(session, state))
+        self._send_if_changed("current_mode_update", currentModeId=state.permissions)
+        self._send_if_changed("config_option_update", configOptions=config_options(session, state))
         self.refresh_commands()
-        self._tell("session_info_update", title=state.name)
+        self._send_if_changed("session_info_update", title=state.name)
         usage = state.context_usage
         if usage and (used := usage.tokens or self._tokens_after_compaction):
             spent = self._spent()
             cost = {} if spent is None else {"cost": {"amount": spent, "currency": "USD"}}
-            self._tell("usage_update", used=used, size=usage.context_window, **cost)
+            self._send_if_changed("usage_update", used=used, size=usage.context_window, **cost)
 
     def refresh_commands(self) -> None:
         """Sends the commands if they have changed, as they do when an MCP server connects."""
         if self.introduced.is_set() and not self.session.phases.closed:
-            self._tell("available_commands_update", availableCommands=commands(self.session))
+            self._send_if_changed(
+                "available_commands_update", availableCommands=commands(self.session)
+            )
 
-    def _tell(self, kind: str, **fields: object) -> None:
-        if self._known.get(kind) != fields:
-            self._known[kind] = fields
+    def _send_if_changed(self, kind: str, **fields: object) -> None:
+        if self._last_sent.get(kind) != fields:
+            self._last_sent[kind] = fields
             self.send({"sessionUpdate": kind, **fields})
 
     def _spent(self) -> float | None:
-        """Returns the session's cost. ACP cannot say that a part is unknown, so it gets none."""
+        """Returns the session's cost, or `None` if a part is unknown, which ACP cannot say."""
         if entries := self.session.session_manager.get_entries(self._last_costed):
             self._last_costed = entries[-1]["id"]
             self._usage = sum_usage([self._usage, total_usage(entries)])
@@ -291,16 +304,3 @@ class SessionUpdates:
         elif event.error:
             self.notice("error", event.error.message)
         self.hand_back(self.turn, event.cleared or [])
-
-
-_CHANGE_THE_STATE = frozenset(
-    {
-        "session_start",
-        "turn_end",
-        "compaction_end",
-        "session_tree",
-        "model_select",
-        "thinking_level_changed",
-        "session_info_changed",
-    }
-)

@@ -20,7 +20,7 @@ from pi_rpc.types.usage import no_usage
 Send: TypeAlias = Callable[[bytes], None]
 
 bash_command_id: ContextVar[object] = ContextVar("bash_command_id", default=None)
-"""A command's output is announced from its own task, which is how it is told from another's."""
+"""Each `bash` command sets this in its own task, so that its output events carry its id."""
 
 _RETRY_WAIT = ("attempt", "maxAttempts", "delayMs", "errorMessage")
 # pi's events, each with the fields that ours has under the same name. No others are sent.
@@ -155,7 +155,7 @@ def _shared(event: SessionEvent) -> JsonObject:
 
 
 def _for_the_user(event: SessionEvent) -> tuple[str, str] | None:
-    """Returns the level and text of what pi has no event for, if the user must hear of it."""
+    """Returns the level and text of a notification, for an event of ours that pi lacks."""
     if event.type == "notice":
         return event.level, event.message
     if event.type == "job_start" or event.type == "job_end":

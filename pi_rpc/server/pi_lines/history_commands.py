@@ -91,7 +91,7 @@ async def export_html(call: PiCall, params: Export) -> JsonObject:
 
 
 def _nested(entries: Sequence[Entry], labels: Mapping[str, str]) -> Iterator[bytes]:
-    """Yields the roots' JSON in pieces. Each entry is a level, too many for any encoder."""
+    """Yields the tree's JSON in pieces, since it nests too deeply for a recursive encoder."""
     children: dict[str | None, list[Entry]] = defaultdict(list)
     label_times: dict[str, str] = {}
     seen: set[str] = set()

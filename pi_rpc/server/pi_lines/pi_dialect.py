@@ -13,7 +13,7 @@ from pi_rpc.api.jsonrpc import Id, Refusal, id_in
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import Startup
 from pi_rpc.server.outbox import Outbox
-from pi_rpc.server.pi_lines import history_commands, run_commands, state_commands
+from pi_rpc.server.pi_lines import history_commands, run_commands, state_commands, switch_commands
 from pi_rpc.server.pi_lines.pi_frontend import Fields, PiCall, PiFrontend
 from pi_rpc.types.errors import AbortedError, MethodNotFoundError, ParseError, PiRpcError
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json
@@ -36,7 +36,7 @@ def _once_settled(command: Method) -> Method:
     return replace(command, handler=handle, scope="connection")
 
 
-_TABLE = method_table(*map(vars, (run_commands, state_commands, history_commands)))
+_TABLE = method_table(*map(vars, (run_commands, switch_commands, state_commands, history_commands)))
 COMMANDS = {name: _once_settled(command) for name, command in _TABLE.items()}
 
 

@@ -1,16 +1,10 @@
-"""pi's commands that give the session work, stop it or replace the session."""
-
-from dataclasses import replace
+"""pi's commands that give the session work, or stop it."""
 
 from pydantic import ConfigDict, Field
 
 from pi_rpc.api.connection import method
 from pi_rpc.api.methods.running import abort_work, submit
-from pi_rpc.api.methods.sessions import new_target
-from pi_rpc.api.params import CursorParams, Image, LimitsParams, PathText
-from pi_rpc.runtime.first_session import start_at, unwritten_file
-from pi_rpc.runtime.open_sessions import SwitchResult
-from pi_rpc.runtime.targets import Target, fork_target
+from pi_rpc.api.params import CursorParams, Image, LimitsParams
 from pi_rpc.server.pi_lines.event_relay import bash_command_id, pi_compaction
 from pi_rpc.server.pi_lines.pi_frontend import Fields, PiCall, Work
 from pi_rpc.session.agent_session import AgentSession
@@ -61,7 +55,7 @@ async def prompt(call: PiCall, params: Prompt) -> JsonObject:
 
 
 def _seems_idle(call: PiCall, session: AgentSession) -> bool:
-    """Tells whether we are busy where pi would take a prompt, so that nobody asks to queue it."""
+    """Tells whether we are busy where pi would be idle. Such a prompt is queued unasked."""
     is_unasked = session.run_id is not None and session.run_id == call.frontend.unasked_run
     return session.phase == "shell" or is_unasked or call.frontend.events.run.seems_over
 
@@ -176,68 +170,3 @@ async def _submit(call: PiCall, params: Input, behavior: StreamingBehavior | Non
         limits=params.limits,
         output_schema=params.output_schema,
     )
-
-
-class Name(Fields):
-    name: str
-
-
-class New(Work):
-    parent_session: PathText | None = None
-
-
-class Stored(Work):
-    session_path: PathText
-
-
-class ForkPoint(Work):
-    entry_id: str
-
-
-@method("set_session_name")
-async def set_session_name(call: PiCall, params: Name) -> None:
-    if not params.name.strip():
-        raise InvalidParamsError("name", "is blank")
-    (await call.session()).rename(params.name)
-
-
-@method("new_session")
-async def new_session(call: PiCall, params: New) -> JsonObject:
-    await interrupt(call)
-    target = new_target(call, None, params.parent_session)
-    return await _switch(call, replace(target, takes_users_model=False))  # As in pi.
-
-
-@method("switch_session")
-async def switch_session(call: PiCall, params: Stored) -> JsonObject:
-    sessions = call.sessions
-    targets, reference = sessions.targets(None), params.session_path
-    is_open = any(targets.names(reference, each) for each in sessions.sessions)
-    if not is_open and (path := unwritten_file(reference, targets.cwd)):
-        await interrupt(
-            call
-        )  # It may be a session that the front end left before its first prompt.
-        return await _switch(call, await start_at(path, targets))
-    await targets.lookup(reference, sessions.sessions)  # A mistyped id must not cost the run.
-    await interrupt(call)
-    return _switched(await sessions.resume(None, params.session_path, None, signal=call.signal))
-
-
-@method("fork")
-async def fork(call: PiCall, params: ForkPoint) -> JsonObject:
-    (await call.session()).session_manager.get_entry(params.entry_id)  # Nor a mistyped id.
-    return await _switch(call, fork_target(await interrupt(call), params.entry_id, "before"))
-
-
-@method("clone")
-async def clone(call: PiCall, params: Work) -> JsonObject:
-    return await _switch(call, fork_target(await interrupt(call), None, "at"))
-
-
-async def _switch(call: PiCall, target: Target) -> JsonObject:
-    return _switched(await call.sessions.switch(None, target, signal=call.signal))
-
-
-def _switched(switched: SwitchResult) -> JsonObject:
-    text = {} if switched.editor_text is None else {"text": switched.editor_text}
-    return {**text, "cancelled": switched.vetoed}

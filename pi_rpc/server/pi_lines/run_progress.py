@@ -42,7 +42,7 @@ class RunProgress:
             self.seems_over = self.last_reply_failed = False
 
     async def wait_until_settled(self) -> None:
-        """Returns at once, unless an `agent_end` was the last that the front end heard."""
+        """Waits if the run has sent `agent_end`, and has neither settled nor gone on."""
         if settling := self._settling:
             with anyio.move_on_after(_LONGEST_HOLD):
                 await settling.wait()

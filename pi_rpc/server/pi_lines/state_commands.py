@@ -1,13 +1,17 @@
-"""pi's commands for the session's state, model, thinking level and modes."""
+"""pi's commands for the session's state, name, model, thinking level and modes."""
 
 from pi_rpc.api.connection import method
 from pi_rpc.server.pi_lines.pi_frontend import Fields, PiCall
-from pi_rpc.types.errors import NotFoundError
+from pi_rpc.types.errors import InvalidParamsError, NotFoundError
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.models import ModelInfo, Prices, ThinkingLevel
 from pi_rpc.types.state import QueueMode
 
 _NULL = b"null"
+
+
+class Name(Fields):
+    name: str
 
 
 class ModelName(Fields):
@@ -45,6 +49,13 @@ async def get_state(call: PiCall, params: Fields) -> JsonObject:
         "pendingMessageCount": sum(item.queue != "nextTurn" for item in state.queue),
     }
     return {key: value for key, value in known.items() if value is not None}
+
+
+@method("set_session_name")
+async def set_session_name(call: PiCall, params: Name) -> None:
+    if not params.name.strip():
+        raise InvalidParamsError("name", "is blank")
+    (await call.session()).rename(params.name)
 
 
 @method("get_available_models", "read")

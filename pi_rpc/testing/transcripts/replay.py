@@ -1,7 +1,7 @@
 """Plays the server's side of a transcript to a client. It touches no file and runs no command.
 
-The client must change what the transcript changes, in the same order. How it introduces itself,
-what it reads on the way, and how it waits are its own business.
+The client must change what the transcript changes, in the same order. Its `initialize`, its reads
+and the way that it waits for a run may differ from the transcript's.
 """
 
 import os
@@ -42,12 +42,12 @@ from pi_rpc.types.jsonio import JsonObject, encode_json
 
 P = TypeVar("P", bound=Params)
 
-_FROM_THE_CLIENT_ITSELF = ("initialized", "$/setTrace", "$/progress", "textDocument/", "workspace/")
-"""Notifications that an editor sends unbidden, and that nothing answers."""
+_IGNORED_NOTIFICATIONS = ("initialized", "$/setTrace", "$/progress", "textDocument/", "workspace/")
+"""An editor sends these notifications by itself, so a replay ignores them."""
 _DECLARED = ("approvals", "dialogs", "tools", "hooks", "save", "diagnostics")
 _QUEUES = {"session/prompt": None, "session/steer": "steer", "session/followUp": "followUp"}
 _CAN_WAIT = (*_QUEUES, "session/retry")
-_OWN_CHOICE = ("sessionId", "runId", "cursor")
+_OPTIONAL_PARAMS = ("sessionId", "runId", "cursor")
 """A client may add these params to a request that changes something."""
 
 
@@ -77,7 +77,7 @@ class Replay:
         """This maps the `repr` of each id in the transcript to the id that the client used."""
         self._done: set[int] = set()
         """These are the lines that were played ahead of their turn, or are not to be played."""
-        self._put_off: set[int] = set()
+        self._held_until_settled: set[int] = set()
         """These are the lines of the responses to prompts that only the client waits for."""
         self._request_numbers = count(1)
         self._latest: Any = None
@@ -88,7 +88,7 @@ class Replay:
         """Returns the server's exit status. Raises `TranscriptError` if the client departs."""
         status = None
         try:
-            self._meet_client()
+            self._take_initialize()
             for line, step in self._steps:
                 self._line = line
                 if isinstance(step, format.Exit):
@@ -127,7 +127,7 @@ class Replay:
 
     @cached_property
     def _server(self) -> ReplayedServer:
-        """Is first used once the client's options and project are known."""
+        """This is built at its first use, since `initialize` gives the options and the project."""
         events = (s.expect for _, s in self._steps if isinstance(s, format.Expect))
         start = next((it for it in events if ordering.event_type(it) == "session_start"), None)
         is_first = ordering.event_in(start).get("reason") == "startup"
@@ -136,7 +136,7 @@ class Replay:
         cwd = self._variables.values["project"]
         return ReplayedServer(self._send, self._recorded, self._own, cwd, stored, first)
 
-    def _meet_client(self) -> None:
+    def _take_initialize(self) -> None:
         """Takes the client's `initialize`, whether or not the transcript has one."""
         got = self._next_message()
         params = None
@@ -189,7 +189,7 @@ class Replay:
                 self._await_end()
 
     def _await(self, expected: Any) -> None:
-        if _is_unbidden(expected):
+        if _is_ignored(expected):
             return None
         is_optional = self._is_optional(expected)
         if is_optional and expected["method"] == "session/waitForIdle":
@@ -199,7 +199,7 @@ class Replay:
             differences = self._differences_of_batch(expected, got)
             if not differences:
                 return self._accept(expected, got)
-            if self._deal_with(got):
+            if self._answer_unlisted(got):
                 continue
             if is_optional:
                 self._unread.extendleft([] if got is None else [got])
@@ -210,7 +210,7 @@ class Replay:
 
     def _await_end(self) -> None:
         """Waits for the client to close the pipe, or to send `shutdown` and `exit` as in LSP."""
-        while self._deal_with(got := self._next_message()):
+        while self._answer_unlisted(got := self._next_message()):
             pass
         if dig(got, "method") == "shutdown" and not self._shutdown:
             self._shutdown = got
@@ -218,7 +218,7 @@ class Replay:
             raise DepartureError(f"The client should be done, and it sent {shown(got)}")
 
     def _is_optional(self, expected: Any) -> bool:
-        """Tells whether this is a read that succeeds, in a transcript that is about more."""
+        """Tells whether the client may leave out a read: one that succeeds, beside other work."""
         method = dig(expected, "method")
         if method not in READS or "result" not in self._response(self._line, expected)[1]:
             return False
@@ -231,11 +231,11 @@ class Replay:
         self._done.add(at)
         self._server.note(self._fill(response))
 
-    def _deal_with(self, got: Any) -> bool:
+    def _answer_unlisted(self, got: Any) -> bool:
         """Deals with a message that the transcript lacks, and returns whether it is harmless."""
         if not isinstance(got, dict):
             return False
-        method, params = got.get("method"), _meant(got.get("params"))
+        method, params = got.get("method"), _without_defaults(got.get("params"))
         if method is None:
             return dig(got, "result", "later") is True or got.get("id") in self._server.withdrawn
         if "id" not in got:
@@ -257,9 +257,9 @@ class Replay:
 
     def _recorded_result(self, got: JsonObject) -> Any:
         """Returns the transcript's last answer so far to the same request, or else its next."""
-        found, own = None, (got["method"], _meant(got.get("params")))
+        found, own = None, (got["method"], _without_defaults(got.get("params")))
         for line, request in self._requests():
-            asked = dig(request, "method"), _meant(dig(request, "params"))
+            asked = dig(request, "method"), _without_defaults(dig(request, "params"))
             if asked == own and (found is None or line < self._line):
                 found = self._response(line, request)[1].get("result")
         return self._fill(found)
@@ -298,7 +298,10 @@ class Replay:
     def _comparable(self, pattern: JsonObject, message: JsonObject) -> tuple[Any, Any]:
         """Returns the expected and the given request, without what would make no difference."""
         method, own_method = pattern["method"], message.get("method")
-        wanted, given = _meant(pattern.get("params")), _meant(message.get("params"))
+        wanted, given = (
+            _without_defaults(pattern.get("params")),
+            _without_defaults(message.get("params")),
+        )
         if method == "initialize":
             wanted = given = {}
         elif method == "$/cancelRequest":
@@ -321,13 +324,10 @@ class Replay:
             if method in _CAN_WAIT and result:
                 wanted.pop("wait", None)
                 given.pop("wait", None)
-            added = given.keys() - ({"sessionId"} if method in READS else {*_OWN_CHOICE})
+            added = given.keys() - ({"sessionId"} if method in READS else {*_OPTIONAL_PARAMS})
             wanted = dict.fromkeys(added, ABSENT) | wanted
-        return {"method": method, "params": wanted}, {
-            **message,
-            "method": own_method,
-            "params": given,
-        }
+        sent = message | {"method": own_method, "params": given}
+        return {"method": method, "params": wanted}, sent
 
     def _accept(self, expected: Any, got: Any) -> None:
         for pattern, message in (
@@ -343,7 +343,7 @@ class Replay:
             at, response = self._response(self._line, expected)
             waited, waits = (bool(dig(each, "params", "wait")) for each in (expected, got))
             if waits and not waited:
-                self._put_off.add(at)
+                self._held_until_settled.add(at)
             elif waited and not waits and (result := response.get("result")):
                 self._done.add(at)
                 names = ("disposition", "runId", "queueId")
@@ -357,7 +357,7 @@ class Replay:
                 data = self._read()
                 self._input_ended = not data
                 self._frames += self._decoder.feed(data) if data else self._decoder.finish()
-            elif not _is_unbidden(message := _parsed(self._frames.popleft())):
+            elif not _is_ignored(message := _parsed(self._frames.popleft())):
                 self._latest = message
         return self._latest
 
@@ -366,7 +366,7 @@ class Replay:
         for each in message if isinstance(message, list) else [message]:
             if "method" not in each:
                 each["id"] = self._client_id(each.get("id"))
-        self._server.say(message, once_settled=self._line in self._put_off)
+        self._server.say(message, once_settled=self._line in self._held_until_settled)
 
     def _fill(self, pattern: Any) -> Any:
         return self._variables.fill(pattern, self._invent)
@@ -422,13 +422,13 @@ def _named(message: JsonObject | Refusal) -> JsonObject | str:
     return f"(input that gets {message.error.name()})" if isinstance(message, Refusal) else message
 
 
-def _is_unbidden(message: Any) -> bool:
+def _is_ignored(message: Any) -> bool:
     method = dig(message, "method")
     is_notification = isinstance(method, str) and "id" not in message
-    return is_notification and method.startswith(_FROM_THE_CLIENT_ITSELF)
+    return is_notification and method.startswith(_IGNORED_NOTIFICATIONS)
 
 
-def _meant(params: object) -> object:
+def _without_defaults(params: object) -> object:
     """Returns the params without absent fields, which clients spell in many ways."""
     if not isinstance(params, dict):
         return {} if params in (None, [], [None]) else params

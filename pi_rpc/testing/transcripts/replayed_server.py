@@ -1,4 +1,4 @@
-"""Speaks for the server in a replay, as a server would to this client.
+"""Sends the server's messages in a replay, adapted to the client that is connected.
 
 It applies the client's own `initialize`, and answers the requests that change nothing.
 """
