@@ -77,7 +77,8 @@ async def test_a_script_gets_the_same_records_from_pi_and_from_us(name, pi, tmp_
 
 
 def test_the_page_lists_exactly_the_masks():
-    assert re.findall(r"^\| `(\w+)` \|", PAGE.read_text().partition("## Masks")[2], re.M) == MASKS
+    table = PAGE.read_text().partition("| Mask |")[2]
+    assert re.findall(r"^\| `(\w+)` \|", table, re.M) == MASKS
 
 
 RECORDS = """
