@@ -19,6 +19,8 @@ from pi_rpc.types.auth import AuthResult, AuthStatus, SignInUrl
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
+OR_SIGN_IN = ", or Enter to continue with ChatGPT"
+WRONG_ADDRESS = "That is not where this sign-in ended. Copy the whole address."
 _MAX_PIPED_BYTES = 64 * 1024
 _METHODS = {"apiKey": "API key", "browser": "browser"}
 _SOURCES = {
@@ -49,7 +51,7 @@ def log_out(arguments: Arguments) -> int:
     logins, _ = _load(arguments)
     if provider := arguments.login_provider:
         return _report(lambda: logins.log_out(provider))
-    stored = [each.provider for each in logins.statuses() if each.source in ("signIn", "storedKey")]
+    stored = [each.provider for each in logins.statuses() if each.can_log_out]
     raise InvalidParamsError("PROVIDER", f"is needed. Logged in: {', '.join(stored) or 'none'}.")
 
 
@@ -109,7 +111,7 @@ def _read_key(status: AuthStatus) -> str | None:
     if not sys.stdin.isatty():
         return sys.stdin.buffer.read(_MAX_PIPED_BYTES).decode("utf-8-sig", "replace")
     can_sign_in = "browser" in status.methods
-    instead = ", or Enter to continue with ChatGPT" if can_sign_in else ""
+    instead = OR_SIGN_IN if can_sign_in else ""
     try:
         key = getpass.getpass(plain(f"API key for {status.name} (not shown){instead}: "))
     except EOFError:
@@ -138,4 +140,4 @@ async def _take_pasted_addresses(redirect: Redirect) -> None:
                     redirect.paste(line.decode(errors="replace"))
                     return
             except InvalidParamsError:
-                complain("That is not where this sign-in ended. Copy the whole address.")
+                complain(WRONG_ADDRESS)

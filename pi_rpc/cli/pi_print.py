@@ -25,7 +25,7 @@ from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.errors import InvalidParamsError, PiRpcError
 from pi_rpc.types.events import AgentSettled, SessionEvent
 from pi_rpc.types.jsonio import encode_json
-from pi_rpc.types.messages import AssistantMessage, ImageBlock
+from pi_rpc.types.messages import ANSWER_CUT_OFF, AssistantMessage, ImageBlock
 from pi_rpc.workspace.charsets import decode_text, detect_charset
 from pi_rpc.workspace.images import ImageError, fit_image, image_format
 from pi_rpc.workspace.locations import absolute
@@ -149,7 +149,7 @@ class _Printer(Frontend):
         except OSError:
             return STOPPED_BY + signal.SIGPIPE
         if reply["stopReason"] == "length":
-            complain("The answer was cut off at the model's output limit.")
+            complain(ANSWER_CUT_OFF)
             return 1
         return 0
 
@@ -161,7 +161,7 @@ class _Printer(Frontend):
             for call in event.refused or ():
                 complain(one_line(f"Refused: {call.title}. {call.reason}"))
         elif event.type == "extension_error":
-            complain(f"{event.extension_path} failed in {event.event}: {event.error}")
+            complain(event.summary())
         elif (event.type == "diagnostic" or event.type == "notice") and not self._request.as_json:
             complain(event.message)
 

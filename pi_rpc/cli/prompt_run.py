@@ -26,11 +26,9 @@ from pi_rpc.client import Client, Event, ServerExitedError, spawn
 from pi_rpc.types.abort import AbortSignal, background_tasks
 from pi_rpc.types.errors import InvalidParamsError, PiRpcError, failure_kind
 from pi_rpc.types.jsonio import JsonObject, JsonSchema
-from pi_rpc.types.messages import AssistantMessageEvent, text_of
+from pi_rpc.types.messages import ANSWER_CUT_OFF, AssistantMessageEvent, text_of
 from pi_rpc.types.permission_rules import RefusedCall
 from pi_rpc.types.plan import describe_plan
-
-_CUT_OFF = "The answer was cut off at the model's output limit."
 
 
 class PromptRun:
@@ -115,7 +113,7 @@ class PromptRun:
         if self.stopped_by:
             result |= {"outcome": "aborted", "aborted": True}
         elif self._was_cut_off and result.get("outcome") == "completed":
-            self._fail("cut_off", _CUT_OFF)
+            self._fail("cut_off", ANSWER_CUT_OFF)
         return {"error": 1, "aborted": STOPPED_BY + (self.stopped_by or signal.SIGINT)}.get(
             result.get("outcome", ""), 0
         )
@@ -200,7 +198,7 @@ class PromptRun:
         elif event.type == "plan_update":
             print(plain(describe_plan(event.plan)), file=sys.stderr)
         elif event.type == "auto_retry_start":
-            complain(f"{event.error_message} Trying again in {event.delay_ms / 1000:g} s.")
+            complain(event.summary())
         elif event.type == "agent_settled":
             for item in (each for each in event.cleared or () if each.queue != "prompt"):
                 complain(f"Not sent: {item.text}")
@@ -209,7 +207,7 @@ class PromptRun:
         elif event.type == "diagnostic" or event.type == "notice":
             complain(event.message)
         elif event.type == "extension_error":
-            complain(f"{event.extension_path} failed in {event.event}: {event.error}")
+            complain(event.summary())
 
     def _narrate_beside(self, envelope: Event) -> None:
         if (event := envelope.event).type == "tool_execution_start":

@@ -26,6 +26,10 @@ class AuthStatus(Record):
     key_variable: str | None = None
     """The environment variable that may hold its key."""
 
+    @property
+    def can_log_out(self) -> bool:
+        return self.source in ("signIn", "storedKey")
+
 
 class AuthResult(Record):
     """What a login or a logout has led to."""

@@ -251,6 +251,10 @@ class AutoRetryStart(RetryWait):
 
     type: Literal["auto_retry_start"] = "auto_retry_start"
 
+    def summary(self) -> str:
+        """Returns a sentence for the user."""
+        return f"{self.error_message} Trying again in {self.delay_ms / 1000:g} s."
+
 
 class AutoRetryEnd(Record):
     """The retries are over."""
@@ -451,6 +455,10 @@ class ExtensionFailed(Record):
     """The hook, `/command` or `tool:name` that it was handling."""
     error: str
     """What went wrong."""
+
+    def summary(self) -> str:
+        """Returns a sentence for the user."""
+        return f"{self.extension_path} failed in {self.event}: {self.error}"
 
 
 EventWithoutMessages: TypeAlias = (

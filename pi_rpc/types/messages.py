@@ -317,6 +317,9 @@ class ToolCallEnd(TypedDict):
 AssistantMessageEvent: TypeAlias = BlockStart | ToolCallStart | BlockDelta | BlockEnd | ToolCallEnd
 
 
+ANSWER_CUT_OFF = "The answer was cut off at the model's output limit."
+
+
 def is_answer_cut_off(newest_first: Iterable[Message]) -> bool:
     """Tells whether the last reply to the last prompt stopped at the model's output limit."""
     for message in newest_first:

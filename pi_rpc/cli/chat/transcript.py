@@ -177,7 +177,7 @@ class Transcript:
     def _remark(self, envelope: Event) -> None:
         event, tell = envelope.event, self._screen.tell
         if event.type == "auto_retry_start":
-            tell(f"{event.error_message} Trying again in {event.delay_ms / 1000:g} s.", "yellow")
+            tell(event.summary(), "yellow")
         elif event.type == "compaction_end":
             self._end_compaction(event)
         elif event.type == "plan_update":
@@ -191,7 +191,7 @@ class Transcript:
         elif event.type == "diagnostic" or event.type == "notice":
             tell(event.message, "yellow")
         elif event.type == "extension_error":
-            tell(f"{event.extension_path} failed in {event.event}: {event.error}", "red")
+            tell(event.summary(), "red")
         elif event.type == "session_shutdown" and event.reason == "takenOver":
             tell("Another program took this session over, so a prompt starts a new one.", "yellow")
             tell(f"/resume {envelope.session_id} takeover takes it back.", "yellow")

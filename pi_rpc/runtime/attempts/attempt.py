@@ -23,7 +23,7 @@ from pi_rpc.types.errors import (
     failure_kind,
 )
 from pi_rpc.types.events import BashExecutionUpdate, SessionEvent
-from pi_rpc.types.messages import BashExecutionMessage, is_answer_cut_off
+from pi_rpc.types.messages import ANSWER_CUT_OFF, BashExecutionMessage, is_answer_cut_off
 from pi_rpc.types.state import RunError
 from pi_rpc.types.usage import no_usage
 
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 _OUTPUT_LINES = 40
 _OUTPUT_CHARS = 8000
-_CUT_OFF = RunError(kind="limit", message="The answer was cut off at the model's output limit.")
+_CUT_OFF = RunError(kind="limit", message=ANSWER_CUT_OFF)
 
 
 class RunningAttempt:

@@ -242,7 +242,7 @@ class SessionUpdates:
         elif event.type == "notice" and event.message != self._shown_waiting:
             self.notice(event.level, event.message)
         elif event.type == "extension_error":
-            self.notice("error", f"{event.extension_path} failed in {event.event}: {event.error}")
+            self.notice("error", event.summary())
 
     def _on_piece(self, piece: AssistantMessageEvent) -> None:
         if piece["type"] == "text_delta" or piece["type"] == "thinking_delta":

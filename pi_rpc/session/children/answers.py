@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from pi_rpc.session.children.copied_work import CopiedWork
 from pi_rpc.tools.truncation import MAX_BYTES, MAX_SIZE, with_notes
 from pi_rpc.types.clock_and_ids import now_ms
-from pi_rpc.types.messages import CustomMessage, is_answer_cut_off, text_block
+from pi_rpc.types.messages import ANSWER_CUT_OFF, CustomMessage, is_answer_cut_off, text_block
 from pi_rpc.types.state import PromptResult
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.types.usage import Usage
@@ -25,7 +25,7 @@ def answer_of(
         text = data[:MAX_BYTES].decode(errors="ignore")
         notes.append(f"The answer was cut at {MAX_SIZE}.")
     elif result.outcome == "completed" and is_answer_cut_off(child.messages[-1:]):
-        notes.append("The answer was cut off at the model's output limit.")
+        notes.append(ANSWER_CUT_OFF)
     failure = failure_of(result)
     if failure:
         text = f"{failure} Its last words:\n{text}" if text else failure

@@ -3,7 +3,7 @@
 from pi_rpc.cli.chat.chat import Chat, User
 from pi_rpc.cli.chat.commands.command import Command, Rows, containing
 from pi_rpc.cli.chat.screen import Screen
-from pi_rpc.cli.login import open_in_browser
+from pi_rpc.cli.login import OR_SIGN_IN, WRONG_ADDRESS, open_in_browser
 from pi_rpc.client import Client
 from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.auth import SignInUrl
@@ -43,7 +43,7 @@ async def _logout(chat: Chat, provider: str) -> None:
 
 
 async def _logged_in(client: Client, typed: str) -> Rows:
-    stored = (each for each in await client.list_auth() if each.source in ("signIn", "storedKey"))
+    stored = (each for each in await client.list_auth() if each.can_log_out)
     return containing(typed, ((each.provider, each.name) for each in stored))
 
 
@@ -52,7 +52,7 @@ async def _key_or_sign_in(client: Client, screen: Screen, user: User, provider: 
     status = next((each for each in await client.list_auth() if each.provider == provider), None)
     if status and "apiKey" in status.methods:
         can_sign_in = "browser" in status.methods
-        instead = ", or Enter to continue with ChatGPT" if can_sign_in else ""
+        instead = OR_SIGN_IN if can_sign_in else ""
         typed = await user.ask_hidden(f"API key for {provider}{instead}")
         if typed is None or not (typed.strip() or can_sign_in):
             return _UNCHANGED
@@ -68,7 +68,7 @@ async def _sign_in(client: Client, screen: Screen, user: User, provider: str) ->
             try:
                 await client.finish_sign_in(provider, line)
             except InvalidParamsError:
-                screen.say("That is not where this sign-in ended. Copy the whole address.")
+                screen.say(WRONG_ADDRESS)
                 continue
             except PiRpcError:
                 pass  # The sign-in itself reports how it ended.
