@@ -88,6 +88,8 @@ class Agent:
     emit: Callable[[SessionEvent], Awaitable[None]]
     drain: Callable[[], Awaitable[None]]
     """Waits until the front end can take more output."""
+    may_join_deltas: Callable[[], bool] = lambda: False
+    """Tells whether deltas that arrive together may be emitted as one."""
     store: Callable[[Message, str | None], Awaitable[Stored]]
     """Announces the end of a message and adds it to the history, under the id if there is one."""
     begin_turn: Callable[[], TurnSetup]
@@ -178,7 +180,7 @@ class Agent:
             await self.emit(MessageUpdate(assistant_message_event=piece))
             await self.drain()
 
-        reply = Reply(setup.model, show_piece)
+        reply = Reply(setup.model, show_piece, may_join=self.may_join_deltas())
         await self.emit(MessageStart(message=reply.message()))
         with self.signal.scope():
             try:

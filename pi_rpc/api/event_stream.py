@@ -85,7 +85,7 @@ class EventStream:
         """The number of the latest event, which may still be held."""
         self.live = LiveView()
         self._cost: RunningCost | None = None
-        session.subscribe(self._on_event, drain=drain)
+        session.subscribe(self._on_event, drain=drain, join_deltas=options.coalesce_ms > 0)
 
     def release(self) -> None:
         held, self._held = self._held or [], None

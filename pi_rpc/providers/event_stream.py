@@ -4,11 +4,10 @@ The SDKs' own streams do not serve here: Anthropic's drops events that have no `
 some gateways send them, and neither explains a response that is no stream.
 """
 
-import asyncio
 import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Protocol
 
 import anyio
@@ -17,7 +16,6 @@ from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from pi_rpc.providers.failures import RequestFailedError, classify, is_error, network_failure
 from pi_rpc.providers.reply import Failure, Reply, endless_reply
-from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.jsonio import JsonObject, decode_json
 
 MAX_EVENT_MB = 64
@@ -29,7 +27,6 @@ _ENDING_SECONDS = 1.0
 _DRAIN_SECONDS = 0.1
 _EVENTS_PER_CHECKPOINT = 128
 _KEPT_BODY_BYTES = 16_384
-_BATCH_BYTES = 32_768
 
 
 class Reader(Protocol):
@@ -44,86 +41,49 @@ class Reader(Protocol):
 
 async def read_events(response: httpx2.Response, reader: Reader, reply: Reply) -> None:
     """Hands each event of a successful response to the reader, until the reply has ended."""
-    batches = _Batches()
-    body = _Body(response, batches, reply)
-    async with background_tasks() as tasks, aclosing(body.event_data()) as events:
-        tasks.start_soon(batches.fill_from, response)
-        async for data in events:
-            await checkpoint_if_cancelled()  # What was already received must not outlast an abort.
+    body = _Body(response, reply)
+    async with body.events() as events, reply.joining():
+        async for event in events:
+            if not (data := event.data.strip()):
+                continue
+            body.events_read += 1
+            if body.events_read % _EVENTS_PER_CHECKPOINT == 0:
+                await reply.pass_on_joined()
+                await checkpoint()  # A flood must not keep other tasks from running.
+            if not reply.joined:  # Otherwise nothing else has run since the last check.
+                await checkpoint_if_cancelled()  # What was received must not outlast an abort.
             if data == "[DONE]":
                 await reader.end()
             else:
                 await reader.read(_parse_event(data))
             if reply.ended:
+                await reply.pass_on_joined()
                 await _drain(events)
                 return
     body.reject_if_no_stream()
     await reader.end()
 
 
-class _Batches:
-    """Joins the chunks that arrive together, since the parser has a high cost for each."""
-
-    def __init__(self) -> None:
-        self._waiting = bytearray()
-        self._has_ended = False
-        self._error: Exception | None = None
-        # Not anyio's, which cannot be cleared and would be made anew for each batch.
-        self._arrived = asyncio.Event()
-        self._taken = asyncio.Event()
-
-    async def fill_from(self, response: httpx2.Response) -> None:
-        try:
-            async with aclosing(response.aiter_bytes()) as chunks:
-                async for chunk in chunks:
-                    self._waiting += chunk
-                    self._arrived.set()
-                    if len(self._waiting) > _BATCH_BYTES:
-                        self._taken.clear()
-                        await self._taken.wait()
-        except Exception as error:
-            self._error = error  # What came before it is read first.
-        self._has_ended = True
-        self._arrived.set()
-
-    async def take(self) -> bytes | None:
-        """Returns all that has arrived, or `None` at the end. It raises the response's error."""
-        while not self._waiting:
-            if self._error:
-                raise self._error
-            if self._has_ended:
-                return None
-            self._arrived.clear()
-            await self._arrived.wait()
-        batch = bytes(self._waiting)
-        self._waiting.clear()
-        self._taken.set()
-        return batch
-
-
 class _Body:
     """Reads a response's bytes within our limits, and stops once the reply is complete."""
 
-    def __init__(self, response: httpx2.Response, batches: _Batches, reply: Reply) -> None:
+    def __init__(self, response: httpx2.Response, reply: Reply) -> None:
+        self.events_read = 0
         self._response = response
-        self._batches = batches
         self._reply = reply
-        self._events = 0
         self._last_bytes = bytearray()
 
-    async def event_data(self) -> AsyncGenerator[str, None]:
-        """Yields the data of each event that has any."""
-        async with aclosing(self._chunks()) as chunks:
+    @asynccontextmanager
+    async def events(self) -> AsyncIterator[AsyncIterator[httpx2.ServerSentEvent]]:
+        async with (
+            aclosing(self._response.aiter_bytes()) as received,
+            aclosing(self._within_limits(received)) as chunks,
+        ):
             # The parser insists on this content type, which not every server sends.
             headers, request = {"content-type": "text/event-stream"}, self._response.request
             labelled = httpx2.Response(200, headers=headers, content=chunks, request=request)
             try:
-                async for event in httpx2.EventSource(labelled, MAX_EVENT_MB * 1_000_000):
-                    if data := event.data.strip():
-                        self._events += 1
-                        yield data
-                        if self._events % _EVENTS_PER_CHECKPOINT == 0:
-                            await checkpoint()  # A flood must not keep other tasks from running.
+                yield aiter(httpx2.EventSource(labelled, MAX_EVENT_MB * 1_000_000))
             except httpx2.SSEError:
                 message = f"The server sent an event of more than {MAX_EVENT_MB} MB."
                 raise RequestFailedError(Failure("internal", message)) from None
@@ -131,31 +91,32 @@ class _Body:
     def reject_if_no_stream(self) -> None:
         """Explains what is no event, such as a login page or an error in plain JSON."""
         response, rest = self._response, bytes(self._last_bytes).strip()
-        if self._events:  # Google may follow its events with such an error.
+        if self.events_read:  # Google may follow its events with such an error.
             rest = rest.replace(b"\r", b"").rpartition(b"\n\n")[2]
         with suppress(ValueError):
             if is_error(body := decode_json(rest)):
                 raise RequestFailedError(classify(200, body, response.headers))
         media_type = response.headers.get("content-type", "no content type")
-        if rest and not self._events and "event-stream" not in media_type:
+        if rest and not self.events_read and "event-stream" not in media_type:
             message = f"The server sent {media_type} in place of a stream. Check the base URL."
             raise RequestFailedError(Failure("invalid_request", message))
 
-    async def _chunks(self) -> AsyncGenerator[bytes, None]:
-        reply, batches = self._reply, self._batches
+    async def _within_limits(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+        reply = self._reply
         received, progress, progress_at = 0, (0, ""), time.monotonic()
         while True:
+            await reply.pass_on_joined()  # No delta waits for the network.
             if progress != (reply.size, reply.raw_stop_reason):
                 progress, progress_at = (reply.size, reply.raw_stop_reason), time.monotonic()
             waited = time.monotonic() - progress_at
             if reply.raw_stop_reason:
                 patience = _ENDING_SECONDS if reply.usage["output"] else USAGE_SECONDS
-                chunk = await _next_within(batches, patience - waited)
+                chunk = await _next_within(chunks, patience - waited)
             elif waited > MAX_HEARTBEAT_MINUTES * 60:
                 minutes = MAX_HEARTBEAT_MINUTES
                 raise network_failure(f"The server sent only heartbeats for {minutes} minutes.")
             else:
-                chunk = await batches.take()
+                chunk = await anext(chunks, None)
             if chunk is None:
                 break
             if (received := received + len(chunk)) > MAX_STREAM_MB * 1_000_000:
@@ -166,14 +127,14 @@ class _Body:
         yield b"\n\n"  # Some servers leave out the blank line after their last event.
 
 
-async def _next_within(batches: _Batches, seconds: float) -> bytes | None:
+async def _next_within(chunks: AsyncIterator[bytes], seconds: float) -> bytes | None:
     if seconds > 0:
         with anyio.move_on_after(seconds):
-            return await batches.take()
+            return await anext(chunks, None)
     return None
 
 
-async def _drain(events: AsyncIterator[str]) -> None:
+async def _drain(events: AsyncIterator[object]) -> None:
     """Reads the rest of a response, since only then is its connection used again."""
     with (
         anyio.move_on_after(_DRAIN_SECONDS),

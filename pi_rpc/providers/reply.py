@@ -1,6 +1,7 @@
 """Collects a model's reply while it streams in, and records how it ended."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 from uuid import uuid4
@@ -91,6 +92,8 @@ class Reply:
         self,
         model: Model,
         on_update: Callable[[AssistantMessageEvent], Awaitable[None]] | None = None,
+        *,
+        may_join: bool = False,
     ) -> None:
         self.failure: Failure | None = None
         self.response_id = ""
@@ -107,6 +110,12 @@ class Reply:
         """This is the model's real context window, if its server has told or shown it."""
         self.size = 0
         """This grows with each block and piece."""
+        self.may_join = may_join
+        """This is true if `on_update` may be given the deltas that arrive together as one."""
+        self.joined: list[str] = []
+        """These pieces are in their draft, and wait to be passed on as one delta."""
+        self._is_joining = False
+        self._joined_to: Draft | None = None
         self._model = model
         self.on_update = on_update or _ignore
         self._drafts: list[Draft] = []
@@ -206,6 +215,7 @@ class Reply:
 
     async def open(self, kind: BlockKind, *, id: str = "", name: str = "") -> Draft:
         """Starts a block. Several may be open at once. A call without an id is given one."""
+        await self.pass_on_joined()
         index = len(self._drafts)
         if index >= MAX_REPLY_BLOCKS:
             raise endless_reply(f"{MAX_REPLY_BLOCKS:,} blocks")
@@ -234,10 +244,40 @@ class Reply:
             draft.held = ""
         if not piece.isascii() and "\ud800" <= piece[-1:] <= "\udbff":
             piece, draft.held = piece[:-1], piece[-1]
-        if piece:
+        if not piece:
+            return
+        if draft is self._joined_to:
+            self.count(len(piece))
+            draft.pieces.append(piece)
+            self.joined.append(piece)
+        else:
+            if self.joined:
+                await self.pass_on_joined()
             await self._append(draft, piece)
+            self._joined_to = draft if self._is_joining else None
+
+    @asynccontextmanager
+    async def joining(self) -> AsyncIterator[None]:
+        """Joins the pieces that follow a delta of the same block, if that is allowed.
+
+        The caller must await `pass_on_joined` before it awaits anything but this reply.
+        """
+        self._is_joining = self.may_join
+        try:
+            yield
+        finally:
+            self._is_joining = False
+            await self.pass_on_joined()
+
+    async def pass_on_joined(self) -> None:
+        """Passes on the pieces that wait. The next piece will go at once."""
+        draft, delta = self._joined_to, "".join(self.joined)
+        self._joined_to, self.joined = None, []
+        if draft and delta:
+            await self.on_update(_delta(draft, delta))
 
     async def close(self, draft: Draft) -> None:
+        await self.pass_on_joined()
         if draft.held:
             lone, draft.held = draft.held, ""
             await self._append(draft, lone)
@@ -264,9 +304,7 @@ class Reply:
     def _append(self, draft: Draft, piece: str) -> Awaitable[None]:
         self.count(len(piece))
         draft.pieces.append(piece)
-        return self.on_update(
-            {"type": _DELTA_TYPES[draft.kind], "contentIndex": draft.index, "delta": piece}
-        )
+        return self.on_update(_delta(draft, piece))
 
     def _end(self, reason: StopReason) -> None:
         if not self.ended:
@@ -281,6 +319,10 @@ class Reply:
 
 async def _ignore(_: AssistantMessageEvent) -> None:
     pass
+
+
+def _delta(draft: Draft, piece: str) -> AssistantMessageEvent:
+    return {"type": _DELTA_TYPES[draft.kind], "contentIndex": draft.index, "delta": piece}
 
 
 def _prose(draft: Draft) -> AssistantBlock:

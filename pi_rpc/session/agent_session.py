@@ -171,9 +171,9 @@ class AgentSession:
             is_steered=lambda: bool(queues.waiting("steer")),
             last_number=partial(last_job_number, manager),
         )
-        events.subscribe(jobs.follow)
+        events.subscribe(jobs.follow, join_deltas=True)
         self._plan = SessionPlan(manager, history, events)
-        events.subscribe(self._plan.follow)
+        events.subscribe(self._plan.follow, join_deltas=True)
         optional = optional_tools(
             workspace,
             id,
@@ -233,7 +233,7 @@ class AgentSession:
             sandbox=self._sandbox,
             supervisor=supervisor,
         )
-        events.subscribe(children.follow)
+        events.subscribe(children.follow, join_deltas=True)
         calls = ModelCalls(id, services, models, meter, preambles, supervisor.send)
         self._shell = UserShell(workspace, hooks, events, phases, history, checkpoints)
         self._compactor = compactor = Compactor(
@@ -464,12 +464,15 @@ class AgentSession:
         """Returns a copy of the history that `SessionManager.restore` brings back."""
         return self.session_manager.snapshot()
 
-    def subscribe(self, listener: Listener, *, drain: Drain | None = None) -> Callable[[], None]:
+    def subscribe(
+        self, listener: Listener, *, drain: Drain | None = None, join_deltas: bool = False
+    ) -> Callable[[], None]:
         """Calls `listener` with every event, until the returned function is called.
 
-        Streams wait for `drain` before they take more output, so it can slow them down.
+        Streams wait for `drain` before they take more output, so it can slow them down. With
+        `join_deltas`, the model's deltas that arrive together may come as one, which is quicker.
         """
-        return self._events.subscribe(listener, drain)
+        return self._events.subscribe(listener, drain, join_deltas=join_deltas)
 
     async def prompt(
         self,

@@ -25,6 +25,7 @@ Drain: TypeAlias = Callable[[], Awaitable[None]]
 class _Subscription:
     listener: Listener
     drain: Drain | None
+    join_deltas: bool
 
 
 class EventHub:
@@ -38,14 +39,21 @@ class EventHub:
         self._notices: deque[SessionEvent] = deque()
         self._closed = AbortSignal()
 
-    def subscribe(self, listener: Listener, drain: Drain | None = None) -> Callable[[], None]:
-        subscription = _Subscription(listener, drain)
+    def subscribe(
+        self, listener: Listener, drain: Drain | None = None, *, join_deltas: bool = False
+    ) -> Callable[[], None]:
+        subscription = _Subscription(listener, drain, join_deltas)
 
         def unsubscribe() -> None:
             self._subscriptions = tuple(s for s in self._subscriptions if s is not subscription)
 
         self._subscriptions += (subscription,)
         return unsubscribe
+
+    def may_join_deltas(self) -> bool:
+        """Tells whether nobody wants each of the model's deltas as an event of its own."""
+        is_allowed = all(each.join_deltas for each in self._subscriptions)
+        return is_allowed and not self._hooks.handlers("message_update")
 
     async def emit(self, event: SessionEvent, signal: AbortSignal) -> None:
         """Waits for the extensions, then tells the listeners, even if it is cancelled."""

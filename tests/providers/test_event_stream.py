@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from itertools import pairwise
 
 import anyio
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 
 from pi_rpc.providers import event_stream
 from pi_rpc.providers import reply as reply_module
-from pi_rpc.providers.reply import Reply
+from pi_rpc.providers.claude.messages_reader import MessagesReader
+from pi_rpc.providers.reply import Reply, RequestFailedError
 from pi_rpc.testing.loopback import serving
 from pi_rpc.types.abort import AbortSignal
 from tests.support.chat_server import delta, ending, piece, sse
@@ -77,7 +79,6 @@ async def test_events_are_the_same_however_the_bytes_are_chunked(cuts):
     async def chunks():
         for start, end in pairwise([0, *sorted(cuts), len(MIXED)]):
             yield MIXED[start:end]
-            await checkpoint()  # Or the chunks would be joined.
 
     request = httpx2.Request("POST", "http://127.0.0.1")
     response = httpx2.Response(200, content=chunks(), request=request)
@@ -123,6 +124,58 @@ async def test_a_slow_reader_slows_the_download_and_gets_all_that_came_before_a_
         await event_stream.read_events(response, Slow(), Reply(PLAIN))
     assert len(leads) == 500
     assert max(leads) < 100
+
+
+def deltas(pieces, index=0):
+    for each in pieces:
+        piece = {"type": "text_delta", "text": each}
+        yield {"type": "content_block_delta", "index": index, "delta": piece}
+
+
+async def joined(*reads, abort_at=None):
+    """Reads these events into two blocks. Returns the deltas with a `|` for each wait."""
+    shown, signal = [], AbortSignal()
+
+    async def show(update):
+        if "delta" in update:
+            shown.append(update["delta"])
+            if len(shown) == abort_at:
+                signal.abort()
+
+    async def chunks():
+        start = {"type": "content_block_start", "content_block": {"type": "text"}}
+        yield stream(events=[start, start | {"index": 1}])
+        for events in reads:
+            yield stream(events=events)
+            shown.append("|")
+
+    reply = Reply(PLAIN, show, may_join=True)
+    request = httpx2.Request("POST", "http://127.0.0.1")
+    response = httpx2.Response(200, content=chunks(), request=request)
+    with signal.scope(), suppress(RequestFailedError):
+        await event_stream.read_events(response, MessagesReader(reply), reply)
+    kept = "".join(block["text"] for block in reply.message()["content"])
+    assert sorted(kept) == sorted("".join(shown).replace("|", ""))
+    return shown
+
+
+async def test_deltas_that_arrive_together_are_joined_and_none_waits_for_the_network():
+    shown = await joined(deltas("abc"), deltas("d"), deltas("efg"))
+    assert shown == ["a", "bc", "|", "d", "|", "e", "fg", "|"]
+
+
+async def test_deltas_are_joined_only_within_a_block():
+    events = [*deltas("abc"), *deltas("XYZ", 1), *deltas("d")]
+    assert await joined(events) == ["a", "bc", "X", "YZ", "d", "|"]
+
+
+async def test_joined_deltas_are_passed_on_before_a_failure():
+    assert await joined([*deltas("abc"), {"type": "error"}]) == ["a", "bc"]
+
+
+@pytest.mark.parametrize("abort_at", [1, 2, 3])
+async def test_no_delta_follows_an_abort_among_joined_ones(abort_at):
+    assert len(await joined(deltas("a" * 1000), abort_at=abort_at)) == abort_at
 
 
 @pytest.fixture

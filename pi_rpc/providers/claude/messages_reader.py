@@ -31,12 +31,12 @@ class MessagesReader:
     async def read(self, event: JsonObject) -> None:
         kind = event.get("type")
         if kind == "content_block_delta":
-            if draft := self._open.get(_index(event)):
+            if draft := self._open.get(count_at(event, "index")):
                 await self._reply.add(draft, _take_delta(draft, object_at(event, "delta")))
         elif kind == "content_block_start":
-            await self._start(_index(event), object_at(event, "content_block"))
+            await self._start(count_at(event, "index"), object_at(event, "content_block"))
         elif kind == "content_block_stop":
-            await self._close(_index(event))
+            await self._close(count_at(event, "index"))
         elif kind == "message_start":
             message = object_at(event, "message")
             self._reply.response_id = text_at(message, "id")
@@ -116,7 +116,3 @@ def _take_delta(draft: Draft, delta: JsonObject) -> str:
     if kind == "signature_delta":
         draft.signature += text_at(delta, "signature")
     return ""
-
-
-def _index(event: JsonObject) -> int:
-    return count_at(event, "index")

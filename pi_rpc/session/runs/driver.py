@@ -188,6 +188,7 @@ class RunDriver:
             signal=run.signal,
             emit=partial(self.events.emit, signal=run.signal),
             drain=self.events.drain,
+            may_join_deltas=self.events.may_join_deltas,
             store=partial(self._store, run, recorder, log, recovery),
             begin_turn=partial(self._begin_turn, run),
             end_turn=partial(self._end_turn, run, recovery),

@@ -123,7 +123,7 @@ class Recorder:
         with self._stopping_on_failure():
             self._use(request.model)
             self._post(self._transcriber.asked, number, _last_input(request))
-        reply.on_update = on_update
+        reply.on_update, reply.may_join = on_update, False  # A transcript keeps each piece.
         try:
             yield
         finally:
