@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ def redacting(tool: Tool, secrets: Callable[[], Collection[str]]) -> Tool:
     """Hides keys in the tool's output, result and errors, and makes them valid Unicode."""
 
     def clean(text: str) -> str:
-        return without_surrogates(redact(text, secrets()))
+        return _clean(text, secrets())
 
     async def execute(call: ToolCall) -> ToolResult:
         report = call.report
@@ -36,10 +37,15 @@ def redacting(tool: Tool, secrets: Callable[[], Collection[str]]) -> Tool:
             shown = as_json({"content": result.content, "details": result.details})
         except (AttributeError, ValueError):
             return result  # The agent refuses it, and says why.
-        cleaned = {name: with_strings_cleaned(value, clean) for name, value in shown.items()}
+        hide = partial(_clean, secrets=secrets())  # Finding them costs more than most strings do.
+        cleaned = {name: with_strings_cleaned(value, hide) for name, value in shown.items()}
         return result if cleaned == shown else result.model_copy(update=cleaned)
 
     return replace(tool, execute=execute)
+
+
+def _clean(text: str, secrets: Collection[str]) -> str:
+    return without_surrogates(redact(text, secrets))
 
 
 def guarding_keys(tool: Tool, cwd: Path, secrets: Collection[str]) -> Tool:
