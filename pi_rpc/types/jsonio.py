@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, NoReturn, TypeAlias
 
+import jiter
 import pydantic_core
 
 JsonObject: TypeAlias = dict[str, Any]
@@ -27,11 +28,13 @@ def encode_json(value: object) -> bytes:
         return text.encode("utf-8", "backslashreplace")
 
 
-def decode_json(data: bytes | bytearray | str) -> Any:
+def decode_json(data: bytes | str) -> Any:
     """Parses JSON, or raises `ValueError`."""
     try:
-        return pydantic_core.from_json(data, allow_inf_nan=False)
-    except (ValueError, TypeError):
+        # pydantic has the same parser inside, but takes a third longer with it.
+        encoded = data.encode() if isinstance(data, str) else data
+        return jiter.from_json(encoded, allow_inf_nan=False)
+    except ValueError:
         # The fast parser refuses lone surrogates, which JavaScript writes for a cut emoji.
         text = data if isinstance(data, str) else data.decode("utf-8")
         try:
