@@ -180,9 +180,8 @@ async def test_aws_credentials_that_fail_say_what_to_do(on, cloud, aws, config, 
 
 async def test_credentials_that_never_load_meet_the_idle_timeout(on, monkeypatch):
     released = threading.Event()
-    monkeypatch.setattr(
-        aws_credentials, "create_credential_resolver", lambda *_, **__: released.wait()
-    )
+    # The thread's whole work is replaced, since it may only get going after the test has ended.
+    monkeypatch.setattr(aws_credentials, "_refreshed", lambda *_: released.wait())
     models = on(BEDROCK, {"AWS_REGION": "us-east-1"})
     reply = await models.ask(options=RequestOptions(idle_timeout_ms=20))
     released.set()
