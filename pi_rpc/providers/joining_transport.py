@@ -30,6 +30,7 @@ _ERRORS: dict[type[Exception], type[httpx2.TransportError]] = {
     httpcore2.ConnectError: httpx2.ConnectError,
     httpcore2.ReadError: httpx2.ReadError,
     httpcore2.WriteError: httpx2.WriteError,
+    httpcore2.ProxyError: httpx2.ProxyError,
     httpcore2.UnsupportedProtocol: httpx2.UnsupportedProtocol,
     httpcore2.RemoteProtocolError: httpx2.RemoteProtocolError,
     httpcore2.LocalProtocolError: httpx2.LocalProtocolError,
@@ -42,9 +43,11 @@ class JoiningTransport(httpx2.AsyncBaseTransport):
         tls: ssl.SSLContext,
         limits: httpx2.Limits,
         socket_options: Iterable[httpcore2.SOCKET_OPTION],
+        proxy: httpx2.Proxy | None = None,
     ) -> None:
         self._pool = httpcore2.AsyncConnectionPool(
             ssl_context=tls,
+            proxy=httpcore2.Proxy(_url(proxy.url), proxy.raw_auth) if proxy else None,
             max_connections=limits.max_connections,
             max_keepalive_connections=limits.max_keepalive_connections,
             keepalive_expiry=limits.keepalive_expiry,
@@ -53,12 +56,9 @@ class JoiningTransport(httpx2.AsyncBaseTransport):
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url = request.url
         outgoing = httpcore2.Request(
             request.method,
-            httpcore2.URL(
-                scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
-            ),
+            _url(request.url),
             headers=request.headers.raw,
             content=request.stream,
             extensions=request.extensions,
@@ -87,6 +87,12 @@ class _Body(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._response.aclose()
+
+
+def _url(url: httpx2.URL) -> httpcore2.URL:
+    return httpcore2.URL(
+        scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
+    )
 
 
 @contextmanager

@@ -42,8 +42,10 @@ class Pools:
         except UnusableProxyError as error:
             raise RequestFailedError(Failure("network", str(error))) from None
         if proxy not in self._by_proxy:
+            limits = httpx2.Limits(max_connections=None)
+            through = httpx2.Proxy(proxy) if proxy else None
             self._by_proxy[proxy] = httpx2.AsyncClient(
-                transport=_transport(proxy),
+                transport=JoiningTransport(tls_context(), limits, _KEEP_ALIVE, through),
                 trust_env=False,
                 follow_redirects=False,  # It would carry the key to a host that nobody named.
                 event_hooks={"response": [_shorten_refusal]},
@@ -53,15 +55,6 @@ class Pools:
     async def aclose(self) -> None:
         while self._by_proxy:
             await self._by_proxy.popitem()[1].aclose()
-
-
-def _transport(proxy: str | None) -> httpx2.AsyncBaseTransport:
-    limits = httpx2.Limits(max_connections=None)
-    if proxy is None:
-        return JoiningTransport(tls_context(), limits, _KEEP_ALIVE)
-    return httpx2.AsyncHTTPTransport(
-        verify=tls_context(), proxy=proxy, limits=limits, socket_options=_KEEP_ALIVE
-    )
 
 
 async def _shorten_refusal(response: httpx2.Response) -> None:

@@ -83,6 +83,13 @@ async def test_a_line_that_never_ends_is_refused(opening):
     assert len(reads) == 7
 
 
+async def answer_each(reader, writer, response):
+    with suppress(OSError, EOFError):
+        while await reader.readuntil(b"\r\n\r\n"):
+            writer.write(response)
+    writer.close()
+
+
 @asynccontextmanager
 async def client_of(response, server_tls=None, client_tls=None):
     """Yields a client whose server gives each request this response, and the connections."""
@@ -90,10 +97,7 @@ async def client_of(response, server_tls=None, client_tls=None):
 
     async def handle(reader, writer):
         connections.append(writer)
-        with suppress(OSError, EOFError):
-            while await reader.readuntil(b"\r\n\r\n"):
-                writer.write(response)
-        writer.close()
+        await answer_each(reader, writer, response)
 
     tls = client_tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     transport = JoiningTransport(tls, httpx2.Limits(), [])
@@ -114,6 +118,46 @@ async def test_tls_is_checked_and_a_connection_is_used_again(tmp_path):
             async with client.stream("GET", "/", extensions={"sni_hostname": "model.example"}) as r:
                 assert [piece async for piece in r.aiter_bytes()] == [b"onetwo"]
         assert len(connections) == 1
+
+
+async def open_socks_tunnel(reader, writer):
+    """Returns the name and password that the client gave."""
+    await reader.readexactly(3)
+    writer.write(b"\x05\x02")
+    login = await reader.read(100)
+    writer.write(b"\x01\x00")
+    await reader.read(100)
+    writer.write(b"\x05\x00\x00\x01" + bytes(6))
+    return login
+
+
+async def open_http_tunnel(reader, writer):
+    head = await reader.readuntil(b"\r\n\r\n")
+    writer.write(HEAD)  # Some proxies call a tunnel chunked.
+    return head
+
+
+@pytest.mark.parametrize(
+    ("scheme", "open_tunnel", "login"),
+    [("http", open_http_tunnel, b"Basic bWU6cEBzcw=="), ("socks5", open_socks_tunnel, b"me\4p@ss")],
+)
+async def test_chunks_are_joined_in_a_proxys_tunnel(tmp_path, scheme, open_tunnel, login):
+    server_tls, client_tls = contexts(tmp_path / "made-up.pem", "model.example")
+    logins = []
+
+    async def handle(reader, writer):
+        logins.append(await open_tunnel(reader, writer))
+        await writer.start_tls(server_tls)
+        await answer_each(reader, writer, HEAD + TWO + END)
+
+    async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
+        proxy = httpx2.Proxy(f"{scheme}://me:p%40ss@127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        transport = JoiningTransport(client_tls, httpx2.Limits(), [], proxy)
+        async with httpx2.AsyncClient(transport=transport) as client:
+            for _ in range(2):
+                async with client.stream("GET", "https://model.example/") as response:
+                    assert [piece async for piece in response.aiter_bytes()] == [b"onetwo"]
+    assert [login in each for each in logins] == [True]
 
 
 @pytest.mark.parametrize(
