@@ -6,13 +6,16 @@ Every dialect has a table of `Method`s and a `Frontend`, and builds one `Connect
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeAlias
 
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint
 from pydantic import ValidationError
 from typing_extensions import TypeVar
 
 from pi_rpc.api.admission import Access, Admission, Scope, Ticket
+from pi_rpc.api.backlog import Backlog
 from pi_rpc.api.params import Params, SessionParams
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions, Startup
@@ -130,8 +133,8 @@ class Connection(Generic[FrontendT_co]):
         self.frontend = frontend
         self.admission = admission
         self.sessions = OpenSessions(factory, startup, frontend, tasks)
+        self.backlog = Backlog(tasks)
         self._drain = drain
-        self._tasks = tasks
 
     @property
     def closing(self) -> bool:
@@ -148,11 +151,14 @@ class Connection(Generic[FrontendT_co]):
             self.admission.closing.abort()
         ticket = self._ticket(id, method, params)
         self.admission.join(ticket)
-        self._tasks.start_soon(self._serve, Call(self, ticket), method, params, respond)
+        serve = partial(self._serve, Call(self, ticket), method, params, respond)
+        self.backlog.start(ticket, serve, reads_documents=bool(getattr(params, "attachments", ())))
 
     async def shut_down(self, asking: Ticket | None = None) -> None:
         """Answers what was received, aborts what runs, and closes every session."""
         self.admission.closing.abort()
+        if self.backlog.start_all():
+            await checkpoint()  # They get the first step that any earlier request has had.
         for session in self.sessions.sessions:
             session.lifecycle.begin_closing()  # A run may fail first, for want of the client.
         await self.admission.empty_the_line(_LAST_ADMISSION)

@@ -17,7 +17,6 @@ from pi_rpc.server.message_cost import pieces_of, refusal_of
 from pi_rpc.server.outbox import Outbox, Tap
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.wire_text import lone_surrogates
-from pi_rpc.workspace.threads import requests_first
 
 _DIALECTS = {
     "native": ("pi_rpc.server.native_dialect", "NativeDialect"),
@@ -120,7 +119,7 @@ class Server:
         if self._tap and frames:
             heard = [each if isinstance(each, bytes) else each.error for each in checked]
             self._tap.received(heard, self.outbox.framing)
-        with requests_first():
+        with self.dialect.connection.backlog.reading():
             for frame in checked:
                 self.dialect.receive(frame)
                 # Its handler gets a first step, so the outcome does not depend on how input is cut.

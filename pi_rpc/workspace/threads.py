@@ -1,29 +1,24 @@
-"""Runs blocking work in daemon threads, so that work that never ends cannot delay the exit.
-
-Every run comes by here often, so this is also where busy sessions are paced. Only a few calls work
-at a time, since the event loop competes with each for the interpreter after every system call. And
-calls wait while a client's requests are being read, since each request takes a pass of the loop.
-"""
+"""Runs blocking work in daemon threads, so that work that never ends cannot delay the exit."""
 
 import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 import anyio
 import anyio.lowlevel
 
+from pi_rpc.workspace.pacing import Places
+
 T = TypeVar("T")
 
 CALLS_AT_A_TIME = 3
-SLOW_SECONDS = 0.25  # A call that takes longer gives up its place, since it may never end.
-GIVE_WAY_SECONDS = 0.1  # A client that never stops sending must not stop the runs.
-CROWD = 8  # One session alone does not have so many calls waiting.
+_places = Places(CALLS_AT_A_TIME)
 _MOST_IDLE = CALLS_AT_A_TIME
 _IDLE_SECONDS = 0.5
 _idle: list[SimpleQueue[Callable[[], None]]] = []
@@ -39,7 +34,7 @@ async def run_in_daemon_thread(function: Callable[[], T], *, may_wait: bool = Fa
     """
     await anyio.lowlevel.checkpoint_if_cancelled()
     loop = asyncio.get_running_loop()
-    give_up_place = await _Pace.of_this_loop().take_place(0 if may_wait else SLOW_SECONDS)
+    give_up_place = await _places.take(only_to_start=may_wait)
     context = contextvars.copy_context()
     outcome: Future[T] = Future()
     finished = anyio.Event()
@@ -64,63 +59,6 @@ async def run_in_daemon_thread(function: Callable[[], T], *, may_wait: bool = Fa
     inbox.put(work)
     await finished.wait()
     return outcome.result()
-
-
-@contextmanager
-def requests_first() -> Iterator[None]:
-    """Holds back new calls of `run_in_daemon_thread` during the block, each for a short while."""
-    readers, done = _Pace.of_this_loop().readers, anyio.Event()
-    readers.append(done)
-    try:
-        yield
-    finally:
-        readers.remove(done)
-        done.set()
-
-
-async def wait_if_crowded() -> None:
-    """Waits behind the calls that are waiting for a thread, if they are many."""
-    if (pace := _Pace.of_this_loop()).is_crowded:
-        await pace.take_place(0)
-
-
-class _Pace:
-    """Decides when the calls of one event loop may start."""
-
-    _own = anyio.lowlevel.RunVar["_Pace"]("pace")
-
-    def __init__(self) -> None:
-        self.readers: list[anyio.Event] = []
-        self._places = anyio.Semaphore(CALLS_AT_A_TIME, fast_acquire=True)
-
-    @classmethod
-    def of_this_loop(cls) -> "_Pace":
-        if (pace := cls._own.get(None)) is None:
-            cls._own.set(pace := cls())
-        return pace
-
-    @property
-    def is_crowded(self) -> bool:
-        return self._places.statistics().tasks_waiting >= CROWD
-
-    async def take_place(self, seconds: float) -> Callable[[], None]:
-        """Waits for a place, and returns a function that gives it up before `seconds` pass."""
-        await self._places.acquire()
-        try:
-            if self.readers:
-                with anyio.move_on_after(GIVE_WAY_SECONDS):
-                    await self.readers[0].wait()
-        except BaseException:
-            self._places.release()
-            raise
-
-        def give_up() -> None:
-            if not lapse.cancelled():
-                lapse.cancel()
-                self._places.release()
-
-        lapse = asyncio.get_running_loop().call_later(seconds, give_up)
-        return give_up
 
 
 def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:

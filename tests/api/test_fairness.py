@@ -1,9 +1,7 @@
 """No session's slow request holds up another session's, and each session keeps its order."""
 
 import random
-from collections import Counter
 from contextlib import asynccontextmanager
-from itertools import takewhile
 
 import anyio
 import pytest
@@ -12,7 +10,6 @@ from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.open_sessions import OpenSessions
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.types.errors import AbortedError
-from pi_rpc.workspace import threads
 from tests.api.test_admission import ASKING, answer, install, question
 from tests.support.acp_client import acp_served
 from tests.support.memory_server import served
@@ -290,19 +287,3 @@ async def test_naming_a_session_does_not_overtake_behind_an_opening_that_fails(
         assert (await peer.result("read")).get("name") == "First"
         await peer.result("last")
         assert await name_of(peer) == "Last"
-
-
-async def test_a_request_behind_many_prompts_does_not_wait_for_their_runs(project, monkeypatch):
-    monkeypatch.setattr(threads, "GIVE_WAY_SECONDS", 3600)
-    monkeypatch.setattr(threads, "CROWD", 2)
-    async with two_sessions(project, *["Hello"] * 10) as (peer, bystander, _):
-        opened = [await peer.call("session/new", keepOpen=True) for _ in range(10)]
-        ids = [each["state"]["sessionId"] for each in opened]
-        prompts = [request(id, "session/prompt", sessionId=id, text="Go", wait=True) for id in ids]
-        peer.received.clear()
-        peer.send(*prompts, request("probe", "session/state", sessionId=bystander))
-        assert [(await peer.result(id))["text"] for id in ids] == ["Hello"] * 10
-        earlier = takewhile(lambda each: each.get("id") != "probe", peer.received)
-        events = Counter(each["params"]["event"]["type"] for each in earlier if "method" in each)
-        assert events["agent_start"] <= threads.CALLS_AT_A_TIME + threads.CROWD
-        assert events["message_end"] == 0

@@ -48,7 +48,7 @@ def main():
         agent = trial.spawn()
         opened = [agent.ask("session/new", keepOpen=True) for _ in range(SESSIONS)]
         ids = [each["result"]["state"]["sessionId"] for each in opened]
-        bystander = ids[0]  # A server holds 100 sessions at most.
+        bystander = ids[-1]  # A server holds 100 sessions at most. This one's prompt comes last.
         for name in ("first commands", "second commands"):
             start, waits, work, settled = time.perf_counter(), [], [], []
             for number, id in enumerate(ids):

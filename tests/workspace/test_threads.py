@@ -8,16 +8,17 @@ from functools import partial
 import anyio
 import pytest
 
-from pi_rpc.workspace import threads
-from pi_rpc.workspace.threads import CALLS_AT_A_TIME, requests_first, run_in_daemon_thread
+from pi_rpc.workspace import pacing
+from pi_rpc.workspace.pacing import Places, requests_first
+from pi_rpc.workspace.threads import CALLS_AT_A_TIME, run_in_daemon_thread
 from tests.support.wire import PATIENCE
 
 
 @pytest.fixture
 def no_lapses(monkeypatch):
     """Only the gates of a test let a call go on, never the clock."""
-    monkeypatch.setattr(threads, "SLOW_SECONDS", 3600)
-    monkeypatch.setattr(threads, "GIVE_WAY_SECONDS", 3600)
+    monkeypatch.setattr(pacing, "SLOW_SECONDS", 3600)
+    monkeypatch.setattr(pacing, "GIVE_WAY_SECONDS", 3600)
 
 
 @asynccontextmanager
@@ -56,10 +57,10 @@ async def test_the_function_sees_the_context_and_its_outcome_comes_back():
 def test_stuck_threads_hold_up_neither_later_calls_nor_the_exit():
     script = """
 import threading, anyio
-from pi_rpc.workspace import threads
+from pi_rpc.workspace import pacing
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
-threads.SLOW_SECONDS = 0.001
+pacing.SLOW_SECONDS = 0.001
 
 async def main():
     async with anyio.create_task_group() as tasks:
@@ -103,6 +104,15 @@ async def test_a_call_that_is_cancelled_while_it_gives_way_frees_its_place(no_la
 
 
 async def test_requests_that_never_stop_do_not_stop_the_calls(monkeypatch):
-    monkeypatch.setattr(threads, "GIVE_WAY_SECONDS", 0)
+    monkeypatch.setattr(pacing, "GIVE_WAY_SECONDS", 0)
     with anyio.fail_after(PATIENCE), requests_first():
         assert await run_in_daemon_thread(lambda: "done") == "done"
+
+
+async def test_a_block_frees_its_place_when_it_fails(no_lapses):
+    places = Places(1)
+    with anyio.fail_after(PATIENCE):
+        for _ in range(2):
+            with pytest.raises(OSError, match="No start"):
+                async with places.held():
+                    raise OSError("No start")

@@ -48,7 +48,6 @@ from pi_rpc.types.events import Notice
 from pi_rpc.types.limits import Limits
 from pi_rpc.types.messages import Message, is_unfinished, text_of, tool_calls_of
 from pi_rpc.types.state import QueueItem, QueueName, StreamingBehavior
-from pi_rpc.workspace.threads import wait_if_crowded
 
 logger = logging.getLogger(__name__)
 
@@ -200,7 +199,6 @@ class RunDriver:
             log=log,
         )
         with run.signal.scope():
-            await wait_if_crowded()
             await self.services.mcp.wait_for_tools()
         opening: Sequence[Delivery] | InterruptedTurn | None
         if left and left.reply:

@@ -13,7 +13,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ import anyio
 import anyio.to_thread
 
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
+from pi_rpc.workspace.pacing import Places
 from pi_rpc.workspace.processes import Child
 from pi_rpc.workspace.sandbox import bubblewrap, home_places, landlock
 from pi_rpc.workspace.sandbox.git_places import real
@@ -30,6 +31,9 @@ from pi_rpc.workspace.sandbox.policy import Policy, policy_for
 from pi_rpc.workspace.sandbox.probe import Found
 from pi_rpc.workspace.sandbox.watch import Watch
 from pi_rpc.workspace.threads import run_in_daemon_thread
+
+# A helper's start keeps a core busy, and the loop waits for each new process to be scheduled.
+_first_starts = Places(os.cpu_count() or 1)
 
 
 class Plan(NamedTuple):
@@ -57,7 +61,7 @@ class Enclosure:
     async def start(
         self, argv: Sequence[str], cwd: Path, variables: Mapping[str, str], stdio: Sequence[int]
     ) -> tuple[Child, Plan]:
-        async with self._lock:
+        async with self._lock, nullcontext() if self._helpers else _first_starts.held():
             plan = await run_in_daemon_thread(self._plan)
             if self._temporary:
                 variables = {**variables, "TMPDIR": self._temporary}
