@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, count
 from operator import is_not
+from typing import NamedTuple
 
 from pi_rpc.providers.history_repair import Exchange, RepairRules, opens_exchange, repair_exchange
 from pi_rpc.providers.image_limits import ImageSize, count_to_drop
@@ -20,8 +21,7 @@ class HistoryFormat:
     max_images: int
 
 
-@dataclass(frozen=True)
-class _Span:
+class _Span(NamedTuple):
     """Records where an exchange starts among the messages, the images and the chunks."""
 
     exchange: Exchange

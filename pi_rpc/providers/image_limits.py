@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pi_rpc.types.messages import ImageBlock
 from pi_rpc.workspace.images import FITTED_SIDE, PROVIDER_BASE64, PROVIDER_SIDE
@@ -20,8 +20,7 @@ class UnusableImageError(ValueError):
     """The provider would refuse the image. The message says why, for the model."""
 
 
-@dataclass(frozen=True)
-class ImageSize:
+class ImageSize(NamedTuple):
     base64_bytes: int
     longer_side: int
 

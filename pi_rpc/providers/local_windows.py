@@ -7,7 +7,7 @@ Its count of the input gives that away.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import anyio
@@ -29,8 +29,7 @@ _ROOMY_WINDOW = 32_768
 _LONGEST_TOKEN = re.compile(r"[A-Za-z]{1,10}|\d{1,3}|[^\W\x00-\x7f]{1,4}|[^\w\s]+")
 
 
-@dataclass(frozen=True)
-class Server:
+class Server(NamedTuple):
     """Says where one kind of server tells its window, and how a user raises it."""
 
     path: str
@@ -77,8 +76,7 @@ WINDOW_PATHS = tuple(server.path for server in _SERVERS)
 _ANY_ADVICE = "Raise the server's context length: in Ollama, set OLLAMA_CONTEXT_LENGTH=64000."
 
 
-@dataclass(frozen=True)
-class _Window:
+class _Window(NamedTuple):
     tokens: int
     advice: str
     may_cut: bool

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 from pi_rpc.resources.folder_search import (
     ADJUSTMENTS,
@@ -43,8 +43,7 @@ class _PackageJson(Record):
     pi: Annotated[ResourceLists | None, ALL_OR_NOTHING] = None
 
 
-@dataclass(frozen=True)
-class InstalledPackage:
+class InstalledPackage(NamedTuple):
     root: Path
     manifest: ResourceLists | None
     """This is the `pi` key of its package.json. Without one, the usual folder names apply."""

@@ -2,9 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import anyio
 
@@ -99,8 +98,7 @@ class SessionStats(Record):
     """What the prompt cache should have saved, and did not."""
 
 
-@dataclass(frozen=True)
-class _Charge:
+class _Charge(NamedTuple):
     key: str
     usage: Usage
     replied_by: tuple[str, str] | None = None

@@ -13,9 +13,8 @@ import os
 import shutil
 from collections.abc import Container, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from pi_rpc.store.layout import claimed, digest
 from pi_rpc.store.normalize import loses_content, message_of
@@ -33,8 +32,7 @@ _VERSION = 1
 _SPARE_BYTES = 1 << 20  # So that a small file is never worth writing anew.
 
 
-@dataclass(frozen=True)
-class PendingInput:
+class PendingInput(NamedTuple):
     """Holds a prompt or a queued item. After a restart it waits in the queue."""
 
     entry_id: str
@@ -42,8 +40,7 @@ class PendingInput:
     message: UserMessage | CustomMessage
 
 
-@dataclass(frozen=True)
-class PendingEntry:
+class PendingEntry(NamedTuple):
     """Holds an entry that waits for the end of a turn. After a restart it is appended."""
 
     entry_id: str

@@ -4,7 +4,6 @@ import difflib
 import io
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +19,7 @@ _CONTEXT = 4
 _MAX_COMPARISONS = 1_000_000  # difflib is quadratic. Past this, a block is shown as replaced.
 
 
-@dataclass(frozen=True)
-class Diff:
+class Diff(NamedTuple):
     numbered: str
     """This form is for people: each line has a sign, its number and its text."""
     patch: str

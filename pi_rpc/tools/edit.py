@@ -6,9 +6,9 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -80,8 +80,7 @@ class EditArguments(ToolArguments):
         return arguments if edits is None else {**arguments, "edits": edits}
 
 
-@dataclass(frozen=True)
-class EditPlan:
+class EditPlan(NamedTuple):
     """An edit that has been worked out and not yet written."""
 
     path: Path

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice, pairwise
+from typing import NamedTuple
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 _LOOK_ALIKES = {
@@ -23,14 +24,12 @@ _LOOK_ALIKES = {
 _LISTED_MATCHES = 10
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     old: str
     new: str
 
 
-@dataclass(frozen=True, order=True)
-class Replacement:
+class Replacement(NamedTuple):
     """`text` takes the place of the original's characters from `start` up to `end`."""
 
     start: int

@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pi_rpc.tools.edit_matching import shared_length
 from pi_rpc.tools.tool import ToolError
@@ -30,8 +30,7 @@ _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _DOUBLE_BYTE = ("GB18030", "CP932", "Big5-HKSCS", "CP949")
 
 
-@dataclass(frozen=True)
-class TextFile:
+class TextFile(NamedTuple):
     """What a text file holds before a change."""
 
     name: str

@@ -1,8 +1,7 @@
 """Limits what one tool call shows the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.records import Record
@@ -43,8 +42,7 @@ def keep_head(text: str, max_lines: int = MAX_LINES) -> Truncation:
     return cut.model_copy(update={"first_line_exceeds_limit": not kept})
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     """Holds the two ends of a text of any length."""
 
     head: bytes = b""

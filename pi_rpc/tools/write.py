@@ -1,8 +1,8 @@
 """The write tool."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pi_rpc.tools.arguments import ToolArguments
 from pi_rpc.tools.builtin_base import (
@@ -35,8 +35,7 @@ class WriteArguments(ToolArguments):
     outside_sandbox: OutsideSandbox = None
 
 
-@dataclass(frozen=True)
-class WritePlan:
+class WritePlan(NamedTuple):
     """A write that has been worked out and not yet made."""
 
     path: Path

@@ -7,6 +7,7 @@ bytes, chardet decides.
 import codecs
 import re
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 BOM = "\ufeff"
@@ -21,7 +22,6 @@ _LEGACY = (
 )
 _NOT_LATIN = ("Windows-1251", "Windows-1253", "Windows-1255", "Windows-1256", "KOI8-R")
 """Text in these has whole words outside ASCII, and not only single letters."""
-_NAMES = {codecs.lookup(name).name: name for name in (*_UNICODE, *_LEGACY)}
 _DECLARATION = re.compile(
     rb"""(?: (?:[ \t]*(?:\#.*)?\r?\n)? [ \t]*\#.*?coding[:=][ \t]*  # Python and Ruby
            | <\?xml\s[^>]*?encoding\s*=\s*["']
@@ -89,7 +89,7 @@ def declared_charset(data: bytes) -> Charset | None:
             probe = found[0] + rb"+~{\u0041"
             keeps_ascii = probe.decode(name) == probe.decode("ascii")
             if keeps_ascii and not name.startswith(("ascii", "iso2022", "idna", "utf-8-sig")):
-                return Charset(_NAMES.get(name, label))
+                return Charset(_names().get(name, label))
     return None
 
 
@@ -122,12 +122,18 @@ def _guessed(sample: bytes) -> Charset | None:
 
     if b"\0" not in sample:  # Lines of plain ASCII would outvote the few that tell.
         sample = b"".join(line for line in sample.splitlines(True) if not line.isascii())
-    guess = chardet.detect(sample, include_encodings=_NAMES, compat_names=False)
+    guess = chardet.detect(sample, include_encodings=_names(), compat_names=False)
     if (found := guess["encoding"]) is None:
         return None
-    name = _NAMES.get(codecs.lookup(found).name, found)
+    name = _names().get(codecs.lookup(found).name, found)
     is_misread = name in _NOT_LATIN and not re.search(rb"[\xc0-\xff]{2}", sample)
     if is_misread or (name.startswith("Windows") and guess["confidence"] < _LEAST_CONFIDENCE):
         name = "Windows-1252"  # One `é` fits every alphabet, and this one is by far the commonest.
     # The zero bytes of UTF-16 and UTF-32 leave no doubt.
     return Charset(name, guessed=not Charset(name).is_wide)
+
+
+@cache
+def _names() -> dict[str, str]:
+    """Maps Python's names of encodings to ours. It imports their codecs, which few files need."""
+    return {codecs.lookup(name).name: name for name in (*_UNICODE, *_LEGACY)}

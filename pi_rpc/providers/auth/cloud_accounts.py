@@ -6,10 +6,10 @@ address has a part in braces, which is filled in here. An address without one is
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from os.path import isfile
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from pi_rpc.providers.model import Model
@@ -62,8 +62,7 @@ _CLOUDFLARE_ID = re.compile(r"\{(CLOUDFLARE_\w+)\}")
 _LABEL = re.compile(r"[\w-]+", re.ASCII)
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(NamedTuple):
     """Describes how one model is reached through an account."""
 
     base_url: str = ""

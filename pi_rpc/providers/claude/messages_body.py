@@ -8,6 +8,7 @@ No tool is sent as strict. Anthropic's limits on schema keywords apply only to t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pi_rpc.providers.encoded_history import HistoryFormat
 from pi_rpc.providers.history_repair import Exchange, RepairRules, Result
@@ -33,8 +34,7 @@ _MIN_BUDGET = 1024
 _EFFORTS = {"minimal": "low", "low": "low", "medium": "medium"}
 
 
-@dataclass(frozen=True)
-class Payload:
+class Payload(NamedTuple):
     """Holds the part of a body that is the same on every host."""
 
     preamble: JsonObject

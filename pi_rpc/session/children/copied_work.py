@@ -1,7 +1,6 @@
 """Merges the work of a child that had a private copy, as a change that its parent's call makes."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pi_rpc.session.checkpoints.delegation import Delegation
 from pi_rpc.session.permissions import PermissionPolicy
@@ -15,8 +14,7 @@ if TYPE_CHECKING:
     from pi_rpc.session.agent_session import AgentSession
 
 
-@dataclass(frozen=True)
-class CopiedWork:
+class CopiedWork(NamedTuple):
     applied: list[str]
     problem: str | None = None
     """If set, the merge was tried and nothing was applied."""

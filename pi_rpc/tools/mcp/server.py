@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import anyio
 from anyio.abc import TaskGroup
@@ -53,8 +53,7 @@ async def load_library() -> None:
     await run_in_daemon_thread(partial(import_module, "pi_rpc.tools.mcp.connection"))
 
 
-@dataclass(frozen=True)
-class ServerHost:
+class ServerHost(NamedTuple):
     """Holds what a session gives its servers."""
 
     tasks: TaskGroup
@@ -62,8 +61,7 @@ class ServerHost:
     on_change: Callable[[], None]
 
 
-@dataclass(frozen=True)
-class Prompt:
+class Prompt(NamedTuple):
     """Holds a server's prompt, which the user calls as a slash command."""
 
     description: str
