@@ -67,7 +67,7 @@ class NativeFrontend(StreamingFrontend):
         super().__init__(link, admission, tasks)
         self.buffers = Buffers()
         self.sign_ins = PendingSignIns(link)
-        self._options = InitializationOptions()
+        self._options = InitializationOptions.model_construct()  # Defaults need no validator.
         self._can = Abilities()
 
     def declare(self, params: InitializeParams) -> JsonObject:

@@ -1,4 +1,4 @@
-"""Imports the model's SDK and builds validators while the user types the first prompt."""
+"""Imports what the first turn needs, and builds validators, while the user types a prompt."""
 
 import logging
 from contextlib import suppress

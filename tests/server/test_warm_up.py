@@ -11,6 +11,7 @@ from pi_rpc.session.frontend import Frontend
 from pi_rpc.types.abort import background_tasks
 from pi_rpc.types.records import Record
 from tests.support.commands import Lifeline
+from tests.support.fresh_python import printed_by
 from tests.support.real_server import spawned, with_stand_ins, without_the_sdk
 
 CLAUDE = {"ANTHROPIC_API_KEY": "k"}
@@ -81,3 +82,23 @@ async def test_a_server_for_a_chat_model_loads_that_sdk_unasked(project, tmp_pat
     with_stand_ins(tmp_path, openai=f"import os\nos.system({lifeline.hold!r})\n")
     with closing(lifeline), spawned(project, without_the_sdk(tmp_path)):
         await lifeline.held()
+
+
+@pytest.mark.slow
+def test_it_imports_what_the_first_command_needs(project):
+    program = f"""
+        import sys, anyio
+        from pathlib import Path
+        from pi_rpc.providers import apis
+        from pi_rpc.runtime.factory import SessionFactory
+        from pi_rpc.runtime.open_sessions import OpenSessions, Startup
+        from pi_rpc.server.warm_up import warm_up
+
+        apis.APIS.clear()
+        needed = ["tree_sitter_bash", "pi_rpc.workspace.sandbox.enclosure"]
+        sessions = OpenSessions(SessionFactory(), Startup(cwd=Path({str(project)!r})), None, None)
+        before = any(name in sys.modules for name in needed)
+        anyio.run(warm_up, sessions)
+        print(before, all(name in sys.modules for name in needed))
+        """
+    assert printed_by(program) == "False True"
