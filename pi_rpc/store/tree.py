@@ -180,7 +180,9 @@ class EntryTree:
             if entry["type"] == "compaction":
                 boundary = stand_ins.get(boundary_of(entry), entry["id"])
                 entry = with_fields(entry, firstKeptEntryId=boundary)
-            path.append(with_fields(entry, parentId=path[-1]["id"] if path else None))
+            parent_id = path[-1]["id"] if path else None
+            is_linked = entry["parentId"] == parent_id
+            path.append(entry if is_linked else with_fields(entry, parentId=parent_id))
         for target in [entry["id"] for entry in path if entry["id"] in self.labels]:
             links = {"id": new_entry_id(self), "parentId": path[-1]["id"], "targetId": target}
             path.append(with_fields(self._label_entries[target], **links))
