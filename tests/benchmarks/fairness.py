@@ -184,6 +184,14 @@ def large_openings(bench):
     bench.during("session/fork")
 
 
+@row("49 MB: four resumes with no pause")
+def large_resumes(bench):
+    """The closed sessions are not freed in an idle moment, so a search of all objects is forced."""
+    for _ in range(4):
+        bench.during("session/new")
+        bench.during("session/resume", session=large_session(bench))
+
+
 def on_large_session(name, *calls):
     @row(f"49 MB: {name}")
     def measure(bench):
