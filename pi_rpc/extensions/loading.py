@@ -245,11 +245,13 @@ def _forget(module_name: str) -> None:
 
 
 def _mentions_our_group(folder: str) -> bool:
+    """Runs for every new session, so it avoids Path objects, which would triple its time."""
+    folder = folder or "."
     with suppress(OSError):
-        for name in os.listdir(folder or "."):  # noqa: PTH208 - Path objects double the time.
+        for name in os.listdir(folder):  # noqa: PTH208
             if name.endswith((".dist-info", ".egg-info")):
-                with suppress(OSError):
-                    declared = Path(folder, name, "entry_points.txt").read_bytes()
-                    if ENTRY_POINT_GROUP.encode() in declared:
+                path = f"{folder}/{name}/entry_points.txt"
+                with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                    if ENTRY_POINT_GROUP.encode() in file.read():
                         return True
     return False
