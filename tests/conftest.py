@@ -60,9 +60,25 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def scratch_folder(tmp_path_factory):
+    """pytest's own `mktemp` lists all the earlier folders, which come to thousands."""
+    return Path(mkdtemp(dir=tmp_path_factory.getbasetemp()))
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    return scratch_folder(tmp_path_factory)
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_the_disk(monkeypatch):
+    """Only a power cut could tell the difference. Servers in other processes still sync."""
+    monkeypatch.setattr(os, "fsync", os.fstat)  # A closed descriptor remains an error.
+
+
 @pytest.fixture(autouse=True)
 def agent_dir(tmp_path_factory, monkeypatch):
-    home = Path(mkdtemp(dir=tmp_path_factory.getbasetemp())).resolve()  # mktemp lists them all.
+    home = scratch_folder(tmp_path_factory)
     for name in list(os.environ):
         if name.startswith(CLEARED_PREFIXES) or name.endswith(("_API_KEY", "HF_TOKEN", "MODEL_ID")):
             monkeypatch.delenv(name)

@@ -4,7 +4,7 @@ import json
 from functools import cache, lru_cache
 from pathlib import Path
 
-from jsonschema import Draft7Validator
+from jsonschema import Draft7Validator, validators
 
 PROTOCOL = Path(__file__).parents[2] / "protocol"
 DOCUMENT = json.loads((PROTOCOL / "openrpc.json").read_bytes())  # A test shows it to be current.
@@ -89,9 +89,22 @@ def _validate(schema, value):
     _validator(schema).validate(json.loads(value))
 
 
+def _follow_reference(validator, reference, value, _):
+    return validator.descend(value, SCHEMAS[reference.removeprefix("#/components/schemas/")])
+
+
+def _try_choices(validator, choices, value, schema):
+    """Leaves a wrong choice at its first error. jsonschema would collect them all."""
+    if not any(validator.evolve(schema=choice).is_valid(value) for choice in choices):
+        yield from Draft7Validator.VALIDATORS["anyOf"](validator, choices, value, schema)
+
+
+_Validator = validators.extend(Draft7Validator, {"$ref": _follow_reference, "anyOf": _try_choices})
+
+
 @cache
 def _validator(schema):
-    return Draft7Validator({**json.loads(schema), "components": DOCUMENT["components"]})
+    return _Validator(json.loads(schema))
 
 
 def _as_meant(params, *, top=True):
