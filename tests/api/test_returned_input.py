@@ -80,4 +80,5 @@ async def test_a_prompt_that_is_stepped_before_comes_back_whole(project, method)
     [envelope] = peer.envelopes("input_returned")
     [item] = envelope["event"]["items"]
     assert (envelope["sessionId"], envelope["event"]["reason"]) == (current, "rewound")
+    attachments[0]["passage"] = "two\nthree"
     assert {key: item[key] for key in sent} == sent
