@@ -1,9 +1,13 @@
 from pathlib import Path
 
+import pytest
+
 from pi_rpc.testing import ScriptedModel
 from tests.support.memory_server import held
 from tests.support.neovim import run_neovim
 from tests.support.sessions import call, calls
+
+pytestmark = pytest.mark.slow
 
 
 def test_neovims_stock_client_completes_one_prompt_and_cancels_another(project):

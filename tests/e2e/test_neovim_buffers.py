@@ -1,8 +1,12 @@
 from pathlib import Path
 
+import pytest
+
 from pi_rpc.testing import ScriptedModel
 from tests.support.neovim import run_neovim
 from tests.support.sessions import call, calls
+
+pytestmark = pytest.mark.slow
 
 
 def edit(path, *pairs, **more):
