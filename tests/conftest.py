@@ -24,6 +24,8 @@ settings.load_profile("seeded")
 
 CLEARED_PREFIXES = ("ANTHROPIC_", "DEEPSEEK_", "OPENAI_", "OPENROUTER_", "PI_")
 CLEARED_PREFIXES += ("AWS_", "AZURE_", "CLOUD", "GCE_", "GCLOUD_", "GOOGLE_", "K_SERVICE")
+NO_METADATA_SERVICE = "AWS_EC2_METADATA_DISABLED"
+os.environ[NO_METADATA_SERVICE] = "true"  # Between tests too, for a thread that one left behind.
 
 
 def pytest_addoption(parser):
@@ -79,7 +81,7 @@ def no_wait_for_the_disk(monkeypatch):
 @pytest.fixture(autouse=True)
 def agent_dir(tmp_path_factory, monkeypatch):
     home = scratch_folder(tmp_path_factory)
-    for name in list(os.environ):
+    for name in os.environ.keys() - {NO_METADATA_SERVICE}:
         if name.startswith(CLEARED_PREFIXES) or name.endswith(("_API_KEY", "HF_TOKEN", "MODEL_ID")):
             monkeypatch.delenv(name)
     directory = home / ".pi" / "agent"
@@ -88,13 +90,15 @@ def agent_dir(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PI_CODING_AGENT_DIR", str(directory))
     monkeypatch.setenv("PI_RPC_ACCEPT_NO_SANDBOX", "1")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     return directory
 
 
-@pytest.fixture(autouse=True)
-def only_own_servers(monkeypatch):
-    """Stops and fails a test that dials another machine, or a port that no test can have opened."""
+@pytest.fixture(scope="session")
+def stray_addresses():
+    """Refuses another machine, and a port that no test can have opened.
+
+    This holds until the process ends, since a test may leave a thread behind.
+    """
     connect, strays = socket.socket.connect, []
 
     def guarded(self, address):
@@ -103,9 +107,16 @@ def only_own_servers(monkeypatch):
             raise ConnectionRefusedError(f"No test has set up {address}.")
         return connect(self, address)
 
-    monkeypatch.setattr(socket.socket, "connect", guarded)
+    socket.socket.connect = guarded
+    return strays
+
+
+@pytest.fixture(autouse=True)
+def only_own_servers(stray_addresses):
+    """Fails a test during or before which an address was refused."""
     yield
-    assert strays == []
+    refused, stray_addresses[:] = list(stray_addresses), []
+    assert refused == []
 
 
 @pytest.fixture
