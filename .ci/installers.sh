@@ -17,6 +17,12 @@ npm_package() {
     echo "${*:2}" >"$tools/$1/installed"
 }
 
+# Usage: new_venv PYTHON FOLDER SPEC... Most modules are never imported, so none is compiled ahead.
+new_venv() {
+    "$1" -m venv "$2"
+    "$2/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:3}"
+}
+
 # Usage: debian_package NAME
 debian_package() (
     exec 9>"$tools/apt.lock"

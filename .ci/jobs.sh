@@ -9,6 +9,12 @@ start() {
     job_ids+=($!) job_titles+=("$1")
 }
 
+# Usage: start TITLE giving_way COMMAND... For work with no time limit, which fills idle moments.
+giving_way() {
+    renice -n 10 -p "$BASHPID" >/dev/null
+    "$@"
+}
+
 # Waits for the jobs, and exits if any failed.
 finish() {
     local index failed=()
