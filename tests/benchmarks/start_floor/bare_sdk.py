@@ -1,7 +1,7 @@
 """Imports Anthropic's SDK, and sends each line of its input to the model. It does nothing else.
 
 It imports in the server's way, with no garbage collection and lazily where Python can, and it
-leaves the reply unparsed. No agent that uses the SDK can therefore be quicker.
+leaves the reply unparsed. An agent that uses the SDK has all this to do, and more.
 """
 
 import asyncio
