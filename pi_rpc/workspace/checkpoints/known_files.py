@@ -59,7 +59,9 @@ class KnownFiles:
         """Returns the last version that each file is known to have got by a time, and when."""
         rows = _parse(self._path.read_bytes().splitlines())
         timed = ((path, signature[3], version) for path, (signature, version) in rows if signature)
-        return {path: (when, version) for path, when, version in timed if when <= time_ns}
+        # A scan that was made ahead of time logs its rows late, so the last is not the newest.
+        in_order = sorted(timed, key=lambda row: row[1])
+        return {path: (when, version) for path, when, version in in_order if when <= time_ns}
 
     def touched(self, prefix: str, versions: Mapping[str, Version | None]) -> Iterator[str]:
         """Yields the files that may no longer have these versions. It is tuned for very many."""

@@ -9,14 +9,19 @@ from pathlib import Path
 import pytest
 
 from pi_rpc.workspace.checkpoints import scanning, tree
-from pi_rpc.workspace.checkpoints.objects import read_blobs
+from pi_rpc.workspace.checkpoints.objects import blob_id, read_blobs
 from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
-from tests.support.trees import sh
+from tests.support.trees import sh, trust_times
 from tests.support.trees import tree as files_in
 
 LIMITS = Limits(max_files=1000, max_file_bytes=100_000, max_total_bytes=10_000_000)
+# The old time keeps git from comparing the file again.
+FILTERED = (
+    "git config filter.{0}.clean 'tr 1 2'; echo 'a filter={0}' > .gitattributes;"
+    "touch -t 200001010000 a"
+)
 
 
 @pytest.fixture
@@ -76,6 +81,10 @@ async def test_only_what_git_lacks_is_read_and_the_store_needs_git_no_more(tmp_p
         ("git config core.autocrlf true; printf '1\\r\\n' > a", "git config core.autocrlf false"),
         ("git config filter.f.clean 'tr 1 2'; echo 'a filter=f' > .gitattributes", "true"),
         ("echo 'a working-tree-encoding=IBM037' > .gitattributes; printf '\\361' > a", "true"),
+        (FILTERED.format("f"), "git rm -qf .gitattributes"),
+        # A stand-in for LFS, whose pointer to this file has the file's size.
+        ("printf %0128d 1 > a; " + FILTERED.format("lfs"), "git rm -qf .gitattributes"),
+        ("echo 2 > b", "git replace :a :b; rm a; git checkout-index -u a"),
         ("true", "git update-index --assume-unchanged a; echo 2 > a"),
         ("true", "git update-index --skip-worktree a; echo 2 > a"),
         ("true", "git rm -qf --cached a; git add --intent-to-add a"),
@@ -90,6 +99,27 @@ async def test_a_file_is_read_if_gits_copy_may_differ(project, tmp_path, read, s
     stage(project, f"echo 1 > a; {script}", then)
     assert await kept_by(store_of(project, tmp_path)) == on_disk(project)
     assert "a" in read
+
+
+async def test_lfs_being_installed_causes_no_reading(project, tmp_path, read):
+    stage(project, "git config filter.lfs.clean false; echo 1 > a")
+    assert (await kept_by(store_of(project, tmp_path)), read) == ({"a": b"1\n"}, [])
+
+
+async def test_a_file_is_read_if_only_its_modification_time_tells(
+    project, tmp_path, read, monkeypatch
+):
+    """A mock of a disk that gives a file's creation as its last change."""
+    stage(project, "echo 1 > a; touch -t 200001010000 a")
+    created_ns, look = (project / "a").stat().st_ctime_ns, scanning.Scan._take_staged
+    sh(project, "echo 2 > a")
+
+    def take_staged(scan, path, status):
+        times = {"st_ctime_ns": created_ns, "st_mtime_ns": status.st_mtime_ns}
+        return look(scan, path, os.stat_result(status, times))
+
+    monkeypatch.setattr(scanning.Scan, "_take_staged", take_staged)
+    assert await kept_by(store_of(project, tmp_path)) == {"a": b"2\n"}
 
 
 async def test_a_file_that_changed_just_as_git_read_it_is_read(project, tmp_path, read):
@@ -107,3 +137,21 @@ async def test_a_blob_that_git_loses_after_the_preparation_is_read(project, tmp_
     for each in (project / ".git/objects").glob("??"):
         shutil.rmtree(each)
     assert await kept_by(store) == {"a": b"1\n", "b": b"2\n"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux prepares a checkpoint.")
+async def test_what_was_prepared_does_not_hide_a_later_version(
+    project, tmp_path, read, monkeypatch
+):
+    trust_times(monkeypatch)
+    stage(project, "echo 1 > a")
+    await (store := store_of(project, tmp_path)).prepare()
+    times = [(project / "a").stat().st_ctime_ns]
+    for text in "23":
+        while (project / "a").stat().st_ctime_ns == times[-1]:
+            (project / "a").write_text(text)
+        times.append((project / "a").stat().st_ctime_ns)
+        async with store.in_use():
+            await (store.versions_of(["a"]) if text == "2" else store.snapshot())
+    seen = [(await store.seen_by(each))["a"][1].blob for each in times]
+    assert seen == [blob_id(b"1\n"), blob_id(b"2"), blob_id(b"3")]
