@@ -29,6 +29,7 @@ _USERS_VARIABLES = (
     "GIT_CONFIG_NOSYSTEM",
 )
 _TIMEOUT_SECONDS = 300
+_KILLED = range(130, 193)  # 129 is also git's status for an option that it does not know.
 
 
 class UnavailableError(OSError):
@@ -80,16 +81,21 @@ class Git:
             arguments, (*_SETTINGS, *settings), work_tree or self.directory, variables, given
         )
         if output.status not in answers:
-            said = output.warnings.decode(errors="replace").strip().partition("\n")[0]
-            raise OSError(f"git {arguments[0]} failed: {said or f'exit status {output.status}'}")
+            raise _failure(arguments, output)
         return output
 
     async def ask_users_git(self, top: Path, *arguments: str) -> bytes:
-        """Runs a reading command with the user's configuration. A failure gives no output."""
+        """Runs a reading command with the user's configuration. A refusal gives no output.
+
+        Raises `OSError` if git was killed or had no room for its answer, which says nothing about
+        the repository.
+        """
         variables = {name: os.environ[name] for name in _USERS_VARIABLES if name in os.environ}
         # A repository can name programs to run for a file monitor or a fetch of missing objects.
         variables |= {"GIT_ALLOW_PROTOCOL": "", "GIT_CEILING_DIRECTORIES": str(top.parent)}
         output = await self._run(arguments, ["core.fsmonitor="], top, variables, b"")
+        if output.status in _KILLED or (output.status and b"standard output" in output.warnings):
+            raise _failure(arguments, output)
         return b"" if output.status else output.data
 
     async def _run(
@@ -127,6 +133,11 @@ class Git:
             "GIT_DIR": str(self.directory),
             "GIT_WORK_TREE": str(work_tree or self.directory),
         }
+
+
+def _failure(arguments: Sequence[str], output: Output) -> OSError:
+    said = output.warnings.decode(errors="replace").strip().partition("\n")[0]
+    return OSError(f"git {arguments[0]} failed: {said or f'exit status {output.status}'}")
 
 
 def find_git() -> str:

@@ -205,6 +205,29 @@ async def test_a_directory_that_takes_too_long_to_list_is_given_up(
         await files_of(new_store())
 
 
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        "kill -9 $$",
+        pytest.param(
+            "exec > /dev/full",
+            marks=pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs /dev/full."),
+        ),
+    ],
+)
+async def test_an_answer_that_git_could_not_give_is_not_taken_for_an_empty_one(
+    project, tmp_path, new_store, monkeypatch, trouble
+):
+    sh(project, REPOSITORY + "; echo a > .gitignore; echo 1 > a; git add -f a")
+    (once := tmp_path / "once").touch()
+    script = f'case "$*" in *ls-files*) if rm {once} 2> /dev/null; then {trouble}; fi; esac'
+    wrap_git(monkeypatch, tmp_path, script)
+    store = new_store()
+    with pytest.raises(OSError, match="git ls-files failed"):
+        await files_of(store)
+    assert list(await changes_by(store, "echo 2 > a")) == ["a"]
+
+
 async def test_the_store_is_private(project, tmp_path, new_store):
     store = new_store()
     changes = await changes_by(store, "echo 1 > a", "key")
