@@ -28,6 +28,8 @@ OVERWRITES = "overwrites"
 A record is the file's path, the old size and the new size, each ended by a NUL, and then the old
 and the new contents. Its writer holds a lock on it. `half_written.py` reads those that are left.
 """
+WHOLE = ".whole.record"
+"""A record's name ends in this once every byte is written, and only the sync is left."""
 
 
 class FileChangedError(OSError):
@@ -168,6 +170,8 @@ def overwrite_file(
                     is_whole = False
                     _write_over(file, len(old), data)
                     is_ours = _start_of(file, len(data) + 1) == data
+                with suppress(OSError):
+                    backup = record.rename(record.with_suffix(WHOLE)) if record else backup
                 _sync(file.fileno())
             except OSError as error:
                 if not is_whole and not (is_whole := _undo(file, old, data)):

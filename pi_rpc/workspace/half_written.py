@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from pi_rpc.types.state import Diagnostic
-from pi_rpc.workspace.atomic import OVERWRITES, is_on_the_way, overwrite_file, replace_file
+from pi_rpc.workspace.atomic import OVERWRITES, WHOLE, is_on_the_way, overwrite_file, replace_file
 from pi_rpc.workspace.disk_files import read_file
 from pi_rpc.workspace.locations import own_dir
 
@@ -46,7 +46,9 @@ def _settle(path: Path, old: bytes, new: bytes, record: Path, agent_dir: Path) -
         found = read_file(path, max(len(old), len(new)) + 1)
         if found in (old, new):
             return None
-        if path.resolve() == path and is_on_the_way(found, old, new):
+        # After a whole write, only a person's edit can make the file look half written.
+        may_be_torn = not record.name.endswith(WHOLE) and is_on_the_way(found, old, new)
+        if may_be_torn and path.resolve() == path:
             overwrite_file(path, old, found, agent_dir)
             return _cut_short(path, "It now holds what it held before that write.")
         reason = "It has changed since, so it was left as it is"

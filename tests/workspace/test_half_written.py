@@ -96,6 +96,22 @@ async def test_a_write_that_was_whole_at_the_kill_stays(monkeypatch, linked, age
     assert (linked.read_bytes(), left_in(agent_dir)) == (OLD.upper(), [])
 
 
+async def test_an_edit_after_a_whole_write_is_not_taken_for_half_of_it(
+    monkeypatch, linked, agent_dir
+):
+    def killed_in_the_sync(descriptor, fsync=os.fsync):
+        if os.fstat(descriptor).st_ino == linked.stat().st_ino:
+            monkeypatch.setattr(os, "fsync", fsync)
+            raise Killed
+
+    monkeypatch.setattr(os, "fsync", killed_in_the_sync)
+    with pytest.raises(Killed):
+        rewrite_file(linked, OLD + b", wanted, unwanted", OLD, agent_dir)
+    linked.write_bytes(mine := OLD + b", wanted")
+    (told,) = await put_back_half_written(agent_dir)
+    assert (linked.read_bytes(), "left as it is" in told.message) == (mine, True)
+
+
 async def test_a_write_that_is_under_way_is_left_to_its_writer(monkeypatch, linked, agent_dir):
     leave_half_written(monkeypatch, linked, agent_dir)
     half = linked.read_bytes()
