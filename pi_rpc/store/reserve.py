@@ -22,7 +22,8 @@ from pi_rpc.workspace.locations import make_private_dirs, own_dir
 
 RESERVE_BYTES = 1 << 20
 _COUNT_BYTES = 16
-_LINE = re.compile(rb"([^\0\t\n]+)\t([^\0\n]+\n)")
+# The lookbehind keeps what is left of a half-erased line from being searched from each byte.
+_LINE = re.compile(rb"(?<![^\0\n])([^\0\t\n]+)\t([^\0\n]+\n)")
 
 
 class Reserve:

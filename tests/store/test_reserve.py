@@ -95,6 +95,19 @@ def test_they_outlive_kills_while_the_disk_stays_full(begin, full_disk, agent_di
     assert len(reopened(manager, agent_dir).context.messages) == 4
 
 
+def test_a_long_line_that_a_kill_left_half_erased_is_passed_over(begin, full_disk, agent_dir):
+    erased, other = begin(), begin()
+    with full_disk():
+        say(erased, "x" * 900_000)
+        say(other, "kept")
+        kill(erased)
+        kill(other)
+    with (agent_dir / "pi-rpc" / "reserve").open("r+b") as file:
+        file.readline()
+        file.write(bytes(4096))
+    assert reopened(other, agent_dir).get_entries() == other.get_entries()
+
+
 def test_a_move_in_the_tree_is_kept(begin, full_disk, agent_dir):
     manager = begin()
     first = manager.leaf_id
