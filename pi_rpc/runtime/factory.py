@@ -1,8 +1,8 @@
 """Builds services and sessions from the options that a program or the command line gave."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Self
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from pi_rpc.extensions.event_bus import EventBus
 from pi_rpc.extensions.loading import ExtensionSet
@@ -28,7 +29,7 @@ from pi_rpc.store.layout import worktree_of
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.entries import HeaderWorktree
-from pi_rpc.types.errors import NotFoundError, StrPath
+from pi_rpc.types.errors import AbortedError, NotFoundError, StrPath
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.types.timing import mark
 from pi_rpc.workspace.copies.place import project_of
@@ -128,39 +129,58 @@ class SessionFactory(SessionOptions):
             notes=self.notes,
         )
         mark("read models and settings")
-        async with closing_on_failure(services):
+        try:
             await services.load("startup", AbortSignal())
+        except BaseException:
+            await _close(services)
+            raise
         mark("load resources and extensions")
         return services
 
     async def create_session(
-        self, manager: SessionManager, cwd: Path, frontend: Frontend, tasks: TaskGroup
+        self,
+        manager: SessionManager,
+        cwd: Path,
+        frontend: Frontend,
+        tasks: TaskGroup,
+        signal: AbortSignal,
     ) -> AgentSession:
-        """Returns a session that has not started."""
+        """Returns a session that has not started. An abort or a failure leaves nothing open."""
         if manager.session_file:
             existing_directory(cwd)
         if self.sandbox != "off":
             start_probe()  # The session's first state names the mechanism.
-        async with AsyncExitStack() as on_failure:
-            copy = None
-            if worktree_of(manager.header):
-                from pi_rpc.session.copies.making import open_copy  # Start-up has no need of it.
+        with signal.scope() as scope:
+            async with AsyncExitStack() as on_failure:
+                copy = None
+                if worktree_of(manager.header):
+                    from pi_rpc.session.copies.making import open_copy  # Not needed at start-up.
 
-                cwd = project_of(cwd, self.home)
-                copy = await open_copy(manager, cwd, self.home, partial(self.settings_of, cwd))
-                on_failure.push_async_callback(copy.aclose)
-            root = copy.place.cwd if copy else cwd
-            services = self.services or await self.create_services(cwd, root)
-            if not self.services:
-                on_failure.push_async_callback(_close, services)
-            if (self.sandbox or services.settings.sandbox) != "off":
-                await wait_for_probe()
-            session = AgentSession(
-                services, manager, self, frontend, LocalEnvironment(root, self.home), tasks, copy
-            )
-            on_failure.pop_all()
-        mark("create the session")
-        return session
+                    cwd = project_of(cwd, self.home)
+                    copy = await open_copy(manager, cwd, self.home, partial(self.settings_of, cwd))
+                    on_failure.push_async_callback(copy.aclose)
+                root = copy.place.cwd if copy else cwd
+                services = self.services or await self.create_services(cwd, root)
+                if not self.services:
+                    on_failure.push_async_callback(_close, services)
+                if (self.sandbox or services.settings.sandbox) != "off":
+                    await wait_for_probe()
+                if signal.aborted:  # The scope would learn of it only at the loop's next turn.
+                    scope.cancel()
+                await checkpoint_if_cancelled()
+                session = AgentSession(
+                    services,
+                    manager,
+                    self,
+                    frontend,
+                    LocalEnvironment(root, self.home),
+                    tasks,
+                    copy,
+                )
+                on_failure.pop_all()
+            mark("create the session")
+            return session
+        raise AbortedError("The switch was aborted. The session is as it was.")
 
     def _trust_in(self, cwd: Path) -> bool | None:
         is_elsewhere = self.starting_dir not in (None, real(cwd))
@@ -170,17 +190,8 @@ class SessionFactory(SessionOptions):
         return self.settings_for(cwd) if self.settings_for else SettingsManager(cwd, self.home)
 
 
-@asynccontextmanager
-async def closing_on_failure(services: AgentSessionServices) -> AsyncIterator[None]:
-    """Closes the services if the block fails, so that their extensions leave the event bus."""
-    try:
-        yield
-    except BaseException:
-        await _close(services)
-        raise
-
-
 async def _close(services: AgentSessionServices) -> None:
+    """Closes services that no session has got, so that their extensions leave the event bus."""
     with anyio.CancelScope(shield=True):
         await services.aclose()
 

@@ -1,24 +1,19 @@
 """Lists a front end's open sessions. Each one is built and closed here, whoever asked for it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 
 import anyio
 from anyio.abc import TaskGroup
 
-from pi_rpc.runtime.factory import SessionFactory, closing_on_failure
+from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.inheritance import Inheritance
 from pi_rpc.runtime.targets import Target
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.abort import AbortSignal
-from pi_rpc.types.errors import (
-    AbortedError,
-    ConflictError,
-    PiRpcError,
-    TooLargeError,
-)
+from pi_rpc.types.errors import ConflictError, PiRpcError, TooLargeError
 from pi_rpc.types.state import ShutdownReason
 
 MAX_OPEN_SESSIONS = 100
@@ -58,16 +53,8 @@ class SessionTable:
         try:
             self._require_unique(manager, leaving)
             factory = factory_for(manager.session_id)
-            with signal.scope() as scope:
-                cwd = target.cwd or manager.cwd
-                session = await factory.create_session(manager, cwd, frontend, self._tasks)
-                given = factory.services  # They are not ours to close.
-                async with nullcontext() if given else closing_on_failure(session.services):
-                    if signal.aborted:  # The scope would learn of it only at the loop's next turn.
-                        scope.cancel()
-                    await anyio.lowlevel.checkpoint_if_cancelled()
-                return session
-            raise AbortedError("The switch was aborted. The session is as it was.")
+            cwd = target.cwd or manager.cwd
+            return await factory.create_session(manager, cwd, frontend, self._tasks, signal)
         except BaseException:
             with anyio.CancelScope(shield=True), suppress(PiRpcError, OSError):
                 await anyio.to_thread.run_sync(manager.close)

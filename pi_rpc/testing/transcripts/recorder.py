@@ -38,6 +38,7 @@ from pi_rpc.testing.transcripts.recorded_setup import (
     models_setting,
 )
 from pi_rpc.testing.transcripts.transcriber import Transcriber
+from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import StorageFailedError, describe_exception
 from pi_rpc.types.messages import AssistantMessageEvent, text_of
 from pi_rpc.workspace.locations import make_private_dirs
@@ -208,9 +209,14 @@ class _RecordingFactory(SessionFactory):
         return services
 
     async def create_session(
-        self, manager: SessionManager, cwd: Path, frontend: Frontend, tasks: TaskGroup
+        self,
+        manager: SessionManager,
+        cwd: Path,
+        frontend: Frontend,
+        tasks: TaskGroup,
+        signal: AbortSignal,
     ) -> AgentSession:
-        session = await super().create_session(manager, cwd, frontend, tasks)
+        session = await super().create_session(manager, cwd, frontend, tasks, signal)
         self.recorder.opened(session)
         return session
 

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.targets import fork_target
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import AbortedError, StorageFailedError
@@ -242,3 +243,20 @@ async def test_the_users_later_edits_are_not_in_an_earlier_fork_and_outlive_its_
     edited = LINES.replace("line 2\n", "user\n")
     both = edited.replace("line 19\n", "agent\n")
     assert texts(project) == {"seen": both, "written": edited, "untouched": "0"}
+
+
+async def test_a_late_abort_lets_go_of_the_new_copy(project, agent_dir, monkeypatch):
+    committed(project, {"a": "0"})
+    async with scripted_runtime(project) as (runtime, _):
+        source, signal, create = runtime.session, AbortSignal(), SessionFactory.create_services
+
+        async def create_and_abort(factory, *arguments):
+            services = await create(factory, *arguments)
+            signal.abort()
+            return services
+
+        monkeypatch.setattr(SessionFactory, "create_services", create_and_abort)
+        target = fork_target(source, None, "at", worktree=True)
+        with pytest.raises(AbortedError):
+            await runtime.open_sessions.side.open(target, source, signal=signal)
+        assert stored_copies(agent_dir) == list(agent_dir.glob("sessions/**/*.jsonl")) == []
