@@ -1,4 +1,4 @@
-"""The parameters of each method, checked strictly and read as real clients spell them."""
+"""The parameters of methods, checked strictly and read as real clients spell them."""
 
 import os
 from contextlib import suppress
@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from pi_rpc.session.export.save import ExportFormat
 from pi_rpc.types.attachments import Attachment, Cursor
 from pi_rpc.types.limits import Limits
 from pi_rpc.types.messages import ImageBlock
@@ -219,67 +218,6 @@ class LoginParams(Params):
         return self
 
 
-class CompactParams(SessionParams):
-    """How to compact."""
-
-    instructions: str | None = None
-    """What the summary should take particular care of."""
-
-
-class BranchParams(SessionParams):
-    """Where to move the leaf."""
-
-    entry_id: str | None = None
-    """Give this or `toStart`."""
-    to_start: bool = False
-    """Move to before the first entry."""
-    position: Position = "at"
-    """`before` moves to the entry's parent."""
-    summarize: bool = False
-    """Attach a summary of the branch that is left."""
-    instructions: str | None = None
-    """What the summary should take particular care of."""
-    label: str | None = None
-    """Goes on the summary if there is one, else on the entry."""
-    restore_files: bool = False
-    """Also put the files that the agent changed back as they were at that point."""
-    paths: list[PathText] | None = None
-    """Restore only these files and folders, relative to cwd or absolute. Implies `restoreFiles`."""
-    dry_run: bool = False
-    """Change nothing, and give the `files` that a restore would change."""
-    force: bool = False
-    """Restore even the files that someone else may have changed. They are backed up first."""
-
-
-class UndoRestoreParams(SessionParams):
-    """How to undo the last restore."""
-
-    force: bool = False
-    """Put back even the files that have changed since. They are backed up first."""
-
-
-class ApplyParams(SessionParams):
-    """Which of a private copy's work to apply."""
-
-    paths: list[PathText] | None = None
-    """Only these files and folders, as `session/diff` names them. The rest stays unapplied."""
-    dry_run: bool = False
-    """Change nothing, and list what would happen to each file."""
-    allow_protected: bool = False
-    """Also apply files that can grant rights or run by themselves, unnamed by `paths`."""
-
-
-class DiffParams(SessionParams):
-    """Two entries. With neither, the last run."""
-
-    from_: str | None = Field(default=None, alias="from")
-    """By default the last prompt before `to`."""
-    to: str | None = None
-    """By default the leaf."""
-    from_start: bool = False
-    """In place of entries: all that the session has done to files, less what was restored."""
-
-
 class SwitchParams(SessionParams):
     """The parameters of a method that makes another session current."""
 
@@ -333,17 +271,6 @@ class ImportParams(SwitchParams):
     """The copy's working directory. Default: the file's own."""
 
 
-class ExportParams(SessionParams):
-    """Where and how to write the session."""
-
-    path: PathText
-    """Relative to the session's working directory."""
-    format: ExportFormat | None = None
-    """Default: by the path's suffix, else `jsonl`."""
-    overwrite: bool = False
-    """Without it, an existing file is a `Conflict`."""
-
-
 class DeleteParams(Params):
     """Which session to delete."""
 
@@ -360,38 +287,6 @@ class ListParams(PageParams):
     """List the sessions of every directory."""
     query: str | None = None
     """Text to look for in names, ids and messages, in any letter case."""
-
-
-class SnapshotParams(SessionParams):
-    """How much to redraw."""
-
-    limit: Annotated[int, Field(ge=0)] | None = None
-    """How many of the latest messages to give. Default: all."""
-    history: bool = False
-    """Give the last page of `session/history` in place of the context."""
-
-
-class EntriesParams(PageParams):
-    """Which entries to give. `cursor` may be any entry's id."""
-
-    branch_only: bool = False
-    """Give only the path from the root to the leaf."""
-
-
-class LabelParams(SessionParams):
-    """A label for an entry."""
-
-    entry_id: str
-    """On any branch."""
-    label: str | None = None
-    """Absent or empty, it clears the label."""
-
-
-class RenameParams(SessionParams):
-    """A name for the session."""
-
-    name: str | None = None
-    """Absent or blank, it clears the name."""
 
 
 class BashParams(SessionParams):

@@ -101,11 +101,6 @@ def built_in_models(provider: str) -> Mapping[str, Model]:
     return {id: _model(known, id, rows[id]) for id in dict.fromkeys([known.default_model, *rows])}
 
 
-def guess_model(id: str) -> Model:
-    """Returns a model of Anthropic's API that is known only by its id."""
-    return guessed(built_in_providers()[ANTHROPIC].blank_model(id))
-
-
 def guessed(blank: Model) -> Model:
     """Returns the model with what its id suggests, and with limits low enough to be safe."""
     # Many models of chat completions are blind, and refuse a history with an image.

@@ -222,9 +222,6 @@ class OpenSessions:
         """Closes a session whatever it is doing, unless it is closed already. It never raises."""
         await self._table.close(session, reason)
 
-    async def open_beside(self, target: Target, source: AgentSession) -> AgentSession:
-        return await self.side.open(target, source)
-
     async def close_all(self) -> None:
         """Closes every session for good. They can still be looked at afterwards."""
         with anyio.CancelScope(shield=True):

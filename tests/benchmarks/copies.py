@@ -45,7 +45,7 @@ async def main(scratch, rounds):
             add = partial(git, root, "worktree", "add", "--detach", scratch / f"tree{number}")
             await measure("git worktree add", anyio.to_thread.run_sync(add))
             target = fork_target(source, None, "at", worktree=True)
-            copy = await measure("a private copy", sessions.open_beside(target, source))
+            copy = await measure("a private copy", sessions.side.open(target, source))
             for index in range(10):
                 source_file(copy.cwd, index * 1999).write_text(f"changed = {number, index}\n")
             assert len(await measure("diff of 10 files", copy.diff())) == 10

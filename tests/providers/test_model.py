@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from pi_rpc.providers.catalogue import guess_model
 from pi_rpc.providers.request import ModelRequest
 from pi_rpc.types.usage import no_usage
 from tests.support.histories import CLAUDE, PLAIN
+from tests.support.models import guess_model
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from itertools import pairwise
 from jsonschema import Draft7Validator
 
 from pi_rpc import SessionManager, tool
-from pi_rpc.providers.catalogue import guess_model
 from pi_rpc.testing import ScriptedModel
 from pi_rpc.testing.messages_api.requests import unbound_thinking
 from pi_rpc.testing.messages_api.rules import check_request
 from tests.support.histories import assistant, user
+from tests.support.models import guess_model
 from tests.support.schema import PROTOCOL
 from tests.support.sessions import (
     call,

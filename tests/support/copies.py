@@ -69,7 +69,7 @@ async def copy_of(runtime, source=None, entry_id=None, position="at"):
     """A fork in a private copy, beside its source."""
     source = source or runtime.session
     target = fork_target(source, entry_id, position, worktree=True)
-    return await runtime.open_sessions.open_beside(target, source)
+    return await runtime.open_sessions.side.open(target, source)
 
 
 async def actions(session, *paths):

@@ -8,11 +8,12 @@ from types import SimpleNamespace
 
 from PIL import Image
 
-from pi_rpc.providers.catalogue import built_in_models, guess_model
+from pi_rpc.providers.catalogue import built_in_models
 from pi_rpc.providers.claude.messages_body import build_payload
 from pi_rpc.providers.request import ModelRequest, RequestMemo
 from pi_rpc.testing.messages_api.rules import check_request
 from pi_rpc.types.usage import no_usage
+from tests.support.models import guess_model
 
 CLAUDE = built_in_models("anthropic")
 PLAIN = guess_model("plain")

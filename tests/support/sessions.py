@@ -10,10 +10,10 @@ import anyio
 
 from pi_rpc import ModelRuntime, SessionManager, SettingsManager, create_agent_session, tool
 from pi_rpc.extensions.hook_runner import Handler
-from pi_rpc.providers.catalogue import guess_model
 from pi_rpc.session.summary_prompts import ROLE
 from pi_rpc.testing import ScriptedModel
 from pi_rpc.types.messages import text_of
+from tests.support.models import guess_model
 
 NO_WAITS = {"retry": {"baseDelayMs": 0}}
 

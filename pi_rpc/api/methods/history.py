@@ -7,8 +7,7 @@ import anyio
 
 from pi_rpc.api.connection import Call, method
 from pi_rpc.api.history_pages import context_page, history_page
-from pi_rpc.api.native_frontend import NativeFrontend
-from pi_rpc.api.params import (
+from pi_rpc.api.history_params import (
     ApplyParams,
     BranchParams,
     CompactParams,
@@ -16,12 +15,12 @@ from pi_rpc.api.params import (
     EntriesParams,
     ExportParams,
     LabelParams,
-    PageParams,
     RenameParams,
-    SessionParams,
     SnapshotParams,
     UndoRestoreParams,
 )
+from pi_rpc.api.native_frontend import NativeFrontend
+from pi_rpc.api.params import PageParams, SessionParams
 from pi_rpc.api.results import (
     Diff,
     Discarded,

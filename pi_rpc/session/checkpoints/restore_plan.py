@@ -86,7 +86,11 @@ class Plan:
         forced = (path for path in self.restored if self.files[path].conflict)
         return [path for path in forced if not self.files[path].loses_nothing]
 
-    def refuse_conflicts(self) -> None:
+    def refuse_conflicts(
+        self,
+        outcome: str = "No file was changed.",
+        advice: str = "Restore only the other files, or force it.",
+    ) -> None:
         by_reason: dict[str, list[str]] = {}
         for path, each in self.files.items():
             if each.conflict:
@@ -94,7 +98,7 @@ class Plan:
         if by_reason:
             reasons = " ".join(f"{some(paths)}: {why}" for why, paths in by_reason.items())
             raise ConflictError(
-                f"No file was changed. {reasons} Restore only the other files, or force it.",
+                f"{outcome} {reasons} {advice}",
                 *(path for path, each in self.files.items() if each.conflict),
             )
 

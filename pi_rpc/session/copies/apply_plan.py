@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from pi_rpc.session.checkpoints.restore_plan import FilePlan, Plan, some
+from pi_rpc.session.checkpoints.restore_plan import FilePlan, Plan
 from pi_rpc.session.checkpoints.unsaved_text import as_saved
-from pi_rpc.types.errors import ConflictError, InvalidParamsError
+from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.worktree import ApplyFile
 from pi_rpc.workspace.checkpoints import restoring
 from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, blob_sizes, status_of
@@ -54,16 +54,7 @@ class ApplyPlan:
         return replace(self, plan=_with_conflicts(self.plan, protected, _PROTECTED))
 
     def refuse_conflicts(self) -> None:
-        by_reason: dict[str, list[str]] = {}
-        for path, each in self.plan.files.items():
-            if each.conflict:
-                by_reason.setdefault(each.conflict, []).append(path)
-        if by_reason:
-            reasons = " ".join(f"{some(paths)}: {why}" for why, paths in by_reason.items())
-            raise ConflictError(
-                f"Nothing was applied. {reasons} The work is still in the copy.",
-                *(path for path, each in self.plan.files.items() if each.conflict),
-            )
+        self.plan.refuse_conflicts("Nothing was applied.", "The work is still in the copy.")
 
 
 def name_from(cwd: Path, path: Path) -> str:

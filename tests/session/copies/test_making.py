@@ -147,7 +147,7 @@ async def test_copies_of_one_reading_and_a_copy_of_a_copy(project, agent_dir):
         async with source.files_at() as files:
             put(project, {"since": "1"})
             targets = [fork_target(source, None, "at", worktree=files) for _ in "12"]
-            outer, other = [await sessions.open_beside(each, source) for each in targets]
+            outer, other = [await sessions.side.open(each, source) for each in targets]
         put(outer.cwd, {"a": "1"})
         git(outer.cwd, "commit", "-qam", "Outer")
         inner = await copy_of(runtime, outer)
@@ -212,7 +212,7 @@ async def test_an_abort_makes_no_copy_and_no_session(project, agent_dir):
             target = fork_target(source, None, "at", worktree=files, signal=signal)
             signal.abort()
             with pytest.raises(AbortedError, match="No private copy"):
-                await runtime.open_sessions.open_beside(target, source)
+                await runtime.open_sessions.side.open(target, source)
         assert stored_copies(agent_dir) == list(agent_dir.glob("sessions/**/*.jsonl")) == []
 
 
