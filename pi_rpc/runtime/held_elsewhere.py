@@ -62,10 +62,14 @@ async def hand_over_when_asked(sessions: OpenSessions) -> None:
     """Closes each session that another process asks for, until this is cancelled."""
     while True:
         await anyio.sleep(WATCH_SECONDS)
-        files = {each: each.session_file for each in sessions.sessions if each.session_file}
-        for session in await anyio.to_thread.run_sync(_wanted, files, sessions.factory.home):
-            if _can_leave(session, sessions):
-                await _hand_over(session, sessions)
+        await _hand_over_wanted(sessions)  # Its variables must not keep a closed session alive.
+
+
+async def _hand_over_wanted(sessions: OpenSessions) -> None:
+    files = {each: each.session_file for each in sessions.sessions if each.session_file}
+    for session in await anyio.to_thread.run_sync(_wanted, files, sessions.factory.home):
+        if _can_leave(session, sessions):
+            await _hand_over(session, sessions)
 
 
 def _wanted(files: dict[AgentSession, Path], agent_dir: Path) -> list[AgentSession]:
