@@ -13,12 +13,19 @@ from pathlib import Path
 
 import anyio
 
+from pi_rpc.workspace.checkpoints.tree import FEWEST_WATCHED
+from pi_rpc.workspace.locations import own_dir
 from tests.reliability.workload import workload
 from tests.support.real_server import spawned
 
 CENSUSES = 10
 # How much each may rise after the first census. Pools come and go, and tasks take a moment to end.
-SLACK = {"descriptors": 2, "threads": 2, "tasks": 2, "children": 0, "sessions": 0}
+SLACK = {"descriptors": 2, "threads": 2, "tasks": 2}
+SLACK |= dict.fromkeys(["processes", "watches", "temporary files", "sessions"], 0)
+PASSING_FILES = ("locks", "pending", "runs", "calls", "watches", "overwrites")
+"""The server's own folders whose files last only as long as a session, a run or a call."""
+FEWEST_TURNS = 300
+"""Memory grows in steps of a megabyte, which outweigh the history of a shorter run."""
 MAX_BYTES_PER_STORED_BYTE = 8
 """Parsed JSON takes a few times the room of its text."""
 TURNS = {"<stream>": 40, "<tools>": 25, "<fill>": 4, "<fail>": 3, "<hang>": 7, "<sleep>": 7}
@@ -28,9 +35,9 @@ ABORT_AFTER = {"<hang>": "message_update", "<sleep>": "tool_execution_update"}
 class Soak:
     """One session stays open throughout, so that closing it cannot hide a leak."""
 
-    def __init__(self, server, state, rng):
+    def __init__(self, server, state, rng, scratch):
         self.tally = Counter()
-        self._server, self._rng = server, rng
+        self._server, self._rng, self._scratch = server, rng, scratch
         self._id, self._file = state["sessionId"], Path(state["sessionFile"])
 
     async def turn(self):
@@ -49,7 +56,10 @@ class Soak:
         self._server.received.clear()
         await self._server.call("session/prompt", text="/census")
         counts = json.loads((await self._server.event("notice"))["message"])
-        return counts | {"history": self._file.stat().st_size}
+        folders = [own_dir(self._scratch / "agent", name) for name in PASSING_FILES]
+        passing = [each for folder in folders for each in folder.rglob("*") if each.is_file()]
+        passing += [*self._scratch.glob("tmp/*"), *self._scratch.rglob(".pi-rpc-*")]
+        return counts | {"temporary files": len(passing), "history": self._file.stat().st_size}
 
     async def _ask(self, word):
         asked = self._server.post("session/prompt", text=word, wait=True)
@@ -74,7 +84,9 @@ class Soak:
 
     async def _in_other_sessions(self, word):
         call = self._server.call
-        first = (await call("session/new", keepOpen=True))["state"]["sessionFile"]
+        folder = self._scratch / self._rng.choice(["project", f"other{self.tally['switches']}"])
+        fill(folder)
+        first = (await call("session/new", keepOpen=True, cwd=str(folder)))["state"]["sessionFile"]
         await self._ask(word)
         await call("session/bash", command="sleep 999 &")
         await call("session/fork")
@@ -83,7 +95,16 @@ class Soak:
         self.tally["switches"] += 4
 
 
+def fill(project):
+    """Gives a project enough files that the server watches it for changes."""
+    for number in range(FEWEST_WATCHED + 50):
+        if not (path := project / f"package{number // 50}/file{number}.py").exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"value = {number}\n")
+
+
 def check(first, last, reopened):
+    assert all(last[name] for name in SLACK), "the census is blind to something"
     for name, slack in SLACK.items():
         assert last[name] <= first[name] + slack, f"{name} leak"
     ratio = (last["resident"] - first["resident"]) / (last["history"] - first["history"])
@@ -94,9 +115,12 @@ def check(first, last, reopened):
 
 async def soak(scratch, *, turns, seed):
     flags = ("--thinking", "low", "--extension", str(Path(__file__).with_name("census.py")))
-    with workload(scratch) as load, spawned(load.project, load.environment, *flags) as server:
+    fill(scratch / "project")
+    (scratch / "tmp").mkdir()
+    own = {"TMPDIR": str(scratch / "tmp")}
+    with workload(scratch) as load, spawned(load.project, load.environment | own, *flags) as server:
         state = await server.call("session/state")
-        run, rows = Soak(server, state, random.Random(seed)), {}
+        run, rows = Soak(server, state, random.Random(seed), scratch), {}
         for turn in range(1, turns + 1):
             await run.turn()
             load.model.requests.clear()
@@ -114,9 +138,12 @@ async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    if arguments.turns < FEWEST_TURNS:
+        parser.error(f"--turns must be at least {FEWEST_TURNS}, or memory cannot be judged")
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
-        await soak(Path(scratch).resolve(), **vars(parser.parse_args()))
+        await soak(Path(scratch).resolve(), **vars(arguments))
     print(f"Nothing leaked, in {time.monotonic() - started:.0f} s.")
 
 
