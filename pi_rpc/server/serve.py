@@ -83,7 +83,7 @@ async def _warm_up_when_quiet(server: Server) -> None:
     if not server.ending.aborted:
         sessions = server.dialect.connection.sessions
         async with anyio.create_task_group() as beside:
-            beside.start_soon(prepare_checkpoints, sessions)  # It mostly waits for git.
+            beside.start_soon(prepare_checkpoints, sessions)  # Its waits for git then cost nothing.
             await warm_up(sessions)
             mark("warm up")
 
