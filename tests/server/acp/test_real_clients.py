@@ -68,6 +68,7 @@ def test_the_schema_check_can_fail():
         check_against_schema({"result": {"stopReason": "error"}}, "session/prompt")
 
 
+@pytest.mark.slow
 async def test_the_python_client_works_through_a_whole_session(project, caplog):
     import acp
     from acp.schema import ClientCapabilities, McpServerStdio
@@ -127,6 +128,7 @@ async def acpx(project, *replies):
     return ran.returncode, [json.loads(line) for line in ran.stdout.splitlines()]
 
 
+@pytest.mark.slow
 async def test_acpx_edits_a_file_and_keeps_its_line_ends(project):
     (project / "a.txt").write_bytes(b"one\r\nend\r\n")
     status, messages = await acpx(project, calls(EDIT, thinking="Hm."), "Edited.")
@@ -135,6 +137,7 @@ async def test_acpx_edits_a_file_and_keeps_its_line_ends(project):
     assert check_exchange(messages) >= {"session/request_permission", "fs/write_text_file"}
 
 
+@pytest.mark.slow
 async def test_acpx_fails_when_the_run_does(project):
     status, messages = await acpx(project, failure(400, message="No good"))
     assert status == 1
