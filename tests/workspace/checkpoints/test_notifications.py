@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import sys
+import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -132,6 +133,37 @@ async def test_random_changes_give_what_a_scan_gives(
         assert found.listing.hidden == expected.listing.hidden
     assert followed
     await read_blobs(watched.git, {each.blob for each in found.files.values() if each})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(SEEDS))
+async def test_random_changes_after_a_preparation_give_what_a_scan_gives(
+    project, new_store, scans, monkeypatch, seed
+):
+    sh(project, "git init -q --template=; mkdir -p s ../away; cd s; seq 9 | split -l 1")
+    sh(project, "git add -A")
+    root, chance = project / "s", random.Random(seed)
+
+    def change():
+        for _ in range(chance.randint(5, 25)):
+            change_at_random(root, project.parent / "away", chance)
+
+    monkeypatch.setattr(scanning, "_BATCH_BYTES", 20)  # Some files are left for the checkpoint.
+    monkeypatch.setattr(tree, "is_large_repository", lambda root: True)
+    change()
+    sh(project, "git add -A --ignore-errors || true")
+    os.utime(project / ".git/index", (time.time() + 10,) * 2)  # As if git had read them later.
+    change()
+    await (prepared := new_store(root=root)).prepare()
+    assert scans
+    change()
+    if seed % 2:
+        sh(project, "rm -rf .git/objects/??")
+    found = {path: each for path, each in (await look(prepared)).files.items() if each}
+    monkeypatch.setattr(tree, "FEWEST_WATCHED", 10**9)
+    expected = await look(new_store("scanned", root))
+    assert found == {path: each for path, each in expected.files.items() if each}
+    await read_blobs(prepared.git, {each.blob for each in found.values()})
 
 
 @pytest.mark.parametrize(
