@@ -242,7 +242,7 @@ async def test_an_apply_that_a_kill_cut_short_is_made_good(
         mine = (project / "a").read_text()
         store = agent_dir / "pi-rpc/checkpoints" / record_name(str(project)) / "applies"
 
-        def die(root, changes, contents):
+        def die(root, changes, contents, agent_dir):
             """Keeps what a kill after the first file would leave on the disk."""
             shutil.copytree(store, tmp_path / "left")
             (root / "a").unlink()
@@ -271,7 +271,7 @@ async def test_an_undo_that_a_kill_cut_short_leaves_the_work_in_the_copy(
         put(copy.cwd, {"m": "1", "z": "2"})
         await copy.apply()
 
-        def die(root, changes, contents):
+        def die(root, changes, contents, agent_dir):
             """Keeps what a kill after the first file would leave on the disk."""
             shutil.copytree(copies, tmp_path / "left")
             (root / "m").unlink()
