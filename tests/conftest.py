@@ -75,7 +75,11 @@ def tmp_path(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_wait_for_the_disk(monkeypatch):
     """Only a power cut could tell the difference. Servers in other processes still sync."""
-    monkeypatch.setattr(os, "fsync", os.fstat)  # A closed descriptor remains an error.
+
+    def check_open(file):
+        os.fstat(file if isinstance(file, int) else file.fileno())
+
+    monkeypatch.setattr(os, "fsync", check_open)
 
 
 @pytest.fixture(autouse=True)
