@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-from pi_rpc.workspace.checkpoints import scanning
+from pi_rpc.workspace.checkpoints import known_files
 
 
 def sh(directory, script):
@@ -34,5 +34,5 @@ def wrap_git(monkeypatch, folder, script):
 
 def trust_times(monkeypatch):
     """Has checkpoints treat every file as one that was last changed long ago."""
-    monkeypatch.setattr(scanning, "_has_settled", lambda status, at_ns: True)
-    monkeypatch.setattr(scanning, "_WRITE_BACK_NS", -(10**12))
+    monkeypatch.setattr(known_files, "_has_settled", lambda status, at_ns: True)
+    monkeypatch.setattr(known_files, "_WRITE_BACK_NS", -(10**12))

@@ -23,8 +23,8 @@ from pi_rpc.types.errors import AbortedError, NotFoundError, StorageFailedError
 from pi_rpc.types.messages import ToolCallBlock
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.checkpoints import running_calls
+from pi_rpc.workspace.checkpoints.changes import Limits
 from pi_rpc.workspace.checkpoints.git import UnavailableError
-from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.checkpoints.users_git import top_of
 from pi_rpc.workspace.command_files import NamedFiles

@@ -1,9 +1,18 @@
 """Describes a file's contents and their change. A path is relative to the root, if inside it."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from pi_rpc.types.state import FileStatus
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    max_files: int
+    max_file_bytes: int
+    max_total_bytes: int
+    """For one directory. Its present files may take half, so that there is room for history."""
 
 
 class Version(NamedTuple):

@@ -68,15 +68,16 @@ class Git:
         work_tree: Path | None = None,
         settings: Sequence[str] = (),
         answers: Container[int] = (0,),
-        also_reading: Path | None = None,
+        also_reading: Sequence[Path] = (),
     ) -> Output:
         """Raises `OSError` unless git's exit status is among `answers`. Cancellation kills it.
 
-        `also_reading` is another repository's folder of objects.
+        `also_reading` are other repositories' folders of objects.
         """
         variables = self._variables(work_tree)
         if also_reading:
-            variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = os.fsdecode(quoted(str(also_reading)))
+            folders = b":".join(quoted(str(each)) for each in also_reading)
+            variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = os.fsdecode(folders)
         output = await self._run(
             arguments, (*_SETTINGS, *settings), work_tree or self.directory, variables, given
         )

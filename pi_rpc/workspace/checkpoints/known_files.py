@@ -18,6 +18,10 @@ from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.checkpoints.changes import Version
 
 _ROWS_A_LINE = 500  # JSON is made and parsed with the interpreter locked.
+_SECOND_NS = 10**9
+# Only the first write to a mapped page changes a file's times, until the kernel has written the
+# page back, which it does within about 35 seconds.
+_WRITE_BACK_NS = 60 * _SECOND_NS
 
 
 class Known(NamedTuple):
@@ -31,6 +35,23 @@ class Known(NamedTuple):
 
 def signature_of(status: os.stat_result) -> tuple[int, ...]:
     return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def signature_when_read(status: os.stat_result, at_ns: int) -> tuple[int, ...]:
+    """Returns what `Known` keeps for a file that is read just after this time."""
+    if not _has_settled(status, at_ns):
+        return ()
+    is_recent = status.st_ctime_ns + _WRITE_BACK_NS > at_ns
+    return (*signature_of(status), 0) if is_recent else signature_of(status)
+
+
+def _has_settled(status: os.stat_result, at_ns: int) -> bool:
+    """Returns whether a write at this time would have changed the file's times.
+
+    Some disks count in steps of two seconds.
+    """
+    tick = _SECOND_NS // 20 if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
+    return status.st_ctime_ns + tick < at_ns
 
 
 class KnownFiles:

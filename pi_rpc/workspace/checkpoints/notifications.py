@@ -12,12 +12,11 @@ overflowed. Two kinds of write cause no event in the file's folder:
 
 import errno
 import os
-import re
 import select
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +25,7 @@ from weakref import WeakSet
 from inotify_simple import INotify, flags
 
 from pi_rpc.workspace.checkpoints.listing import is_within
+from pi_rpc.workspace.checkpoints.open_files import held_open
 
 LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "tmpfs", "overlay"}
 """On a network, FUSE or shared-folder file system, a change can come from beyond this kernel."""
@@ -163,7 +163,7 @@ class Watcher:
             if self._held is not None and len(self._opened) + len(self._held) <= self._most_opened:
                 return
             opened, self._opened = self._opened, set()
-        held = set(_held_open(self._prefix))
+        held = set(held_open(self._prefix))
         with self._lock:
             # Elsewhere, a file that was open for writing is reported when its last map goes.
             if not self.hears_of_maps:
@@ -246,17 +246,3 @@ class Watcher:
 
 def watch_limit() -> int:
     return int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
-
-
-def _held_open(prefix: str) -> Iterator[str]:
-    """Yields the files under a folder that a process has open, or has mapped as shared."""
-    mapped = re.compile(rb"^\S+ ...s [^/\n]*%b(.*)" % re.escape(os.fsencode(prefix)), re.MULTILINE)
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            # The descriptors come first, since a file is mapped before it is closed.
-            for descriptor in (process / "fd").iterdir():
-                with suppress(OSError):
-                    if (target := os.readlink(descriptor)).startswith(prefix):  # noqa: PTH115
-                        yield target[len(prefix) :]
-            if os.fsencode(prefix) in (maps := (process / "maps").read_bytes()):
-                yield from map(os.fsdecode, mapped.findall(maps))

@@ -8,7 +8,7 @@ import shutil
 import stat
 import time
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -55,20 +55,30 @@ def _write_loose(git: Git, contents: Iterable[bytes]) -> None:
         replace_file(path, zlib.compress(b"blob %d\0%b" % (len(data), data), 1), mode=0o600)
 
 
-async def blob_sizes_in(git: Git, objects: Path, blobs: Iterable[str]) -> Iterator[int | None]:
-    """Returns the size of each blob in another repository, or `None` for one that it lacks.
+async def blob_ids_of(git: Git, root: Path, paths: Iterable[str]) -> list[str]:
+    """Hashes files as they are on the disk. The ids end early at a file that cannot be read."""
+    given = await run_in_daemon_thread(lambda: b"".join(quoted(path) + b"\n" for path in paths))
+    arguments = ("hash-object", "--no-filters", "--stdin-paths")
+    output = await git.run(*arguments, given=given, work_tree=root, answers=range(256))
+    return output.data.decode().split("\n")[:-1]
 
-    The sizes end early if that repository is damaged.
+
+async def blob_sizes_in(
+    git: Git, sources: Sequence[Path], blobs: Iterable[str]
+) -> Iterator[int | None]:
+    """Returns the size of each blob in other folders of objects, or `None` if they lack it.
+
+    The sizes end early if one of those folders is damaged.
     """
     given = await run_in_daemon_thread(partial(_lines, blobs))
     arguments = ("cat-file", "--buffer", "--batch-check=%(objectsize)")
-    output = await git.run(*arguments, given=given, also_reading=objects, answers=range(256))
+    output = await git.run(*arguments, given=given, also_reading=sources, answers=range(256))
     return (int(line) if line.isdigit() else None for line in output.data.split(b"\n")[:-1])
 
 
-async def copy_blobs(git: Git, objects: Path, blobs: Iterable[str]) -> None:
-    """Copies blobs from another repository, as they are compressed there."""
-    await _pack(git, blobs, also_reading=objects)
+async def copy_blobs(git: Git, sources: Sequence[Path], blobs: Iterable[str]) -> None:
+    """Copies blobs from other folders of objects, as they are compressed there."""
+    await _pack(git, blobs, also_reading=sources)
 
 
 async def read_blobs(git: Git, blobs: Collection[str]) -> dict[str, bytes]:
@@ -156,7 +166,7 @@ async def keep_only(git: Git, blobs: Iterable[str]) -> None:
 
 
 async def _pack(
-    git: Git, objects: Iterable[str], *options: str, also_reading: Path | None = None
+    git: Git, objects: Iterable[str], *options: str, also_reading: Sequence[Path] = ()
 ) -> str:
     """Makes a pack of these objects, and returns its name."""
     given = await run_in_daemon_thread(partial(_lines, objects))

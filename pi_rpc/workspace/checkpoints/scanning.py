@@ -3,38 +3,29 @@
 import os
 import stat
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from anyio import Event, to_thread
 
 from pi_rpc.types.collector import collector_paused
-from pi_rpc.workspace.checkpoints.changes import Version
+from pi_rpc.workspace.checkpoints.changes import Limits, Version
 from pi_rpc.workspace.checkpoints.git import Git, UnavailableError
-from pi_rpc.workspace.checkpoints.known_files import Known, KnownFiles, signature_of
+from pi_rpc.workspace.checkpoints.git_copies import GitCopies
+from pi_rpc.workspace.checkpoints.known_files import (
+    Known,
+    KnownFiles,
+    signature_of,
+    signature_when_read,
+)
 from pi_rpc.workspace.checkpoints.objects import add_blobs, blob_id, copy_blobs
-from pi_rpc.workspace.checkpoints.staged import Staged
 from pi_rpc.workspace.disk_files import open_to_read
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    max_files: int
-    max_file_bytes: int
-    max_total_bytes: int
-    """For one directory. Its present files may take half, so that there is room for history."""
-
-
 _BATCH_BYTES = 32 * 1024 * 1024
-_SECOND_NS = 10**9
-# Only the first write to a mapped page changes a file's times, until the kernel has written the
-# page back, which it does within about 35 seconds.
-_WRITE_BACK_NS = 60 * _SECOND_NS
 _UNREACHABLE = Version(0, 0, None)
 
 
@@ -50,18 +41,17 @@ class Scan:
         doubted: Container[str] = (),
         *,
         maps_are_doubted: bool = False,
-        staged: Mapping[str, Staged] | None = None,
+        git_copies: GitCopies | None = None,
     ) -> None:
         """`doubted` files are read even if their size and times are as they were.
 
         So are files that were last read soon after a change, unless `maps_are_doubted` says that
-        each one that may be mapped is among the `doubted`. `staged` files are copied from git.
+        each one that may be mapped is among the `doubted`.
         """
         self._doubted = doubted
         self._compared = slice(5 if maps_are_doubted else None)
-        self._staged = staged or {}
-        self._to_copy: defaultdict[Path, dict[str, Known]] = defaultdict(dict)
-        self._began_ns = time.time_ns()
+        self._git_copies = git_copies
+        self._to_copy: dict[str, Known] = {}
         self._git = git
         self._root = root
         self._prefix = os.path.join(root, "")  # noqa: PTH118 (pathlib is too slow for each file)
@@ -87,7 +77,7 @@ class Scan:
         `listed` paths were just found in their folders; `others` may lead anywhere.
         """
         await run_in_daemon_thread(partial(self._look, listed, others))
-        await self._copy_staged()
+        await self._copy_from_git()
         while self._unread:
             self._read = await run_in_daemon_thread(self._read_batch)
             await self.store_read()
@@ -105,22 +95,23 @@ class Scan:
         return self._prunings != self._known.prunings
 
     async def store_read(self) -> None:
-        await self._copy_staged()
+        await self._copy_from_git()
         (files, contents), self._read = self._read, ({}, [])
         await add_blobs(self._git, contents)
         if files:
             await to_thread.run_sync(self._known.add, files)
 
-    async def _copy_staged(self) -> None:
-        self._staged = {}
-        while self._to_copy:
-            objects, files = self._to_copy.popitem()
-            try:
-                await copy_blobs(self._git, objects, (f"{v.blob}" for _, v in files.values()))
-            except OSError:  # git has lost one of them, so they are left to be read.
-                await run_in_daemon_thread(partial(self._look, files, ()))
-            else:
-                await to_thread.run_sync(self._known.add, files)
+    async def _copy_from_git(self) -> None:
+        copies, files = self._git_copies, self._to_copy
+        self._git_copies, self._to_copy = None, {}
+        if not (copies and files):
+            return
+        try:
+            await copy_blobs(self._git, copies.sources, (f"{v.blob}" for _, v in files.values()))
+        except OSError:  # git has lost one of them, so they are left to be read.
+            await run_in_daemon_thread(partial(self._look, files, ()))
+        else:
+            await to_thread.run_sync(self._known.add, files)
 
     async def look_ahead(self) -> None:
         """Checks the known files, which is most of the work, while git is still listing."""
@@ -175,7 +166,9 @@ class Scan:
             if known and known.signature[self._compared] == signature_of(status):
                 self._versions[path] = known.version
                 return size
-            if not known and self._take_staged(path, status):
+            copy = self._git_copies and self._git_copies.files.get(path)
+            if copy and copy.signature[:5] == signature_of(status):
+                self._versions[path], self._to_copy[path] = copy.version, copy
                 return size
         self._versions[path] = None if stat.S_ISDIR(status.st_mode) else _unkept(status)
         if fits and (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
@@ -183,26 +176,11 @@ class Scan:
             return size
         return 0
 
-    def _take_staged(self, path: str, status: os.stat_result) -> bool:
-        staged = self._staged.get(path)
-        if not (staged and staged.describes(status)):
-            return False
-        if not _has_settled(status, staged.source.written_ns):  # It may have changed as git read.
-            return False
-        self._versions[path] = version = Version(status.st_mode, status.st_size, staged.blob)
-        self._to_copy[staged.source.objects][path] = Known(self._signature(status), version)
-        return True
-
-    def _signature(self, status: os.stat_result) -> tuple[int, ...]:
-        """Returns what `Known` keeps for a file that is read now."""
-        is_recent = status.st_ctime_ns + _WRITE_BACK_NS > self._began_ns
-        return (*signature_of(status), 0) if is_recent else signature_of(status)
-
     def _read_batch(self) -> tuple[dict[str, Known], list[bytes]]:
         files, contents, size = {}, [], 0
         while self._unread and size < _BATCH_BYTES:
             path, status = self._unread.popleft()
-            signature = self._signature(status) if _has_settled(status, time.time_ns()) else ()
+            signature = signature_when_read(status, time.time_ns())
             try:
                 data = _read(os.path.join(self._prefix, path), status)  # noqa: PTH118
             except FileNotFoundError:
@@ -223,15 +201,6 @@ class Scan:
 
 def _unkept(status: os.stat_result) -> Version:
     return Version(status.st_mode, status.st_size, None, status.st_mtime_ns)
-
-
-def _has_settled(status: os.stat_result, at_ns: int) -> bool:
-    """Returns whether a write at this time would have changed the file's times.
-
-    Some disks count in steps of two seconds.
-    """
-    tick = _SECOND_NS // 20 if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
-    return status.st_ctime_ns + tick < at_ns
 
 
 def _read(place: str, status: os.stat_result) -> bytes:

@@ -21,6 +21,7 @@ from anyio import to_thread
 from pi_rpc.workspace.checkpoints import locks, pruning
 from pi_rpc.workspace.checkpoints.changes import (
     Changes,
+    Limits,
     Version,
     blob_sizes,
     compare,
@@ -35,7 +36,7 @@ from pi_rpc.workspace.checkpoints.objects import (
     pack_loose,
 )
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, ChangeRecords, record_name
-from pi_rpc.workspace.checkpoints.scanning import Limits, Scan
+from pi_rpc.workspace.checkpoints.scanning import Scan
 from pi_rpc.workspace.checkpoints.snapshots import Snapshot
 from pi_rpc.workspace.checkpoints.tree import Tree
 from pi_rpc.workspace.checkpoints.users_git import Head, top_of

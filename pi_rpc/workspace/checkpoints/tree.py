@@ -20,13 +20,14 @@ from typing import TYPE_CHECKING
 import anyio
 
 from pi_rpc.types.abort import background_tasks
+from pi_rpc.workspace.checkpoints.changes import Limits
 from pi_rpc.workspace.checkpoints.git import Git, UnavailableError
+from pi_rpc.workspace.checkpoints.git_copies import GitCopies, find_git_copies
 from pi_rpc.workspace.checkpoints.known_files import KnownFiles
 from pi_rpc.workspace.checkpoints.listing import Listing, is_within, list_files, list_parts
 from pi_rpc.workspace.checkpoints.mounts import mounts_at
-from pi_rpc.workspace.checkpoints.scanning import Limits, Scan
+from pi_rpc.workspace.checkpoints.scanning import Scan
 from pi_rpc.workspace.checkpoints.snapshots import Snapshot, Total, Versions, total_of
-from pi_rpc.workspace.checkpoints.staged import Staged, staged_files
 from pi_rpc.workspace.checkpoints.users_git import Repositories, git_dir, status_of_file, top_of
 from pi_rpc.workspace.environment import LocalEnvironment
 from pi_rpc.workspace.threads import run_in_daemon_thread
@@ -147,7 +148,8 @@ class Tree:
         self._stop_watching()
         new_scan = partial(Scan, self._git, self._root, self.known, limits)
         # There, a write through a map may never change a file's times.
-        doubted = _AllFiles() if mounts_at(self._root)[0][1] == "tmpfs" else self._doubted
+        is_in_memory = mounts_at(self._root)[0][1] == "tmpfs"
+        doubted = _AllFiles() if is_in_memory else self._doubted
         scan = new_scan(doubted)
         async with background_tasks() as tasks:
             if is_only_scanned:
@@ -156,19 +158,17 @@ class Tree:
             if is_only_scanned:
                 await scan.looked_ahead.wait()
         may_watch = sys.platform == "linux" and time.monotonic() >= self._next_try
-        staged: dict[str, Staged] = {}
-        async with anyio.create_task_group() as tasks:
-            if not self.latest and len(listing.files) - len(self.known.files) >= FEWEST_WATCHED:
-                tasks.start_soon(self._find_staged, git, listing, staged)
-            if may_watch and len(listing.files) >= FEWEST_WATCHED:
-                listing = await self._start_watching(git, repositories, listing, limits)
-            paths = await run_in_daemon_thread(partial(self._recorded, listing.files))
-            if watcher := self._watcher:
-                await run_in_daemon_thread(partial(watcher.watch_files, paths))
+        # This comes before the watcher, which would hear of each file that git opens.
+        copies = None if is_in_memory else await self._git_copies(git, listing, limits)
+        if may_watch and len(listing.files) >= FEWEST_WATCHED:
+            listing = await self._start_watching(git, repositories, listing, limits)
+        paths = await run_in_daemon_thread(partial(self._recorded, listing.files))
+        if watcher := self._watcher:
+            await run_in_daemon_thread(partial(watcher.watch_files, paths))
         if ahead and not watcher:
             return
-        if watcher or staged:
-            scan = new_scan(doubted, staged=staged)
+        if watcher or copies:
+            scan = new_scan(doubted, git_copies=copies)
         if ahead:
             versions, self._unstored = await scan.without_storing(paths), scan
         else:
@@ -181,9 +181,15 @@ class Tree:
         self._unwatchable, self._limits = scan.unwatchable, limits
         self.latest = Snapshot(replace(listing, files=[]), versions)
 
-    async def _find_staged(self, git: Git, listing: Listing, found: dict[str, Staged]) -> None:
+    async def _git_copies(self, git: Git, listing: Listing, limits: Limits) -> GitCopies | None:
+        if self.latest or len(listing.files) - len(self.known.files) < FEWEST_WATCHED:
+            return None
+        new = await run_in_daemon_thread(
+            lambda: [p for p in listing.files if p not in self.known.files]
+        )
         with suppress(OSError):  # The files can still be read.
-            found |= await staged_files(git, listing, self._root)
+            return await find_git_copies(git, self._root, listing.tops.values(), new, limits)
+        return None
 
     async def _list(self, git: Git, repositories: Repositories, limits: Limits) -> Listing:
         # A busy machine does not make a directory large.

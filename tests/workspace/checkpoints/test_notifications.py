@@ -14,9 +14,9 @@ from weakref import WeakSet
 import anyio
 import pytest
 
-from pi_rpc.workspace.checkpoints import notifications, scanning, tree
+from pi_rpc.workspace.checkpoints import known_files, notifications, scanning, tree
+from pi_rpc.workspace.checkpoints.changes import Limits
 from pi_rpc.workspace.checkpoints.objects import blob_id, loose_files_of, read_blobs
-from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
 from tests.support.trees import sh, trust_times
@@ -351,14 +351,14 @@ async def test_what_was_prepared_and_not_needed_is_let_go(project, new_store, sc
 async def test_a_write_through_a_map_is_seen_where_no_event_tells_of_it(
     project, new_store, mapped, monkeypatch, file_system, fewest_watched, write_back_ns
 ):
-    monkeypatch.setattr(scanning, "_WRITE_BACK_NS", write_back_ns)
+    monkeypatch.setattr(known_files, "_WRITE_BACK_NS", write_back_ns)
     monkeypatch.setattr(tree, "FEWEST_WATCHED", fewest_watched)
     monkeypatch.setattr(tree, "mounts_at", lambda root: [(Path("/"), file_system)])
     # On overlayfs, a mapped file is reported as closed with its descriptor.
     monkeypatch.setattr(
         notifications.Watcher, "take_news", lambda _: notifications.News(opened={"a"})
     )
-    monkeypatch.setattr(notifications, "_held_open", lambda prefix: ())
+    monkeypatch.setattr(notifications, "held_open", lambda prefix: ())
     data = mapped()
     for store in (new_store(), new_store()):
         for byte in (b"3", b"4", b"5"):

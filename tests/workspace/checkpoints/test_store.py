@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from pi_rpc.workspace.checkpoints import pruning, restoring, scanning
-from pi_rpc.workspace.checkpoints.changes import Change, Version, blobs_of, invert
+from pi_rpc.workspace.checkpoints.changes import Change, Limits, Version, blobs_of, invert
 from pi_rpc.workspace.checkpoints.git import UnavailableError
 from pi_rpc.workspace.checkpoints.objects import loose_files_of, packs_of, read_blobs
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, record_name
-from pi_rpc.workspace.checkpoints.scanning import Limits
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
 from tests.support.disks import files_limited_to

@@ -1,16 +1,15 @@
 """A first checkpoint takes files from the user's git, and must still hold their very bytes."""
 
-import os
+import mmap
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from pi_rpc.workspace.checkpoints import scanning, tree
-from pi_rpc.workspace.checkpoints.objects import blob_id, read_blobs
-from pi_rpc.workspace.checkpoints.scanning import Limits
+from pi_rpc.workspace.checkpoints import git_copies, known_files, scanning, tree
+from pi_rpc.workspace.checkpoints.changes import Limits
+from pi_rpc.workspace.checkpoints.objects import blob_id, blob_ids_of, read_blobs
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
 from tests.support.trees import sh, trust_times
@@ -29,6 +28,7 @@ def read(monkeypatch):
     """Lists the files that are read from the disk, with even the smallest directory as large."""
     names, real = [], scanning._read
     monkeypatch.setattr(tree, "FEWEST_WATCHED", 0)
+    monkeypatch.setattr(known_files, "_has_settled", lambda status, at_ns: True)
     monkeypatch.setattr(tree, "mounts_at", lambda root: [(Path("/"), "ext4")])
     monkeypatch.setattr(scanning, "_read", lambda p, s: names.append(Path(p).name) or real(p, s))
     return names
@@ -39,9 +39,7 @@ def store_of(root, tmp_path):
 
 
 def stage(top, script, then="true"):
-    """Adds what the script makes, as if git had read it a while later."""
     sh(top, f"git init -q --template=; {script}; git add -A 2> /dev/null; {then}")
-    os.utime(top / ".git/index", (time.time() + 10,) * 2)
 
 
 async def kept_by(store):
@@ -69,7 +67,7 @@ async def test_only_what_git_lacks_is_read_and_the_store_needs_git_no_more(tmp_p
     stage(top / "s/n", "true")
     before, store = files_in(top), store_of(top / "s", tmp_path)
     assert await kept_by(store) == on_disk(top / "s")
-    assert sorted(read) == ["d", "new"]
+    assert sorted(read) == ["d", "l", "new"]
     assert files_in(top) == before
     sh(top, "rm -rf .git s/n/.git")
     assert await kept_by(store) == on_disk(top / "s")
@@ -84,21 +82,26 @@ async def test_only_what_git_lacks_is_read_and_the_store_needs_git_no_more(tmp_p
         (FILTERED.format("f"), "git rm -qf .gitattributes"),
         # A stand-in for LFS, whose pointer to this file has the file's size.
         ("printf %0128d 1 > a; " + FILTERED.format("lfs"), "git rm -qf .gitattributes"),
-        ("echo 2 > b", "git replace :a :b; rm a; git checkout-index -u a"),
+        ("echo 2 > b", "git replace :a :b; rm a; git checkout-index -u a; git rm -qf b"),
         ("true", "git update-index --assume-unchanged a; echo 2 > a"),
         ("true", "git update-index --skip-worktree a; echo 2 > a"),
-        ("true", "git rm -qf --cached a; git add --intent-to-add a"),
+        ("true", "git rm -qf --cached a; echo 2 > a; git add --intent-to-add a"),
+        (
+            "echo 'a working-tree-encoding=IBM037' > .gitattributes; printf '\\361' > a;"
+            "touch -t 200001010000 a",
+            "git rm -qf .gitattributes",
+        ),
         ("true", "cp -p a ../old; echo 2 > a; touch -r ../old a"),
         ("true", "rm -rf .git/objects/??"),
         ("true", "for each in .git/objects/??/*; do rm -f $each; echo x > $each; done"),
-        ("true", "echo x > .git/index"),
+        ("true", "echo x > .git/index; echo 2 > a"),
         ("rm -rf .git; git init -q --template= --object-format=sha256", "true"),
     ],
 )
-async def test_a_file_is_read_if_gits_copy_may_differ(project, tmp_path, read, script, then):
+async def test_a_file_is_kept_exactly_if_gits_copy_differs(project, tmp_path, read, script, then):
     stage(project, f"echo 1 > a; {script}", then)
     assert await kept_by(store_of(project, tmp_path)) == on_disk(project)
-    assert "a" in read
+    assert "a" in read or "replace" in then  # There, git holds the bytes under another id.
 
 
 async def test_lfs_being_installed_causes_no_reading(project, tmp_path, read):
@@ -106,27 +109,53 @@ async def test_lfs_being_installed_causes_no_reading(project, tmp_path, read):
     assert (await kept_by(store_of(project, tmp_path)), read) == ({"a": b"1\n"}, [])
 
 
-async def test_a_file_is_read_if_only_its_modification_time_tells(
+def after_hashing(monkeypatch, change):
+    async def hash_and_change(*given):
+        blobs = await blob_ids_of(*given)
+        change()
+        return blobs
+
+    monkeypatch.setattr(git_copies, "blob_ids_of", hash_and_change)
+
+
+@pytest.mark.parametrize(
+    "change", ["echo 2 > s/a; touch -t 200001010000 s/a", "mv s old; mv t s", "chmod +x s/a"]
+)
+async def test_a_file_that_changes_after_its_hashing_is_read(
+    project, tmp_path, read, monkeypatch, change
+):
+    stage(project, "mkdir s t; echo 1 > s/a; echo 2 > t/a")
+    after_hashing(monkeypatch, lambda: sh(project, change))
+    assert await kept_by(store_of(project, tmp_path)) == on_disk(project)
+    assert "a" in read
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux says which files are mapped.")
+async def test_a_write_through_a_map_after_the_hashing_is_kept(
     project, tmp_path, read, monkeypatch
 ):
-    """A mock of a disk that gives a file's creation as its last change."""
-    stage(project, "echo 1 > a; touch -t 200001010000 a")
-    created_ns, look = (project / "a").stat().st_ctime_ns, scanning.Scan._take_staged
-    sh(project, "echo 2 > a")
-
-    def take_staged(scan, path, status):
-        times = {"st_ctime_ns": created_ns, "st_mtime_ns": status.st_mtime_ns}
-        return look(scan, path, os.stat_result(status, times))
-
-    monkeypatch.setattr(scanning.Scan, "_take_staged", take_staged)
+    stage(project, "echo 1 > a")
+    with (project / "a").open("r+b") as file:
+        mapped = mmap.mmap(file.fileno(), 0)
+    mapped[:1] = b"1"  # Later writes to this page leave the file's times as they are.
+    after_hashing(monkeypatch, lambda: (mapped.write(b"2"), mapped.close()))
     assert await kept_by(store_of(project, tmp_path)) == {"a": b"2\n"}
 
 
-async def test_a_file_that_changed_just_as_git_read_it_is_read(project, tmp_path, read):
+async def test_a_file_that_changed_just_before_its_hashing_is_read(
+    project, tmp_path, read, monkeypatch
+):
     stage(project, "echo 1 > a")
-    os.utime(project / ".git/index", ns=((project / "a").stat().st_ctime_ns,) * 2)
+    monkeypatch.setattr(known_files, "_has_settled", lambda status, at_ns: False)
     await kept_by(store_of(project, tmp_path))
     assert read == ["a"]
+
+
+async def test_files_past_one_that_git_cannot_hash_are_read(project, tmp_path, read, monkeypatch):
+    stage(project, "echo 1 > a; echo 2 > b; echo 3 > c")
+    monkeypatch.setattr(git_copies, "held_open", lambda prefix: (project / "b").unlink() or ())
+    assert await kept_by(store_of(project, tmp_path)) == on_disk(project)
+    assert read == ["c"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux prepares a checkpoint.")
