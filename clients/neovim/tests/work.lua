@@ -218,6 +218,27 @@ t.case("attached lines follow edits, and come back with their prompt, which repl
   t.press("ggdG")
 end)
 
+t.case("lines that come back after their file was closed and changed are found by their text", {
+  { "Quote", { text = "Quoted.", expect = { contains = "lines 2-3\n```\nbeta\ngamma\n```" } } },
+  { "Quote again", { text = "Found.", expect = { contains = "lines 4-5\n```\nbeta\ngamma\n```" } } },
+}, function()
+  t.new_session()
+  t.edit("closed.txt", { "alpha", "beta", "gamma" })
+  vim.cmd("2,3Pi attach")
+  t.press("iQuote<CR><Esc>")
+  t.shows("Quoted.")
+  t.idle()
+  vim.cmd("1wincmd w | silent hide edit moving.txt | bunload! closed.txt | wincmd p")
+  vim.fn.writefile({ "new", "newer", "alpha", "beta", "gamma" }, "closed.txt")
+  t.choose("❯ Quote")
+  vim.cmd.Pi("tree")
+  holds("pi://input", "Quote")
+  t.press("A again<CR><Esc>")
+  t.shows("● Attached closed.txt:4-5")
+  t.shows("Found.")
+  t.idle()
+end)
+
 t.case("@ attaches files and images, and the model is told where the user is", {
   { "Look at", { text = "Looked.", expect = { contains = { "spaced out", "here.txt", "line 2" }, lacks = "unseen" } } },
 }, function()

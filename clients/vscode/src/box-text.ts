@@ -12,3 +12,14 @@ export function without(text: string, passage: string): string | undefined {
 export function composed(box: string, text: string, replaces = ""): string {
   return [text, without(box, replaces) ?? box].filter(Boolean).join("\n\n");
 }
+
+/**
+ * Returns the box's text after a reload. The extension had `text`, and had last heard `heard` from
+ * the page. The page's own copy, `inPage`, can have later keys and can lack handed-back text.
+ */
+export function afterReload(text: string, heard: string, inPage: string | undefined): string {
+  // An empty page may have sent a prompt that never arrived.
+  if (!inPage || inPage === heard) return text;
+  const handedBack = without(text, heard) ?? "";
+  return inPage.includes(handedBack) ? inPage : composed(inPage, handedBack);
+}

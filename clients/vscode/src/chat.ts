@@ -8,6 +8,7 @@ import { completions, openFile } from "./chat-files.js";
 import { statusOf } from "./chat-status.js";
 import type { Dialogs } from "./dialogs.js";
 import { Draft, type Input } from "./draft.js";
+import type { DraftStore } from "./draft-store.js";
 import { changesOf, itemsOf } from "./item-changes.js";
 import type { FromWebview, ToWebview } from "./messages.js";
 import { page } from "./page.js";
@@ -24,16 +25,16 @@ export class Chat implements vscode.WebviewViewProvider {
 
   constructor(
     private readonly context: vscode.ExtensionContext,
+    private readonly drafts: DraftStore,
     private readonly agent: Agent,
     private readonly approvals: Approvals,
     private readonly dialogs: Dialogs,
   ) {
-    this.#draft = new Draft(context.workspaceState, (edit) => {
+    this.#draft = new Draft(drafts, context.workspaceState, (edit) => {
       if (edit) this.#post({ type: "compose", ...edit });
       this.#redraw();
     });
     context.subscriptions.push(this.#draft);
-    this.#draft.returnWaiting();
     agent.onDidChange(() => this.#redraw());
     agent.onDidReturnInput((event) => this.#draft.takeBack(event));
     approvals.onDidChange(() => this.#redraw());
@@ -89,11 +90,15 @@ export class Chat implements vscode.WebviewViewProvider {
 
   async #receive(view: vscode.WebviewView, message: FromWebview): Promise<unknown> {
     const { agent } = this;
+    this.drafts.claim();
     switch (message.type) {
       case "ready":
+        this.#view = undefined; // The page gets the draft whole, and not also in its parts.
+        this.#draft.reopen(message.left);
         this.#view = view;
         this.#drawn = [];
         this.#post({ type: "compose", text: this.#draft.text });
+        this.#post({ type: "draftId", id: this.drafts.id });
         this.#draft.returnReply(undefined); // A new page has empty dialogs.
         this.#redraw();
         return;

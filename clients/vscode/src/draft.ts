@@ -1,11 +1,13 @@
 import { readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import type { Attachment, Cursor, Image, InputReturned } from "pi-rpc-client";
+import type { Attachment, Cursor, Image, InputReturned, QueueItem } from "pi-rpc-client";
 import * as vscode from "vscode";
-import { composed, without } from "./box-text.js";
+import { afterReload, composed, without } from "./box-text.js";
 import { openDocument } from "./buffers.js";
-import { foundAgain, movedRange, textIn } from "./moved-range.js";
+import type { DraftStore, Values } from "./draft-store.js";
+import type { LeftInTab } from "./messages.js";
+import { located, movedRange, textIn } from "./moved-range.js";
 
 const KEY = "draft";
 /** Apart, so that a keystroke does not store the images again. */
@@ -21,16 +23,12 @@ export interface Input {
 }
 
 /** A file or an image that goes with the next prompt. */
-type Extra = (FileExtra | { image: Image; name: string }) & { rewound?: boolean };
-
-interface FileExtra {
-  file: Attachment;
-  /** The text in its range, by which that is found again after a change outside the editor. */
-  passage?: string | undefined;
-}
+type Extra = ({ file: Attachment } | { image: Image; name: string }) & { rewound?: boolean };
 
 interface Stored {
   text: string;
+  /** What the page last said was in the box. */
+  heard?: string;
   /** The prompt that the last step back in the session put in the box. */
   rewound?: string;
   /** Queued input that is already in the box. After a reload the server offers it again. */
@@ -39,20 +37,21 @@ interface Stored {
   reply?: { id: string; text: string; returned?: string };
 }
 
-/** The next prompt. It is stored with the workspace, and its attached lines follow edits. */
+/** The next prompt. Each window stores its own, and its attached lines follow edits. */
 export class Draft implements vscode.Disposable {
-  readonly #stored: Stored;
-  #extras: Extra[];
+  readonly #stored: Stored = { text: "", returned: [] };
+  #extras: Extra[] = [];
   readonly #waiting = new Set<Input>();
+  /** What the server handed back before the page said which draft this window had. */
+  #early: QueueItem[] | undefined = [];
   readonly #listeners: vscode.Disposable;
 
   /** `onChange` is given any change that the input box must make to its own text. */
   constructor(
-    private readonly memory: vscode.Memento,
+    private readonly store: DraftStore,
+    private readonly workspaceState: vscode.Memento,
     private readonly onChange: (edit?: { text: string; replaces?: string }) => void,
   ) {
-    this.#stored = { text: "", returned: [], ...memory.get<Stored>(KEY) };
-    this.#extras = memory.get(EXTRAS_KEY, []);
     this.#listeners = vscode.Disposable.from(
       vscode.workspace.onDidChangeTextDocument((event) => this.#follow(event)),
       vscode.workspace.onDidOpenTextDocument(({ uri }) => this.#findAgain(uri)),
@@ -61,23 +60,38 @@ export class Draft implements vscode.Disposable {
 
   dispose(): void {
     this.#listeners.dispose();
+    this.store.close();
+  }
+
+  /** Takes in the draft from before a reload. Only the page knows which of several that is. */
+  reopen(given: LeftInTab | undefined): void {
+    let left = given && this.store.isOfProject(given.id) ? given : undefined;
+    if (!this.#early) {
+      const inPage = left?.id === this.store.id ? left.text : undefined;
+      this.#store({ text: afterReload(this.text, this.#stored.heard ?? "", inPage) });
+      return;
+    }
+    this.store.take(left?.id, (values, id) => {
+      this.#adopt(values, id === left?.id ? left.text : undefined);
+      if (id === left?.id) left = undefined;
+    });
+    if (left && !this.text.includes(left.text)) this.#compose(left.text);
+    // The first release kept the draft there.
+    const keys = [KEY, EXTRAS_KEY, WAITING_KEY].filter((key) => this.workspaceState.get(key));
+    this.#adopt(Object.fromEntries(keys.map((key) => [key, this.workspaceState.get(key)])));
+    for (const key of keys) void this.workspaceState.update(key, undefined);
+    this.#early = undefined;
   }
 
   /** Stores input while it waits for the server to start, in case the window is reloaded. */
   async keepDuring<T>(input: Input, start: Promise<T>): Promise<T> {
-    void this.memory.update(WAITING_KEY, [...this.#waiting.add(input)]);
+    this.store.set(WAITING_KEY, [...this.#waiting.add(input)]);
     try {
       return await start;
     } finally {
       this.#waiting.delete(input);
-      void this.memory.update(WAITING_KEY, [...this.#waiting]);
+      this.store.set(WAITING_KEY, [...this.#waiting]);
     }
-  }
-
-  /** Puts in the box what was still waiting for the server when the last window closed. */
-  returnWaiting(): void {
-    for (const input of this.memory.get<Input[]>(WAITING_KEY, []).toReversed()) this.add(input);
-    void this.memory.update(WAITING_KEY, []);
   }
 
   get text(): string {
@@ -90,7 +104,7 @@ export class Draft implements vscode.Disposable {
 
   /** Takes note of what is in the box. */
   typed(text: string): void {
-    this.#store({ text });
+    this.#store({ text, heard: text });
   }
 
   /** Takes note of what is in a dialog's box. */
@@ -147,9 +161,26 @@ export class Draft implements vscode.Disposable {
       this.#rewind(text, extras);
       return;
     }
+    this.#early?.push(...fresh);
     this.#store({ returned: [...returned, ...fresh.map(({ id }) => id)].slice(-REMEMBERED_IDS) });
     this.#attach(extras);
     this.#compose(text);
+  }
+
+  #adopt(values: Values, inPage?: string): void {
+    const old: Stored = { text: "", returned: [], ...(values[KEY] as Stored | undefined) };
+    for (const { id, text } of this.#early ?? []) {
+      if (old.returned.includes(id)) this.#compose("", text);
+    }
+    this.#store({
+      returned: [...old.returned, ...this.#stored.returned].slice(-REMEMBERED_IDS),
+      rewound: this.#stored.rewound ?? old.rewound,
+    });
+    this.#attach((values[EXTRAS_KEY] as Extra[] | undefined) ?? []);
+    this.#compose(afterReload(old.text, old.heard ?? "", inPage));
+    if (old.reply?.text) this.#compose(old.reply.text, old.reply.returned);
+    // These were still waiting for the server to start.
+    for (const input of ((values[WAITING_KEY] ?? []) as Input[]).toReversed()) this.add(input);
   }
 
   /** An earlier prompt that was gone back to gives way, unless the user has worked on it. */
@@ -170,7 +201,8 @@ export class Draft implements vscode.Disposable {
 
   #attach(extras: Extra[]): void {
     const all = [...this.#extras];
-    const content = (extra: Extra) => ("file" in extra ? extra.file : extra.image.data);
+    const content = (extra: Extra) =>
+      "file" in extra ? [extra.file.uri, extra.file.range] : extra.image.data;
     for (const extra of extras) {
       if (!all.some((each) => isDeepStrictEqual(content(each), content(extra)))) all.push(extra);
     }
@@ -189,7 +221,7 @@ export class Draft implements vscode.Disposable {
         extra.file.range,
       );
       if (!range) return [];
-      return [{ ...extra, file: { uri, range }, passage: textIn(document.getText(), range) }];
+      return [{ ...extra, file: { uri, range, passage: textIn(document.getText(), range) } }];
     });
     if (!isDeepStrictEqual(extras, this.#extras)) this.#setExtras(extras);
   }
@@ -197,36 +229,33 @@ export class Draft implements vscode.Disposable {
   /** A closed file changes unheard. If its attached lines are not there, all of it is attached. */
   #findAgain(only?: vscode.Uri): void {
     const extras = this.#extras.map((extra) => {
-      if (!("file" in extra) || !extra.file.range || !extra.passage) return extra;
-      const { uri } = extra.file;
-      if (only && vscode.Uri.parse(uri).toString() !== only.toString()) return extra;
-      const text = textOf(uri);
-      if (text === undefined) return extra;
-      const range = foundAgain(text, extra.passage, extra.file.range);
-      return { ...extra, file: range ? { uri, range } : { uri } };
+      if (!("file" in extra)) return extra;
+      if (only && vscode.Uri.parse(extra.file.uri).toString() !== only.toString()) return extra;
+      return { ...extra, file: locatedNow(extra.file) };
     });
     if (!isDeepStrictEqual(extras, this.#extras)) this.#setExtras(extras);
   }
 
   #store(change: Partial<Stored>): void {
-    void this.memory.update(KEY, { ...Object.assign(this.#stored, change) });
+    this.store.set(KEY, Object.assign(this.#stored, change));
   }
 
   #setExtras(extras: Extra[]): void {
     this.#extras = extras;
-    void this.memory.update(EXTRAS_KEY, extras);
+    this.store.set(EXTRAS_KEY, extras);
     this.onChange();
   }
 }
 
 function extrasOf({ attachments = [], images = [] }: Partial<Input>): Extra[] {
   return [
-    ...attachments.map((file) => ({
-      file,
-      passage: file.range && textIn(textOf(file.uri) ?? "", file.range),
-    })),
+    ...attachments.map((file) => ({ file: locatedNow(file) })),
     ...images.map((image) => ({ image, name: "Image" })),
   ];
+}
+
+function locatedNow(file: Attachment): Attachment {
+  return file.range ? located(file, textOf(file.uri)) : file;
 }
 
 /** Returns a file's text, as the editor has it if it is open. */

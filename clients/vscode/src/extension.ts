@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import * as vscode from "vscode";
 import { Agent } from "./agent.js";
 import { Approvals } from "./approvals.js";
@@ -6,6 +7,7 @@ import { Changes } from "./changes.js";
 import { Chat } from "./chat.js";
 import { commands } from "./commands.js";
 import { Dialogs } from "./dialogs.js";
+import { DraftStore } from "./draft-store.js";
 import { LastSession } from "./last-session.js";
 import { Proposals } from "./proposals.js";
 import { Restores } from "./restore.js";
@@ -27,7 +29,12 @@ export function activate(context: vscode.ExtensionContext): void {
     approve: (request, signal) => approvals.ask(request, signal),
     dialog: (dialog, signal) => dialogs.ask(dialog, signal),
   });
-  const chat = new Chat(context, agent, approvals, dialogs);
+  const drafts = new DraftStore(
+    join(context.globalStorageUri.fsPath, "drafts"),
+    vscode.workspace.workspaceFolders?.[0]?.uri.fsPath ?? "",
+    (error) => log.appendLine(`Cannot keep the draft for the next reload: ${String(error)}`),
+  );
+  const chat = new Chat(context, drafts, agent, approvals, dialogs);
   const attempts = new Attempts(agent, chat, changes, context.workspaceState);
   const restores = new Restores(agent);
   const tree = new SessionTree(agent);

@@ -66,14 +66,22 @@ export interface Completion {
   description?: string;
 }
 
+/** What a tab remembers of its draft through a reload. */
+export interface LeftInTab {
+  id: string;
+  text: string;
+}
+
 export type ToWebview =
+  /** The box now has all of the draft, which has this id. */
+  | { type: "draftId"; id: string }
   | { type: "draw"; changes: Changes; status: Status; now: number }
   /** Puts `text` ahead of what is in the box, in the place of `replaces` if that is still there. */
   | { type: "compose"; text: string; replaces?: string }
   | { type: "completions"; query: string; items: Completion[] };
 
 export type FromWebview =
-  | { type: "ready" }
+  | { type: "ready"; left?: LeftInTab | undefined }
   | { type: "draft"; text: string }
   | { type: "send"; text: string; behavior: "steer" | "followUp" }
   | { type: "answer"; id: string; decision: Approval["decision"]; reason?: string }

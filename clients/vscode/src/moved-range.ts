@@ -1,4 +1,4 @@
-import type { TextRange } from "pi-rpc-client";
+import type { Attachment, TextRange } from "pi-rpc-client";
 
 type Position = TextRange["start"];
 
@@ -41,7 +41,7 @@ export function textIn(text: string, { start, end }: TextRange): string {
 
 /** Returns where a passage is now, or `undefined` if it is gone or could be in several places. */
 export function foundAgain(text: string, passage: string, was: TextRange): TextRange | undefined {
-  if (textIn(text, was) === passage) return was;
+  if (textIn(text, was).includes(passage)) return was;
   const plain = text.replaceAll(/\r\n?/g, "\n");
   const at = plain.indexOf(passage);
   if (at < 0 || plain.includes(passage, at + 1)) return undefined;
@@ -50,4 +50,15 @@ export function foundAgain(text: string, passage: string, was: TextRange): TextR
     return { line: lines.length - 1, character: lines.at(-1)?.length ?? 0 };
   };
   return { start: position(at), end: position(at + passage.length) };
+}
+
+/**
+ * Returns an attachment with its range where its passage is in the file's `text`, or as the whole
+ * file if that cannot be told. One with no passage yet is of the text as it is now.
+ */
+export function located(attachment: Attachment, text: string | undefined): Attachment {
+  const { uri, range: was, passage } = attachment;
+  if (!was || text === undefined) return attachment;
+  const range = passage ? foundAgain(text, passage, was) : was;
+  return range ? { uri, range, passage: textIn(text, range) } : { uri };
 }

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import type { Item } from "pi-rpc-client";
-import { composed } from "../src/box-text.js";
+import { afterReload, composed } from "../src/box-text.js";
 import { changesOf, withChanges } from "../src/item-changes.js";
-import { foundAgain, movedRange, textIn } from "../src/moved-range.js";
+import { foundAgain, located, movedRange, textIn } from "../src/moved-range.js";
 
 test("handed-back text goes ahead of what is typed, and replaces only what is unedited", () => {
   assert.equal(composed("typed", "back"), "back\n\ntyped");
@@ -37,6 +37,26 @@ test("attached lines are found again in a file that changed while it was closed"
   assert.deepEqual(foundAgain("new\r\na\r\nb\r\n", passage, was), range(2, 0, 3, 0));
   assert.equal(foundAgain("a\nc\n", passage, was), undefined);
   assert.equal(foundAgain("b\na\nb\n", passage, was), undefined);
+});
+
+test("a prompt that comes back attaches its old text, and never what has its old numbers", () => {
+  const back = { uri: "file:///a", range: range(1, 0, 2, 0), passage: "b" };
+  assert.deepEqual(located(back, "b\nb\n"), { ...back, passage: "b\n" });
+  assert.deepEqual(located(back, "new\na\nb\n"), { ...back, range: range(2, 0, 2, 1) });
+  assert.deepEqual(located(back, "a\nother\n"), { uri: back.uri });
+  assert.deepEqual(located(back, undefined), back);
+  assert.equal(located({ uri: back.uri, range: back.range }, "a\nc\n").passage, "c\n");
+});
+
+test("a reload keeps the keys that only the page had, and the text that only the extension had", () => {
+  assert.equal(afterReload("hel", "hel", "hello"), "hello");
+  assert.equal(afterReload("", "", "hello"), "hello");
+  assert.equal(afterReload("steer\n\nhel", "hel", "hello"), "steer\n\nhello");
+  assert.equal(afterReload("steer\n\nhel", "hel", "steer\n\nhello"), "steer\n\nhello");
+  assert.equal(afterReload("steer", "", ""), "steer");
+  assert.equal(afterReload("", "sent by a command", "sent by a command"), "");
+  assert.equal(afterReload("never arrived", "never arrived", ""), "never arrived");
+  assert.equal(afterReload("no storage", "no storage", undefined), "no storage");
 });
 
 test("a child's earlier items are not sent again", () => {

@@ -9,6 +9,7 @@ import { firstRun } from "./parts/first-run.js";
 import { questions } from "./parts/questions.js";
 import { restores } from "./parts/restores.js";
 import { session } from "./parts/session.js";
+import { tabs } from "./parts/tabs.js";
 import { windows } from "./parts/windows.js";
 import { Workbench } from "./workbench.js";
 
@@ -22,6 +23,7 @@ const PARTS = {
   restores,
   session,
   attempts,
+  tabs,
   windows,
 };
 const chosen = process.env.PARTS?.split(",") ?? Object.keys(PARTS);

@@ -3,6 +3,7 @@ import type { Status } from "../src/messages.js";
 import { button, byId, onPress, section } from "./dom.js";
 import { post, run } from "./host.js";
 import { Suggestions } from "./suggestions.js";
+import { keepInTab } from "./tab-draft.js";
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_IMAGE_MB = 20;
@@ -27,6 +28,10 @@ export class InputBox {
     onPress(byId("later"), () => this.#send("followUp"));
     onPress(byId("stop"), () => run("piRpc.stop"));
     onPress(byId("attach"), () => post({ type: "pickFiles" }));
+  }
+
+  get text(): string {
+    return this.#input.value;
   }
 
   get isEmpty(): boolean {
@@ -73,7 +78,8 @@ export class InputBox {
 
   #changed(): void {
     document.body.classList.toggle("has-text", !this.isEmpty);
-    post({ type: "draft", text: this.#input.value });
+    keepInTab(this.text);
+    post({ type: "draft", text: this.text });
   }
 
   #send(behavior: "steer" | "followUp"): void {

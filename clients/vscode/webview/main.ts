@@ -7,6 +7,7 @@ import { post, run } from "./host.js";
 import { InputBox } from "./input-box.js";
 import { panels } from "./panels.js";
 import { approvalCard, dialogCard } from "./questions.js";
+import { keepInTab, leftInTab } from "./tab-draft.js";
 import { replySources, Transcript } from "./transcript.js";
 
 /** A draw is followed by a rest this many times as long, so a huge reply cannot hold up typing. */
@@ -95,6 +96,10 @@ window.addEventListener("message", ({ data }: MessageEvent<ToWebview>) => {
     box.compose(data.text, data.replaces);
     return;
   }
+  if (data.type === "draftId") {
+    keepInTab(box.text, data.id);
+    return;
+  }
   if (data.type === "completions") {
     box.suggestions.show(data.query, data.items);
     return;
@@ -114,4 +119,4 @@ document.addEventListener("keydown", (event) => {
 setInterval(tick, 1000);
 
 if (document.hasFocus()) box.focus();
-post({ type: "ready" });
+post({ type: "ready", left: leftInTab() });

@@ -27,17 +27,22 @@ function M.lines(path, first, last)
   return attachment
 end
 
---- Brings the line numbers up to date, and notes whether the lines are `gone`.
-function M.locate(attachment)
+--- The row and the details of an attachment's mark. A mark ends when its buffer is unloaded.
+local function mark_of(attachment)
   local buffer = attachment.buffer
   if buffer and api.nvim_buf_is_loaded(buffer) then
     local mark = api.nvim_buf_get_extmark_by_id(buffer, namespace, attachment.mark, { details = true })
-    local row, extent = mark[1], mark[3]
-    if row then
-      local count = api.nvim_buf_line_count(buffer)
-      attachment.path, attachment.gone = api.nvim_buf_get_name(buffer), extent.invalid or row >= count
-      attachment.first, attachment.last = row + 1, math.min(math.max(row, extent.end_row) + 1, count)
-    end
+    return mark[1], mark[3]
+  end
+end
+
+--- Brings the line numbers up to date, and notes whether the lines are `gone`.
+function M.locate(attachment)
+  local row, extent = mark_of(attachment)
+  if row then
+    local count = api.nvim_buf_line_count(attachment.buffer)
+    attachment.path, attachment.gone = api.nvim_buf_get_name(attachment.buffer), extent.invalid or row >= count
+    attachment.first, attachment.last = row + 1, math.min(math.max(row, extent.end_row) + 1, count)
   end
   return attachment
 end
@@ -95,7 +100,8 @@ function M.to_params(message)
     elseif not seen[name] then
       seen[name], sent[name] = true, attachment.mark and attachment
       local uri = vim.uri_from_fname(attachment.path)
-      table.insert(params.attachments, { uri = uri, range = attachment.first and range(attachment) })
+      local span = attachment.first and range(attachment)
+      table.insert(params.attachments, { uri = uri, range = span, passage = attachment.passage })
     end
   end
   return params
@@ -111,8 +117,16 @@ function M.from_item(item)
       attachment.last = math.max(attachment.first, span["end"].line + (span["end"].character > 0 and 1 or 0))
     end
     if not vim.list_contains(named, key(attachment)) then
-      local marked = span and (sent[key(attachment)] or M.lines(attachment.path, attachment.first, attachment.last))
-      table.insert(list, marked or attachment)
+      local marked = span and sent[key(attachment)]
+      if marked and mark_of(marked) then
+        attachment = marked
+      elseif given.passage then
+        -- No mark has followed these lines, so the server must find them by their text.
+        attachment.passage = given.passage
+      elseif span then
+        attachment = M.lines(attachment.path, attachment.first, attachment.last)
+      end
+      table.insert(list, attachment)
     end
   end
   for _, image in ipairs(item.images or {}) do
