@@ -1,8 +1,9 @@
-import { heldCommand, on } from "../script.js";
+import { call, on } from "../script.js";
 import type { Step, Workbench } from "../workbench.js";
 
 const REPLIES = [
-  on("Work for long", heldCommand("never", "true")),
+  // Without a timeout it would become a job on a slow machine, and the steer would be delivered.
+  on("Work for long", call("bash", { command: "sleep 3600", timeout: 3600 })),
   { text: "I went on.", repeat: true },
 ];
 
