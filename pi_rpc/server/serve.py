@@ -82,10 +82,10 @@ async def _warm_up_when_quiet(server: Server) -> None:
         mark("write the first response")
     if not server.ending.aborted:
         sessions = server.dialect.connection.sessions
-        async with anyio.create_task_group() as beside:
-            beside.start_soon(prepare_checkpoints, sessions)  # Its waits for git then cost nothing.
-            await warm_up(sessions)
-            mark("warm up")
+        await warm_up(sessions)
+        mark("warm up")
+        # This comes second, since it can go on while the model answers.
+        await prepare_checkpoints(sessions)
 
 
 async def _end_when(told: asyncio.Event, server: Server) -> None:

@@ -9,7 +9,12 @@ from statistics import median
 from tests.benchmarks.against_pi.agents import Ours
 from tests.benchmarks.against_pi.histories import source_text, write_history
 from tests.benchmarks.against_pi.model import calling, flooding, paced, saying
-from tests.benchmarks.against_pi.repositories import huge_repository, large_repository
+from tests.benchmarks.against_pi.repositories import (
+    command_turn,
+    huge_repository,
+    large_repository,
+    repository,
+)
 
 
 def ms_since(start):
@@ -53,6 +58,19 @@ def first_prompt(trial):
     agent = trial.spawn()
     time.sleep(3)
     return {"first prompt, 3 s after spawn, ms": timed_run(trial, agent, saying("Yes."))}
+
+
+def warmed_up(trial):
+    """Repeats the two first turns after a wait that outlasts the warm-up on a slow machine."""
+    agent = trial.spawn()
+    time.sleep(6)
+    figures = {"first prompt, 6 s after spawn, ms": timed_run(trial, agent, saying("Yes."))}
+    trial.project = repository(20_000)
+    agent = trial.spawn()
+    time.sleep(6)
+    return figures | {
+        "the first command turn there, 6 s after spawn, ms": command_turn(trial, agent)
+    }
 
 
 def deltas(trial, scale=1):
@@ -190,4 +208,4 @@ def cached_part(body):
 
 SCALABLE = [deltas, write, read, resume]
 ALL = [start, first_reply, first_prompt, *SCALABLE, state, many_sessions, abort, delay, prefix]
-ALL += [large_repository, huge_repository]
+ALL += [large_repository, warmed_up, huge_repository]
