@@ -6,6 +6,7 @@ the decoder always finds the next message.
 """
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
@@ -35,6 +36,8 @@ class FrameDecoder:
         self.framing = framing
         self._limit = limit
         self._buffer = bytearray()
+        self._begun = io.BytesIO()
+        """This holds the start of a message, and can give a large one up without a copy."""
         self._searched = 0  # How much of the buffer is known to hold no line end.
         self._line_was_cut = False
         self._declared_length: int | None = None
@@ -72,9 +75,14 @@ class FrameDecoder:
 
     def _take(self, size: int, and_drop: int = 0) -> bytes:
         with memoryview(self._buffer) as view:
-            taken = bytes(view[:size])
+            self._begun.write(view[:size])
         del self._buffer[: size + and_drop]
+        taken, self._begun = self._begun.getvalue(), io.BytesIO()
         return taken
+
+    def _set_aside(self) -> None:
+        self._begun.write(self._buffer)
+        self._buffer, self._searched = bytearray(), 0
 
     def _lines(self) -> Iterator[Frame]:
         while (line := self._take_line()) is not None:
@@ -84,10 +92,11 @@ class FrameDecoder:
                 yield message_too_large(self._limit)
             elif message := line[_padding(line) :]:
                 yield message
-        if self._line_was_cut or len(self._buffer) > self._limit:
+        self._set_aside()
+        if self._line_was_cut or self._begun.tell() > self._limit:
             if not self._line_was_cut:
                 yield message_too_large(self._limit)
-            self._buffer, self._searched, self._line_was_cut = bytearray(), 0, True
+            self._begun, self._line_was_cut = io.BytesIO(), True
 
     def _bodies(self) -> Iterator[Frame]:
         while True:
@@ -95,9 +104,10 @@ class FrameDecoder:
             del self._buffer[:skipped]
             self._to_skip -= skipped
             if self._body_length is not None:
-                if len(self._buffer) < self._body_length:
+                if len(self._buffer) < (rest := self._body_length - self._begun.tell()):
+                    self._set_aside()
                     return
-                body, self._body_length = self._take(self._body_length), None
+                body, self._body_length = self._take(rest), None
                 yield body.removeprefix(codecs.BOM_UTF8)
             elif (line := self._take_line()) is not None:
                 yield from self._header(line[-_MAX_HEADER_BYTES:])

@@ -55,7 +55,8 @@ def collector_paused(*, for_imports: bool = False, short_lived: bool = False) ->
         if for_imports:
             freeze_for_good()
         elif gc.get_count()[0] > (_SOME_OBJECTS if short_lived else _MANY_OBJECTS):
-            _freeze_for_now(sys.getallocatedblocks() - blocks_before)
+            # Sessions pile up only through loads, so other work can wait longer for a search.
+            _freeze_for_now(sys.getallocatedblocks() - blocks_before, 4 if short_lived else 2)
         gc.enable()
 
 
@@ -65,10 +66,10 @@ def collect_when_idle() -> None:
         threading.Thread(target=_await_idleness, name="pi-rpc collector", daemon=True).start()
 
 
-def _freeze_for_now(new_blocks: int) -> None:
-    """Freezes all objects, after a search if the heap has doubled apart from the new blocks."""
+def _freeze_for_now(new_blocks: int, most_growth: int) -> None:
+    """Freezes all objects, after a search if the heap has grown so many times without the new."""
     global _blocks_in_use
-    if sys.getallocatedblocks() - new_blocks > 2 * _blocks_in_use:
+    if sys.getallocatedblocks() - new_blocks > most_growth * _blocks_in_use:
         _search_all()
         _blocks_in_use -= new_blocks
     else:

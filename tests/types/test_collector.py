@@ -72,6 +72,18 @@ def test_short_lived_objects_cause_no_search_even_after_a_large_load():
     assert printed_by(SESSIONS, IMPORTED, building) == "True"
 
 
+@pytest.mark.parametrize(("garbage", "searches"), [(600_000, False), (3_000_000, True)])
+def test_short_lived_objects_cause_a_search_only_of_a_far_larger_heap(garbage, searches):
+    building = f"""
+        closed, searches = [float(n) for n in range({garbage})], []
+        gc.callbacks.append(lambda _, search: searches.append(search["generation"]))
+        with collector_paused(short_lived=True):
+            outline = [[] for _ in range(60_000)]
+        print(2 in searches)
+        """
+    assert printed_by(SESSIONS, IMPORTED, building) == str(searches)
+
+
 def test_closed_sessions_do_not_pile_up():
     loading = (
         "print(sum(each() is not None for each in [weakref.ref(Session()) for _ in range(9)]))"
