@@ -5,19 +5,59 @@ to a session that is ready in it. The two take turns, so that both meet the same
 """
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import anyio
-from checkpoints import make_repository, source_file, timed
 
 from pi_rpc import create_agent_session_runtime
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.targets import fork_target
+
+FILES = 20_000
+
+
+def source_file(root, number):
+    return root / f"package{number // 1000}/module{number // 10}/file{number}.py"
+
+
+def make_repository(root):
+    subprocess.run(["git", "init", "-q", root], check=True)
+    (root / ".gitignore").write_text("".join(f"*.suffix{n}\nbuild{n}/\n" for n in range(25)))
+    for number in range(FILES):
+        path = source_file(root, number)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(f"value_{number}_{line} = {line}\n" for line in range(200)))
+
+
+def cpu_seconds():
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+async def timed(work):
+    """Gives the result, with the time, the CPU time and the event loop's longest pause in ms."""
+    pauses = [0.0]
+
+    async def beat():
+        while True:
+            last = time.perf_counter()
+            await anyio.sleep(0.001)
+            pauses.append(time.perf_counter() - last - 0.001)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(beat)
+        await anyio.lowlevel.checkpoint()
+        start, cpu_start = time.perf_counter(), cpu_seconds()
+        result = await work
+        elapsed, cpu = time.perf_counter() - start, cpu_seconds() - cpu_start
+        tasks.cancel_scope.cancel()
+    return result, (elapsed * 1000, cpu * 1000, max(pauses) * 1000)
 
 
 def git(root, *arguments):
