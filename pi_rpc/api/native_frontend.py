@@ -137,7 +137,7 @@ class NativeFrontend(StreamingFrontend):
         options = StreamOptions(frozenset(self._options.mute), self._options.coalesce_ms)
         self._stream(session, self._send_event, options)
 
-    def follow_beside(self, session: AgentSession) -> None:
+    def follow_side_session(self, session: AgentSession) -> None:
         self.follow(session)
 
     def _send_event(self, params: EventParams) -> None:

@@ -20,11 +20,11 @@ APIS = {
     ANTHROPIC_API: "pi_rpc.providers.claude.messages:MessagesClient",
     OPENAI_API: "pi_rpc.providers.openai.completions:CompletionsClient",
     "google-generative-ai": "pi_rpc.providers.gemini.gemini_client:GeminiClient",
-    "google-vertex": "pi_rpc.providers.gemini.gemini_client:VertexClient",
+    "google-vertex": "pi_rpc.providers.gemini.gemini_client:GeminiVertexClient",
     "openai-responses": "pi_rpc.providers.openai.responses:ResponsesClient",
     "azure-openai-responses": "pi_rpc.providers.openai.responses:AzureResponsesClient",
     "bedrock-converse-stream": "pi_rpc.providers.claude.bedrock:BedrockClient",
-    "anthropic-vertex": "pi_rpc.providers.claude.vertex:VertexClient",
+    "anthropic-vertex": "pi_rpc.providers.claude.vertex:ClaudeVertexClient",
     "anthropic-foundry": "pi_rpc.providers.claude.clouds:FoundryClient",
 }
 """The keys are the values of `api` in `models.json`, and the values name the client classes."""
@@ -66,8 +66,8 @@ def _import_with_certificates(name: str) -> Callable[[], ApiClient]:
     """OpenSSL reads certificates without the interpreter's lock, so another core can do that."""
     from pi_rpc.providers.pools import tls_context
 
-    with ThreadPoolExecutor(1) as beside:
-        certificates = beside.submit(tls_context)
+    with ThreadPoolExecutor(1) as thread:
+        certificates = thread.submit(tls_context)
         client_class: Callable[[], ApiClient] = resolve_name(name)
         certificates.result()
     return client_class

@@ -29,7 +29,7 @@ _ROOMY_WINDOW = 32_768
 _LONGEST_TOKEN = re.compile(r"[A-Za-z]{1,10}|\d{1,3}|[^\W\x00-\x7f]{1,4}|[^\w\s]+")
 
 
-class Server(NamedTuple):
+class _ServerKind(NamedTuple):
     """Says where one kind of server tells its window, and how a user raises it."""
 
     path: str
@@ -49,24 +49,24 @@ def _in_list(key: str, field: str) -> Callable[[JsonObject, str], int]:
 
 
 _SERVERS = (
-    Server(
+    _ServerKind(
         "/api/ps",
         _in_list("models", "context_length"),
         "Start Ollama with OLLAMA_CONTEXT_LENGTH=64000, or raise Context length in its settings.",
         may_cut=True,
     ),
-    Server(
+    _ServerKind(
         "/props",
         lambda answer, _: count_at(object_at(answer, "default_generation_settings"), "n_ctx"),
         "Start llama-server with a larger --ctx-size.",
     ),
-    Server(
+    _ServerKind(
         "/api/v0/models",
         _in_list("data", "loaded_context_length"),
         "Load the model in LM Studio with a larger context length.",
         may_cut=True,
     ),
-    Server(
+    _ServerKind(
         "/v1/models",
         _in_list("data", "max_model_len"),
         "Start the server with a larger --max-model-len.",
@@ -84,7 +84,7 @@ class _Window(NamedTuple):
 
 class LocalWindows:
     def __init__(self) -> None:
-        self._servers: dict[tuple[str, str], Server | None] = {}
+        self._servers: dict[tuple[str, str], _ServerKind | None] = {}
         """The server that told a model's window is asked again, since it may be restarted."""
         self._largest: dict[tuple[str, str], int] = {}
 
@@ -115,9 +115,9 @@ class LocalWindows:
             _note(window, request, reply)
 
     async def _ask_server(self, place: tuple[str, str], access: Access) -> _Window | None:
-        told: dict[Server, int] = {}
+        told: dict[_ServerKind, int] = {}
 
-        async def ask(server: Server) -> None:
+        async def ask(server: _ServerKind) -> None:
             told[server] = server.read(await _get(access, server.path), place[1])
 
         known = self._servers.get(place)

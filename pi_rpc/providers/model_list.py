@@ -10,7 +10,7 @@ from pi_rpc.providers.model import Model
 from pi_rpc.providers.provider_config import ProviderConfig
 
 
-class Standing(Protocol):
+class ModelStatus(Protocol):
     """Lists what `ModelRuntime` tells of a model. A sign-in can change it, so none is cached."""
 
     def unavailable_reason(self, model: Model) -> str | None: ...
@@ -24,12 +24,12 @@ class ModelList:
     def __init__(
         self,
         configured: Mapping[str, ProviderConfig],
-        standing: Standing,
+        status: ModelStatus,
         first: Model | None = None,
     ) -> None:
         """`first` is the model of `MODEL_ID`, which is offered even if nothing lists it."""
         self.configured = configured
-        self.standing = standing
+        self.status = status
         self.first = first
         empty = ProviderConfig.empty()
         names = (ANTHROPIC, *configured, *built_in_providers())
@@ -62,11 +62,11 @@ class ModelList:
         return self.of(provider).get(id) or self.providers[provider].unlisted_model(provider, id)
 
     def is_usable(self, model: Model) -> bool:
-        return not self.standing.unavailable_reason(model)
+        return not self.status.unavailable_reason(model)
 
     def is_set_up(self, model: Model) -> bool:
         """Tells whether the model can be asked with credentials that the user meant for this."""
-        return self.is_usable(model) and not self.standing.is_ambient(model)
+        return self.is_usable(model) and not self.status.is_ambient(model)
 
     def default(self) -> Model | None:
         """Returns the best model that is set up, leaving aside `first`.
@@ -75,16 +75,20 @@ class ModelList:
         environment, so that a prompt says what it lacks and does not go elsewhere.
         """
         best = next(filter(self.is_set_up, chain(self.own, self._of_usable(ambient=False))), None)
-        return best if best is None or not self.is_stray(best) else self._begun() or best
+        return (
+            best
+            if best is None or not self.is_from_environment(best)
+            else self._half_set_up() or best
+        )
 
-    def is_stray(self, model: Model) -> bool:
+    def is_from_environment(self, model: Model) -> bool:
         """Tells whether nothing but the environment speaks for the model's provider."""
         is_named = model.provider == ANTHROPIC or model.provider in self.configured
-        return not (is_named or self.standing.is_logged_in(model))
+        return not (is_named or self.status.is_logged_in(model))
 
     @property
     def has_private_server(self) -> bool:
-        return not all(map(self.standing.has_built_in_address, self.own))
+        return not all(map(self.status.has_built_in_address, self.own))
 
     def offered(self, *, ambient: bool = True) -> Iterator[Model]:
         """Yields the user's own models and those of usable providers, the better defaults first."""
@@ -99,15 +103,13 @@ class ModelList:
         rest = (model for name in self.providers for model in self.of(name).values())
         return list({model.key: model for model in chain(self.offered(), rest)}.values())
 
-    def _begun(self) -> Model | None:
+    def _half_set_up(self) -> Model | None:
         """Returns a model that the user has begun to set up, and that cannot be used."""
         for model in chain(self.own, self._stand_ins):
             config = self.providers[model.provider]
             is_given = config.models or config.api_key or config.base_url
-            is_meant = is_given or self.standing.is_logged_in(model)
-            if (is_meant or self.standing.has_address_variable(model)) and not self.is_usable(
-                model
-            ):
+            is_meant = is_given or self.status.is_logged_in(model)
+            if (is_meant or self.status.has_address_variable(model)) and not self.is_usable(model):
                 return self.define(model.provider, model.id)
         return None
 
@@ -124,8 +126,8 @@ class ModelList:
     def _of_usable(self, *, ambient: bool) -> Iterator[Model]:
         """Yields the catalogue's models of the usable providers, and reads no other's."""
         usable = list(filter(self.is_usable, self._stand_ins))
-        usable.sort(key=lambda model: not self.standing.is_logged_in(model))
-        for stand_in in sorted(usable, key=self.standing.is_ambient):
-            if ambient or not self.standing.is_ambient(stand_in):
+        usable.sort(key=lambda model: not self.status.is_logged_in(model))
+        for stand_in in sorted(usable, key=self.status.is_ambient):
+            if ambient or not self.status.is_ambient(stand_in):
                 models = self.of(stand_in.provider).values()
                 yield from (model for model in models if not self.is_own(model))

@@ -78,7 +78,11 @@ def match_pattern(
     if is_prefixed:  # Resellers' ids start with a maker's name too, but `openai/*` is not them.
         others = models.of(prefix.lower()).values()
     elif models.has_private_server:  # The pattern may be meant for that server's models.
-        others = (each for each in others if each.provider == usual or not models.is_stray(each))
+        others = (
+            each
+            for each in others
+            if each.provider == usual or not models.is_from_environment(each)
+        )
     pool = list(filter(None, [models.first, *models.own, *others, unlisted]))
     return (
         _own_named(models, pattern)
@@ -140,14 +144,14 @@ def _may_be_anthropics(models: ModelList, name: str, usual: Model | None) -> boo
     """Tells whether anthropic is in use, and may well serve an id that it does not list."""
     if usual is None or usual.provider != ANTHROPIC:
         return False
-    return name.startswith("claude-") or not models.standing.has_built_in_address(usual)
+    return name.startswith("claude-") or not models.status.has_built_in_address(usual)
 
 
 def _among_set_up(
     models: ModelList, name: str, usual: Model | None, *, exact: bool, takes_any: bool
 ) -> Model | None:
     provider = usual.provider if usual else ""
-    is_private = bool(usual and not models.standing.has_built_in_address(usual))
+    is_private = bool(usual and not models.status.has_built_in_address(usual))
     if takes_any and not is_private:
         pool = list(models.of(ANTHROPIC).values())
     else:

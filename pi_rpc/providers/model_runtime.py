@@ -160,9 +160,9 @@ class ModelRuntime:
         """Tells whether `ANTHROPIC_BASE_URL` or `OPENAI_BASE_URL` is set for its provider."""
         return self._credentials.is_redirected(model.provider) or self._would_miss_openai_url(model)
 
-    def is_stray(self, model: Model) -> bool:
+    def is_from_environment(self, model: Model) -> bool:
         """Tells whether nothing but the environment speaks for the model's provider."""
-        return self._list.is_stray(model)
+        return self._list.is_from_environment(model)
 
     def is_ambient(self, model: Model) -> bool:
         """Tells whether the model's only credentials are ones that were set for other tools."""

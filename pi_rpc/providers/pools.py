@@ -61,10 +61,10 @@ async def _shorten_refusal(response: httpx2.Response) -> None:
     """Cuts the body of a refusal, since the SDKs read all of it."""
     if not response.is_success:
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Opening(response.stream)
+        response.stream = _TruncatedBody(response.stream)
 
 
-class _Opening(httpx2.AsyncByteStream):
+class _TruncatedBody(httpx2.AsyncByteStream):
     def __init__(self, body: httpx2.AsyncByteStream) -> None:
         self._body = body
 

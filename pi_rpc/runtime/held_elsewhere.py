@@ -17,7 +17,7 @@ from pi_rpc.runtime.targets import Target, Targets
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.branching import locate
 from pi_rpc.session.children.lineage import pass_on_restrictions
-from pi_rpc.store.lock import is_wanted, want
+from pi_rpc.store.lock import is_takeover_requested, request_takeover
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.reader import read_session
 from pi_rpc.store.writer import SessionWriter
@@ -42,7 +42,7 @@ def taking_over(target: Target, path: Path, agent_dir: Path, signal: AbortSignal
     async def open_when_free() -> SessionManager:
         with suppress(SessionLockedError):
             return await target.open()
-        request = await anyio.to_thread.run_sync(want, path, agent_dir)
+        request = await anyio.to_thread.run_sync(request_takeover, path, agent_dir)
         deadline = anyio.current_time() + PATIENCE_SECONDS
         try:
             while not signal.aborted:
@@ -73,7 +73,7 @@ async def _hand_over_wanted(sessions: OpenSessions) -> None:
 
 
 def _wanted(files: dict[AgentSession, Path], agent_dir: Path) -> list[AgentSession]:
-    return [session for session, file in files.items() if is_wanted(file, agent_dir)]
+    return [session for session, file in files.items() if is_takeover_requested(file, agent_dir)]
 
 
 def _can_leave(session: AgentSession, sessions: OpenSessions) -> bool:
@@ -92,7 +92,7 @@ async def _hand_over(session: AgentSession, sessions: OpenSessions) -> None:
         session.diagnostics.add(Diagnostic(severity="warning", message=message))
         return
     if _can_leave(session, sessions):
-        await sessions.close_beside(session, "takenOver")
+        await sessions.force_close(session, "takenOver")
 
 
 async def stored_fork(

@@ -218,7 +218,7 @@ class OpenSessions:
                 await session.lifecycle.save()
                 await self._table.close(session, reason)
 
-    async def close_beside(self, session: AgentSession, reason: ShutdownReason = "quit") -> None:
+    async def force_close(self, session: AgentSession, reason: ShutdownReason = "quit") -> None:
         """Closes a session whatever it is doing, unless it is closed already. It never raises."""
         await self._table.close(session, reason)
 

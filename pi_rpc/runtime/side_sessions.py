@@ -84,7 +84,7 @@ class SideSessions:
                 child = await self.table.build(target, lambda session_id: factory, frontend, signal)
         return await self._start(child, "new", parent)
 
-    async def close_beside(self, session: AgentSession) -> None:
+    async def force_close(self, session: AgentSession) -> None:
         """Closes a session whatever it is doing, unless it is closed already. It never raises."""
         await self.table.close(session)
 
@@ -94,9 +94,9 @@ class SideSessions:
         self.table.sessions.append(session)
         try:
             source.phases.require_open()  # A shutdown that began meanwhile has missed this one.
-            self.frontend.follow_beside(session)
+            self.frontend.follow_side_session(session)
             opened = SessionOpen(parent=session.parent)
-            await session.lifecycle.start(reason, source.session_id, beside=opened)
+            await session.lifecycle.start(reason, source.session_id, announcement=opened)
         except BaseException:
             await self.table.close(session)
             raise

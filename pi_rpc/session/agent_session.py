@@ -20,6 +20,7 @@ from pi_rpc.session.children.rights import ChildHooks, ChildPolicy
 from pi_rpc.session.compaction import Compactor
 from pi_rpc.session.context_meter import ContextMeter
 from pi_rpc.session.copies.session_copies import SessionCopies, diagnostics_of, with_variables_of
+from pi_rpc.session.environment_note import EnvironmentNote
 from pi_rpc.session.event_hub import Diagnostics, Drain, EventHub, Listener
 from pi_rpc.session.export.save import ExportFormat, save_export
 from pi_rpc.session.extension_host import ExtensionHost
@@ -48,7 +49,6 @@ from pi_rpc.session.sandbox_choice import SandboxChoice
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.session.stats import SessionStats, current_stats
 from pi_rpc.session.stored_restrictions import StoredRestrictions
-from pi_rpc.session.surroundings import Surroundings
 from pi_rpc.session.toolbox import Toolbox, workspace_options
 from pi_rpc.session.user_choices import UserChoices
 from pi_rpc.session.user_shell import UserShell
@@ -242,7 +242,7 @@ class AgentSession:
         self._brancher = Brancher(
             manager, settings, hooks, events, phases, history, models, calls, checkpoints, queues
         )
-        surroundings = Surroundings(workspace, tools, self._policy, self.copies.facts)
+        environment_note = EnvironmentNote(workspace, tools, self._policy, self.copies.facts)
         instructions = FolderInstructions(services, workspace, self._policy, diagnostics)
         self._runs = runs = RunDriver(
             tasks=tasks,
@@ -263,7 +263,7 @@ class AgentSession:
             briefing=Briefing(
                 manager,
                 workspace,
-                surroundings,
+                environment_note,
                 instructions,
                 partial(notes_on_servers, services.mcp, tools),
             ),

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
+from pi_rpc.session.environment_note import EnvironmentNote, quoted
 from pi_rpc.session.folder_instructions import FolderInstructions
-from pi_rpc.session.surroundings import Surroundings, quoted
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.store.notes import SURROUNDINGS, notes_of
+from pi_rpc.store.notes import ENVIRONMENT_TOPIC, notes_of
 from pi_rpc.tools.tool import DeniedError, HaltingToolError, Tool
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.attachments import Cursor
@@ -39,13 +39,13 @@ class Briefing:
         self,
         manager: SessionManager,
         workspace: Workspace,
-        surroundings: Surroundings,
+        environment_note: EnvironmentNote,
         instructions: FolderInstructions,
         on_servers: Callable[[], Iterable[Note]],
     ) -> None:
         self._manager = manager
         self._workspace = workspace
-        self._surroundings = surroundings
+        self._environment_note = environment_note
         self._instructions = instructions
         self._on_servers = on_servers
         self._cursors: dict[str, Cursor] = {}
@@ -78,8 +78,8 @@ class Briefing:
             notes.append(Note(topic="cursor", text=self._describe_cursor(cursor)))
         with signal.scope():
             known = self._manager.context.notes
-            if (text := await self._surroundings.describe()) != known.get(SURROUNDINGS):
-                notes.append(Note(topic=SURROUNDINGS, text=text))
+            if (text := await self._environment_note.describe()) != known.get(ENVIRONMENT_TOPIC):
+                notes.append(Note(topic=ENVIRONMENT_TOPIC, text=text))
             notes += [it for it in self._on_servers() if it["text"] != known.get(it["topic"])]
             notes += await self._new_instructions(message)
         return notes
@@ -93,11 +93,11 @@ class Briefing:
             return []
         if not folders:
             return []
-        notes, beside = [], text_of(message["content"])
+        notes, message_text = [], text_of(message["content"])
         for each in await self._instructions.load(folders):
             topic = _INSTRUCTIONS + each.folder
             told = self._manager.context.notes.get(topic)
-            if text := self._instructions.describe(each, beside=beside, told=told):
+            if text := self._instructions.describe(each, message_text=message_text, told=told):
                 notes.append(Note(topic=topic, text=text))
         return notes[:_MOST_FOLDERS]
 

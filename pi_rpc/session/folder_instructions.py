@@ -8,10 +8,10 @@ from pi_rpc.resources.context_files import ContextFile, context_file_in, folders
 from pi_rpc.resources.links import ProjectLinks
 from pi_rpc.resources.paths import real
 from pi_rpc.resources.system_prompt import instructions_block
+from pi_rpc.session.environment_note import quoted
 from pi_rpc.session.event_hub import Diagnostics
 from pi_rpc.session.permissions import PermissionPolicy, files_of
 from pi_rpc.session.services import AgentSessionServices
-from pi_rpc.session.surroundings import quoted
 from pi_rpc.store.layout import digest
 from pi_rpc.tools.tool import Tool
 from pi_rpc.tools.truncation import MAX_BYTES
@@ -91,10 +91,12 @@ class FolderInstructions:
             self._diagnostics.add(diagnostic)
         return [each for each in found if await self._sandbox_shows(each.file.path)]
 
-    def describe(self, instructions: Instructions, *, beside: str, told: str | None) -> str | None:
+    def describe(
+        self, instructions: Instructions, *, message_text: str, told: str | None
+    ) -> str | None:
         """Returns the note for a file, or `None` if `told`, its last note, still holds.
 
-        `beside` is the text that the note is to follow.
+        `message_text` is the text that the note is to follow.
         """
         folder, file = instructions
         text, name = self._workspace.redact(file.text.strip()), Path(folder, file.path.name)
@@ -106,7 +108,7 @@ class FolderInstructions:
         lead = f"The project has instructions for work in {quoted(folder)}. Follow them there."
         if told:
             lead = f"The instructions for work in {quoted(folder)} have changed. Follow these."
-        return f"{lead}\n{in_short if text == beside.strip() else in_full}"
+        return f"{lead}\n{in_short if text == message_text.strip() else in_full}"
 
     def _read(
         self, folders: Iterable[Path], known: Collection[str], hidden: list[str], problems: Problems

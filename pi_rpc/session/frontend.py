@@ -76,7 +76,7 @@ class Frontend:
     def follow(self, session: "AgentSession") -> None:
         """Is called with each session before it starts, which is the time to subscribe to it."""
 
-    def follow_beside(self, session: "AgentSession") -> None:
+    def follow_side_session(self, session: "AgentSession") -> None:
         """Is called in place of `follow` for a child or an attempt, which is never current."""
 
 

@@ -40,12 +40,12 @@ class HistoryWriter:
         self,
         manager: SessionManager,
         events: EventHub,
-        phase: Phases,
+        phases: Phases,
         diagnostics: Diagnostics,
     ) -> None:
         self._manager = manager
         self._events = events
-        self._phase = phase
+        self._phases = phases
         self._diagnostics = diagnostics
         self._deferred: list[_Deferred] = []
 
@@ -84,7 +84,7 @@ class HistoryWriter:
         self._append_message(message, entry_id, notes)
 
     def add_message(self, message: CustomMessage | BashExecutionMessage) -> None:
-        if self._phase.holder:
+        if self._phases.holder:
             entry_id = self.save_for_later(message_fields(message))
             self._deferred.append(_Deferred(entry_id, message=message))
         else:
@@ -92,14 +92,14 @@ class HistoryWriter:
 
     def add_entry(self, fields: JsonObject) -> None:
         """Appends at the next safe point. If the disk fails, nothing changes."""
-        if self._phase.holder:
+        if self._phases.holder:
             record = PendingEntry(self._manager.reserve_id(), fields)
             self._manager.add_pending(record, create_file=False)
             self._deferred.append(_Deferred(record.entry_id, entry=fields))
         else:
             self.append(fields)
 
-    def keep_entry(self, fields: JsonObject, replacing: str | None) -> str:
+    def add_or_replace_entry(self, fields: JsonObject, replacing: str | None) -> str:
         """Keeps a record of the run until the next safe point, in place of one that still waits."""
         entry_id = self.save_for_later(fields, replacing)
         self._deferred = [each for each in self._deferred if each.entry_id != entry_id]
@@ -131,7 +131,7 @@ class HistoryWriter:
         """Keeps a message in the file and out of the model's sight."""
         self.append_or_hold({"type": "context_edit", "targetId": entry_id, "replacement": None})
 
-    def clear_the_way(self, reply_id: str) -> None:
+    def move_behind_results(self, reply_id: str) -> None:
         """Moves what was added after a reply to the next safe point, behind the calls' results.
 
         pi cannot send a history in which a message stands between a call and its result.
@@ -204,5 +204,5 @@ class HistoryWriter:
             self._diagnostics.set_storage_trouble(
                 Diagnostic(severity="error", message=message, path=error.data["path"])
             )
-            if self._phase.holder:
-                self._phase.holder.storage_failed(error)
+            if self._phases.holder:
+                self._phases.holder.storage_failed(error)

@@ -67,7 +67,7 @@ class JobNews:
             self._read_until = None
         if new:
             self._read_until = new[0]["id"]
-        for message in _messages_of_note(reversed(new)):
+        for message in _relevant_messages(reversed(new)):
             if message["role"] == "compactionSummary":
                 self._in_sight.clear()
             for job in _jobs_in(message):
@@ -79,12 +79,12 @@ class JobNews:
 
 def last_job_number(manager: SessionManager) -> int:
     """Returns the highest number that a job has had on any branch."""
-    messages = _messages_of_note(manager.notable_entries())
+    messages = _relevant_messages(manager.notable_entries())
     numbers = (job.job_id.removeprefix(ID_PREFIX) for each in messages for job in _jobs_in(each))
     return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
 
-def _messages_of_note(entries: Iterable[Entry]) -> Iterator[Message]:
+def _relevant_messages(entries: Iterable[Entry]) -> Iterator[Message]:
     """Yields those that may name a job or be a compaction. Checking all would slow a resume."""
     for entry in entries:
         stored = entry.get("message") if entry["type"] == "message" else None

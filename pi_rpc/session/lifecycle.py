@@ -63,9 +63,9 @@ class Lifecycle:
         reason: StartReason,
         previous_session_id: str | None = None,
         *,
-        beside: SessionOpen | None = None,
+        announcement: SessionOpen | None = None,
     ) -> None:
-        """Starts the session. Listeners hear `beside`, if given, in place of `session_start`."""
+        """Starts the session. For listeners, an `announcement` replaces `session_start`."""
         if not self.manager.get_entries(limit=1):
             self.models.record()
         elif reason == "fork":  # Or it would be reopened with the model of an earlier entry.
@@ -74,7 +74,7 @@ class Lifecycle:
             self.services.extensions.attach(self.extension_host)
         started = SessionStart(reason=reason, previous_session_id=previous_session_id)
         # Listeners come first here: a client must hear of a session before it hears from it.
-        self.events.deliver(beside or started)
+        self.events.deliver(announcement or started)
         self.queues.announce_restored()
         if self.owns_services:
             self.services.mcp.start(self.tasks, self.workspace, self.diagnostics.announce)
@@ -152,7 +152,7 @@ class Lifecycle:
             closing = SessionShutdown(reason=reason, cleared=self.queues.close() or None)
             await self.hooks.notify(closing, AbortSignal(), _SHUTDOWN_HOOK_TIMEOUT)
             self.runs.write_deferred()
-            await self._let_go()
+            await self._release()
             self.events.deliver(closing)
             self.events.close()
 
@@ -161,7 +161,7 @@ class Lifecycle:
         with self.phases.share(None) as signal:
             await self.hooks.notify(started, signal, UNATTENDED_TIMEOUT)
 
-    async def _let_go(self) -> None:
+    async def _release(self) -> None:
         try:
             await anyio.to_thread.run_sync(self.manager.close)
         except StorageFailedError as error:

@@ -71,7 +71,7 @@ class Promise:
     def on_cancel(self, withdraw: Callable[[], object]) -> None:
         self.submission._withdraw = withdraw
 
-    def keep(self, **outcome: object) -> None:
+    def resolve(self, **outcome: object) -> None:
         self.submission._result = self.submission._result.model_copy(update=outcome)
         self.submission._finished.set()
 
@@ -276,7 +276,7 @@ class Queues:
     def _hand_back(self, leaving: list[Queued]) -> list[QueueItem]:
         self._remove(leaving)
         for queued in leaving:
-            queued.promise.keep(run_id=None, outcome="cleared", cleared=[queued.item])
+            queued.promise.resolve(run_id=None, outcome="cleared", cleared=[queued.item])
         return [queued.item for queued in leaving]
 
     def _remove(self, leaving: list[Queued]) -> None:

@@ -20,13 +20,13 @@ class CostMeter:
     def read(self) -> RunningCost | None:
         """Returns the cost that the statistics would give, or `None` if nothing is spent."""
         if entries := self._manager.get_entries(self._last_id):
-            self._last_id, self._stored = entries[-1]["id"], _with(self._stored, entries)
+            self._last_id, self._stored = entries[-1]["id"], _plus(self._stored, entries)
         waiting = self._history.waiting_usage
-        cost = _with(self._stored, waiting) if waiting else self._stored
+        cost = _plus(self._stored, waiting) if waiting else self._stored
         return cost if cost.total or cost.unknown else None
 
 
-def _with(cost: RunningCost, entries: list[Entry]) -> RunningCost:
+def _plus(cost: RunningCost, entries: list[Entry]) -> RunningCost:
     total, unknown = cost.total, bool(cost.unknown)
     for entry in entries:
         if (dollars := _plain_cost(entry, unknown)) is None:

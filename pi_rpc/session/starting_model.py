@@ -27,7 +27,7 @@ class Choice:
     fallback_message: str | None = None
     level: ThinkingLevel | None = None
     """The model's name may end in a thinking level."""
-    is_stray: bool = False
+    is_from_environment: bool = False
     """This is true if only a key in the environment chose the model."""
 
     def require_usable(self, runtime: ModelRuntime) -> Model:
@@ -115,7 +115,7 @@ def _restored(runtime: ModelRuntime, stored: tuple[str, str], default: Choice) -
     model = default.model
     if own is None and model and (model.provider, model.id) == stored:
         return default  # It is in no list, but the settings name it.
-    if default.is_stray:  # The history was not written for that provider.
+    if default.is_from_environment:  # The history was not written for that provider.
         return Choice(own, None if own else f"Could not restore {'/'.join(stored)}. {problem}")
     instead = "No other model is usable."
     if model and default.is_usable(runtime):
@@ -154,7 +154,7 @@ def _configured(runtime: ModelRuntime, settings: SettingsManager, scope: Sequenc
     # A file that was not loaded may hold the provider or the key that would have come first.
     if runtime.load_error and not (model and model.provider == ANTHROPIC):
         return Choice(problem=runtime.load_error)
-    return Choice(model, is_stray=bool(model and runtime.is_stray(model)))
+    return Choice(model, is_from_environment=bool(model and runtime.is_from_environment(model)))
 
 
 def _from_settings(runtime: ModelRuntime, settings: SettingsManager) -> Choice | None:

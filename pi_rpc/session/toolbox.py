@@ -27,7 +27,7 @@ from pi_rpc.types.state import Diagnostic
 from pi_rpc.types.tools import ToolResult
 from pi_rpc.workspace.workspace import Workspace, WorkspaceOptions
 
-_SOMETIMES = (*OPTIONAL_TOOL_NAMES, SEARCH, CALL)
+_CONDITIONAL_TOOLS = (*OPTIONAL_TOOL_NAMES, SEARCH, CALL)
 
 
 class _Selection(NamedTuple):
@@ -131,7 +131,7 @@ class Toolbox:
 
     def _may_be_named(self) -> set[str]:
         """Returns the tools that come and go. To name one that is not offered is no mistake."""
-        return set(_SOMETIMES) - set(named(self._excluded, _SOMETIMES))
+        return set(_CONDITIONAL_TOOLS) - set(named(self._excluded, _CONDITIONAL_TOOLS))
 
     def _selection(self) -> _Selection:
         """Returns the tools, from a cache, since each turn and each state asks several times."""
@@ -162,9 +162,9 @@ class Toolbox:
         diagnostics = [
             Diagnostic(
                 severity="warning",
-                message=f"There is no tool '{name}'. The tools are: {_like(name, known)}.",
+                message=f"There is no tool '{name}'. The tools are: {_suggestions(name, known)}.",
             )
-            for name in self._unknown([*wanted, *excluded], [*known, *_SOMETIMES])
+            for name in self._unknown([*wanted, *excluded], [*known, *_CONDITIONAL_TOOLS])
         ]
         return _Selection(
             made_from, MappingProxyType(tools), MappingProxyType(active), tuple(diagnostics)
@@ -246,7 +246,7 @@ def _copy(names: Iterable[str] | None) -> tuple[str, ...] | None:
     return None if names is None else tuple(names)
 
 
-def _like(name: str, known: Iterable[str]) -> str:
+def _suggestions(name: str, known: Iterable[str]) -> str:
     """Lists the tools to suggest for a name. MCP tools are left out unless it names one."""
     with_mcp = name.startswith(MCP_PREFIX)
     return ", ".join(each for each in known if with_mcp or not each.startswith(MCP_PREFIX))

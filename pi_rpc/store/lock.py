@@ -49,12 +49,12 @@ class SessionLock:
             return None
 
 
-def want(session_file: Path, agent_dir: Path) -> SessionLock:
+def request_takeover(session_file: Path, agent_dir: Path) -> SessionLock:
     """Asks the holder to give a session up, for as long as the returned lock is held."""
     return SessionLock(session_file, agent_dir, is_request=True)
 
 
-def is_wanted(session_file: Path, agent_dir: Path) -> bool:
+def is_takeover_requested(session_file: Path, agent_dir: Path) -> bool:
     """Tells whether a living process is asking for a session. Mostly this is one `stat`."""
     path = _request_path(session_file, agent_dir)
     try:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 from pi_rpc.store.normalize import compaction_of, message_of, role_of, with_content
-from pi_rpc.store.notes import last_surroundings, notes_of, with_notes
+from pi_rpc.store.notes import last_environment_note, notes_of, with_notes
 from pi_rpc.store.tree import EntryTree, boundary_of
 from pi_rpc.types.entries import CompactionEntry, ContextEditEntry, Entry, Note
 from pi_rpc.types.jsonio import JsonObject
@@ -113,7 +113,7 @@ class ContextProjection:
         if compaction and (view := self._view(compaction, edits)):
             if view is not self._shown.get(compaction["id"]):
                 dropped = tree.notable_ancestry(newest_first[-1]["parentId"])
-                view = _Shown.of(view.edit, view.message, last_surroundings(dropped))
+                view = _Shown.of(view.edit, view.message, last_environment_note(dropped))
             shown[compaction["id"]] = view
         self._show(shown)
         self.context.system_messages[:] = (

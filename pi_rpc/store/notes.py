@@ -11,8 +11,8 @@ from pi_rpc.types.entries import Entry, Note
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message, text_block
 
-SURROUNDINGS = "surroundings"
-"""The last note on this topic holds until the next one, and so outlasts a compaction."""
+ENVIRONMENT_TOPIC = "surroundings"
+"""This is the stored topic of the `<environment>` note. The last one outlasts a compaction."""
 
 
 def notes_of(entry: Entry) -> list[Note]:
@@ -21,12 +21,12 @@ def notes_of(entry: Entry) -> list[Note]:
     return [each for each in notes if _is_note(each)] if isinstance(notes, list) else []
 
 
-def last_surroundings(newest_first: Iterable[Entry]) -> list[Note]:
-    """Returns the newest note on the surroundings, if the entries have one."""
+def last_environment_note(newest_first: Iterable[Entry]) -> list[Note]:
+    """Returns the newest note on the environment, if the entries have one."""
     for entry in newest_first:
         if "notes" in entry:
             for note in notes_of(entry):
-                if note["topic"] == SURROUNDINGS:
+                if note["topic"] == ENVIRONMENT_TOPIC:
                     return [note]
     return []
 

@@ -47,7 +47,7 @@ def check_command(command: str, cwd: Path, secrets: Collection[str]) -> None:
             _check_overwrite(path, cwd, secrets, sources)
 
 
-def check_arguments(tool: str, arguments: object, cwd: Path, secrets: Collection[str]) -> None:
+def check_custom_call(tool: str, arguments: object, cwd: Path, secrets: Collection[str]) -> None:
     """Refuses a call of a tool that is not built in, which may store any of its arguments.
 
     Only its name can tell whether it overwrites the files that it is given.

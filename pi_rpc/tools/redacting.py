@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pi_rpc.tools.hidden_keys import check_arguments
+from pi_rpc.tools.hidden_keys import check_custom_call
 from pi_rpc.tools.tool import HaltingToolError, Tool, ToolCall, ToolError
 from pi_rpc.types.errors import describe_exception
 from pi_rpc.types.jsonio import as_json, without_surrogates
@@ -52,7 +52,9 @@ def guarding_keys(tool: Tool, cwd: Path, secrets: Collection[str]) -> Tool:
     """Keeps a tool that is not built in from storing the placeholder or overwriting a key."""
 
     async def execute(call: ToolCall) -> ToolResult:
-        await run_in_daemon_thread(lambda: check_arguments(tool.name, call.arguments, cwd, secrets))
+        await run_in_daemon_thread(
+            lambda: check_custom_call(tool.name, call.arguments, cwd, secrets)
+        )
         return await tool.execute(call)
 
     return tool if tool.read_only else replace(tool, execute=execute)

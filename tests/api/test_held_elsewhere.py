@@ -6,7 +6,7 @@ import pytest
 
 from pi_rpc.runtime import held_elsewhere
 from pi_rpc.runtime.open_sessions import Startup
-from pi_rpc.store.lock import is_wanted, want
+from pi_rpc.store.lock import is_takeover_requested, request_takeover
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.errors import StorageFailedError
 from tests.support.memory_server import held, served, start_held_run
@@ -57,7 +57,7 @@ async def test_a_holder_that_does_not_listen_keeps_the_session(project, agent_di
         with SessionManager.open(path):
             refusal = await peer.refusal("session/resume", session=path, takeOver=True)
             assert refusal["name"] == "SessionLocked"
-            assert not is_wanted(Path(path), agent_dir)
+            assert not is_takeover_requested(Path(path), agent_dir)
             monkeypatch.setattr(held_elsewhere, "PATIENCE_SECONDS", 60)
             waiting = peer.post("session/resume", session=path, takeOver=True)
             await peer.event("phase_changed", len(peer.events("phase_changed")) + 1)
@@ -76,19 +76,19 @@ async def test_a_holder_that_cannot_store_its_entries_keeps_them(project, agent_
         path = Path((await peer.call("session/state"))["sessionFile"])
         with monkeypatch.context() as patch:
             patch.setattr(SessionManager, "sync", fail)
-            request = want(path, agent_dir)
+            request = request_takeover(path, agent_dir)
             assert "disk is full" in (await peer.event("diagnostic"))["message"]
             request.release()
         assert not peer.events("session_shutdown")
 
 
 def test_the_request_of_a_process_that_died_counts_for_nothing(project, agent_dir):
-    request = want(project / "s.jsonl", agent_dir)
+    request = request_takeover(project / "s.jsonl", agent_dir)
     [file] = agent_dir.rglob("*.wanted.lock")
-    assert is_wanted(project / "s.jsonl", agent_dir)
+    assert is_takeover_requested(project / "s.jsonl", agent_dir)
     request.release()
     file.write_text("1")
-    assert not is_wanted(project / "s.jsonl", agent_dir)
+    assert not is_takeover_requested(project / "s.jsonl", agent_dir)
 
 
 async def test_a_fork_of_a_stored_session_reports_its_damaged_lines(project):

@@ -8,7 +8,7 @@ import pytest
 
 from pi_rpc import Attachment
 from pi_rpc.providers.apis import APIS
-from pi_rpc.session import surroundings
+from pi_rpc.session import environment_note
 from tests.e2e.test_moving_between_apis import mock, opened  # noqa: F401
 from tests.support.every_api import check, model_of
 
@@ -24,7 +24,7 @@ def conversation(request):
 async def test_each_request_extends_the_last(project, agent_dir, mock, monkeypatch, api):  # noqa: F811
     days = iter(range(1, 29))  # Every prompt and every result falls on a new day.
     clock = type("Clock", (), {"today": lambda: date(2031, 2, next(days))})
-    monkeypatch.setattr(surroundings, "date", clock)
+    monkeypatch.setattr(environment_note, "date", clock)
     (project / "web").mkdir()
     (project / "web" / "AGENTS.md").write_text("Use tabs.")
     (project / "web" / "a.js").write_text("a")

@@ -99,7 +99,7 @@ async def test_a_new_session_in_pis_dialect_has_the_flags_model_as_in_pi(project
 async def test_the_session_after_a_takeover_keeps_the_users_model(project, cloud):
     async with create_agent_session_runtime(FLAGS, cwd=project) as runtime:
         await runtime.session.set_model("local/small", save_default=False)
-        await runtime.open_sessions.close_beside(runtime.session, "takenOver")
+        await runtime.open_sessions.force_close(runtime.session, "takenOver")
         session = await runtime.open_sessions.get(None)
         assert (await session.prompt("Private")).outcome == "completed"
         assert session.model.key == "local/small"

@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from pi_rpc import Cursor, InvalidParamsError, SessionManager
-from pi_rpc.session import surroundings
+from pi_rpc.session import environment_note
 from pi_rpc.workspace.git_branch import DETACHED, current_branch
 from tests.support.memory_server import served
 from tests.support.sessions import (
@@ -32,7 +32,7 @@ MARK = b',"cache_control":{"type":"ephemeral"}'
 def set_day(monkeypatch):
     def set_day(day):
         monkeypatch.setattr(
-            surroundings, "date", type("D", (), {"today": lambda: date(2031, 3, day)})
+            environment_note, "date", type("D", (), {"today": lambda: date(2031, 3, day)})
         )
 
     set_day(3)

@@ -20,7 +20,7 @@ _VERSION = "vertex-2023-10-16"
 _NOT_SERVED = re.compile("not servable|not supported in|not available in", re.IGNORECASE)
 
 
-class VertexClient(CloudClient):
+class ClaudeVertexClient(CloudClient):
     lacks = (EAGER_INPUT, TOOL_CHANGES)
 
     def __init__(self) -> None:

@@ -54,7 +54,7 @@ class GeminiClient(HttpClient):
         return options, {"vertexai": False, "api_key": access.api_key or NO_KEY}
 
 
-class VertexClient(GeminiClient):
+class GeminiVertexClient(GeminiClient):
     """Asks Vertex AI, with an API key or else with Google's application default credentials."""
 
     def __init__(self) -> None:

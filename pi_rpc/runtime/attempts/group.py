@@ -224,7 +224,7 @@ class Attempts:
             if self._terms.discard_losers and attempt is not self._winner:
                 with suppress(PiRpcError):  # Then its copy stays, and is listed.
                     await session.discard()
-            await self._sessions.close_beside(session)
+            await self._sessions.force_close(session)
 
     def _announce(self, attempt: Attempt) -> None:
         self._events.deliver(AttemptUpdate(attempt=attempt))

@@ -64,7 +64,7 @@ class AcpFrontend(StreamingFrontend):
         session.services.mcp.watch(updates.refresh_commands)
         self._stream(session, self._take_event, StreamOptions())
 
-    def follow_beside(self, session: AgentSession) -> None:
+    def follow_side_session(self, session: AgentSession) -> None:
         if self.client.subagents and (parent := session.parent_link):
             child = Subagent(self._updates_of(session), parent.call.session_id, self.link)
             self.flush_events(parent.call.session_id)

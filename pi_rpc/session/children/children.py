@@ -62,7 +62,7 @@ class ChildOpener(Protocol):
         signal: AbortSignal,
     ) -> "AgentSession": ...
 
-    async def close_beside(self, session: "AgentSession") -> None: ...
+    async def force_close(self, session: "AgentSession") -> None: ...
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ class Children:
         except PiRpcError as error:
             raise _not_started(error, was_stopped=child.phases.closed) from None
         finally:
-            await self.opener.close_beside(child)
+            await self.opener.force_close(child)
             self.running.remove(child)
             self.session.session_manager.remove_pending([note])
         return answer_of(child, result, spending.total, work)

@@ -73,5 +73,5 @@ class Spending:
             total = sum_usage([so_far, usage])
             fields = {"type": "usage", "kind": "agent", "provider": model.provider}
             entry = fields | {"model": model.id, "usage": total}
-            self.entries[model.key] = self.history.keep_entry(entry, entry_id), total
+            self.entries[model.key] = self.history.add_or_replace_entry(entry, entry_id), total
         self.save_run()

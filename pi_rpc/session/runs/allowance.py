@@ -149,14 +149,14 @@ class Allowance:
         return replace(request, output_limit=int(cap))
 
     def error(self, name: LimitName, how: str = "reached") -> RunError:
-        message = f"The run {how} its limit of {self._spelt(name)}."
+        message = f"The run {how} its limit of {self._describe_limit(name)}."
         return RunError(kind="limit", limit=name, message=message)
 
     def cannot_count(self, cause: str) -> RunError:
-        message = f"{cause} The limit of {self._spelt('maxCost')} cannot be kept."
+        message = f"{cause} The limit of {self._describe_limit('maxCost')} cannot be kept."
         return RunError(kind="limit", limit="maxCost", message=message)
 
-    def _spelt(self, name: LimitName) -> str:
+    def _describe_limit(self, name: LimitName) -> str:
         limit = self._bounds[name].limit
         amount = _UNITS[name].format(limit).replace("(s)", "" if limit == 1 else "s")
         return f"{amount} ({name})"

@@ -29,7 +29,7 @@ from pi_rpc.session.plan import SessionPlan
 from pi_rpc.session.queues import Input, Promise, Queued, Queues, Submission
 from pi_rpc.session.runs.interruption import Leftover
 from pi_rpc.session.runs.recovery import Recovery
-from pi_rpc.session.runs.run import Direct, Run
+from pi_rpc.session.runs.run import DirectDelivery, Run
 from pi_rpc.session.runs.run_log import RunLog, RunLogs
 from pi_rpc.session.runs.supervisor import Supervisor
 from pi_rpc.session.runs.tool_policy import SessionToolPolicy
@@ -89,14 +89,12 @@ class RunDriver:
 
     def accept(self, given: Input, behavior: StreamingBehavior | None) -> Submission:
         """Starts a run with the input, or queues it if the session is busy."""
-        phase, run = self.phases, self.current
-        phase.require_open()
-        if phase.phase == "idle":
+        self.phases.require_open()
+        phase, run = self.phases.phase, self.current
+        if phase == "idle":
             return self._start_asked(given, given.terms.limits)
         if behavior is None:
-            raise BusyError(
-                phase.phase, "Set streamingBehavior to steer or followUp to queue this."
-            )
+            raise BusyError(phase, "Set streamingBehavior to steer or followUp to queue this.")
         self.supervisor.admit(given, starts_run=False)
         return self.queues.add(behavior, given, run.id if run and not run.closing else None)
 
@@ -203,7 +201,7 @@ class RunDriver:
         opening: Sequence[Delivery] | InterruptedTurn | None
         if left and left.reply:
             recorder.resume(left.reply.message, left.reply.entry_id)
-            self.history.clear_the_way(left.reply.entry_id)
+            self.history.move_behind_results(left.reply.entry_id)
         if left and left.reply and is_retry and not left.was_stopped:
             opening = InterruptedTurn(model, self.tools.active(), left.reply)
         else:
@@ -242,11 +240,13 @@ class RunDriver:
         if prompt := run.take_prompt():
             self.supervisor.join(run, [prompt])
             self.briefing.expect_input(prompt.entry_id, prompt.item.cursor)
-        leading = [Direct(prompt.message, prompt.entry_id)] if prompt else self._take_queued(run)
+        leading = (
+            [DirectDelivery(prompt.message, prompt.entry_id)] if prompt else self._take_queued(run)
+        )
         if leading is None:
             return None
         steering = self._take(run, "steer") if prompt else ()
-        return [*leading, *self._take(run, "nextTurn"), *map(Direct, added), *steering]
+        return [*leading, *self._take(run, "nextTurn"), *map(DirectDelivery, added), *steering]
 
     def _owes_aborted_reply(self, run: Run) -> bool:
         """A limit or a close also sets the signal, but neither is the user's abort."""
@@ -353,5 +353,5 @@ class RunDriver:
                 self.queues.forget_handed_back()
             if settled.error and settled.error.kind in ("limit", "loop"):
                 self.queues.park_from_extensions()  # Or a hook could start the run all over again.
-            run.keep_promises(settled)
+            run.resolve_promises(settled)
             self.phases.release(run, settled)

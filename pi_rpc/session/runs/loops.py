@@ -45,7 +45,7 @@ class LoopDetector:
         self._repeats: Counter[_Step] = Counter()
         self._calls: list[ToolCallBlock] = []
         self._steps: set[_Step] = set()
-        self._got_on = False
+        self._made_progress = False
         self._has_warned = False
 
     def note(self, message: Message, *, changed_files: bool = False) -> None:
@@ -55,16 +55,18 @@ class LoopDetector:
             self._calls = list(tool_calls_of(message))
         elif message["role"] == "toolResult" and self._calls:
             call = self._calls.pop(0)  # Results come in the order of the calls.
-            self._got_on |= _waits(call, message) or (changed_files and not message["isError"])
+            self._made_progress |= _waits(call, message) or (
+                changed_files and not message["isError"]
+            )
             text = _comparable(call, message)
             ending = "failed" if message["isError"] else "succeeded"
             self._steps.add(_Step(call["name"], ending, hashlib.sha256(text.encode()).digest()))
 
     def end_turn(self) -> Loop | None:
         """Returns a loop when it is first seen, and again when it has gone on too long."""
-        steps, got_on = self._steps, self._got_on
-        self._steps, self._got_on = set(), False
-        if got_on or not steps <= self._seen:
+        steps, made_progress = self._steps, self._made_progress
+        self._steps, self._made_progress = set(), False
+        if made_progress or not steps <= self._seen:
             self._seen |= steps
             self._start_afresh()
             return None

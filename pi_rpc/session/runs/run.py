@@ -19,7 +19,7 @@ from pi_rpc.types.state import Outcome, QueueItem, RunError
 from pi_rpc.types.usage import Usage, no_usage, sum_usage
 
 
-class Direct(NamedTuple):
+class DirectDelivery(NamedTuple):
     """Delivers a message that waited in no queue."""
 
     message: Message
@@ -152,10 +152,10 @@ class Run(Activity):
             **output,
         )
 
-    def keep_promises(self, settled: AgentSettled) -> None:
+    def resolve_promises(self, settled: AgentSettled) -> None:
         outcome = {name: value for name, value in settled if name not in ("type", "output")}
         for promise in self._promises:
-            promise.keep(**outcome, **self._output_for(promise), text=self._text)
+            promise.resolve(**outcome, **self._output_for(promise), text=self._text)
 
     def _output_for(self, promise: Promise) -> dict[str, object]:
         """Returns the answer to a prompt's own schema. A retry gets the first that it brought."""

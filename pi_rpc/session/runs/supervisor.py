@@ -20,7 +20,7 @@ from pi_rpc.session.queues import Input, Queued
 from pi_rpc.session.runs.limit_choice import choose_limits, why_unpriced
 from pi_rpc.session.runs.loops import Loop
 from pi_rpc.session.runs.run import Run, reminder
-from pi_rpc.session.runs.typed_answers import MAX_CORRECTIONS, Request
+from pi_rpc.session.runs.typed_answers import MAX_CORRECTIONS, AnswerRequest
 from pi_rpc.session.services import AgentSessionServices
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.pending import PendingInput
@@ -202,15 +202,15 @@ class Supervisor:
     def _request_answer(self, run: Run, item_id: str, schema: JsonSchema) -> None:
         if all(each.item_id != item_id for each in run.typed.open):
             model = self.output_models.get(item_id)
-            run.typed.open.append(Request(item_id, OutputSchema(schema, model)))
+            run.typed.open.append(AnswerRequest(item_id, OutputSchema(schema, model)))
 
     def fit(self, run: Run, request: ModelRequest) -> ModelRequest | RunError:
         """Returns the request within what is left of the cost limit, or why it may not go."""
         allowance = run.allowance
         if cause := why_unpriced(self.services, request.model):
             return allowance.cannot_count(cause)
-        too_dear = allowance.error("maxCost", "stopped, since its next request would pass")
-        return allowance.reached or allowance.fitted(request) or too_dear
+        too_costly = allowance.error("maxCost", "stopped, since its next request would pass")
+        return allowance.reached or allowance.fitted(request) or too_costly
 
     def _tightest(self, own: Limits | None, joining: Limits) -> Limits | None:
         """Returns the run's own limits, with those of `joining` that are below the run's."""

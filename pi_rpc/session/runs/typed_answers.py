@@ -22,14 +22,14 @@ _INSTRUCTION = (
 )
 
 
-class Request(NamedTuple):
+class AnswerRequest(NamedTuple):
     """A prompt's wish for a typed answer."""
 
     item_id: str
     schema: OutputSchema
 
 
-class Answer(NamedTuple):
+class TypedAnswer(NamedTuple):
     item_id: str
     value: Any
     typed: Any
@@ -40,8 +40,8 @@ class TypedAnswers:
     """Holds the requests that await an answer. The model is given one at a time, in order."""
 
     def __init__(self) -> None:
-        self.open: list[Request] = []
-        self.answers: list[Answer] = []
+        self.open: list[AnswerRequest] = []
+        self.answers: list[TypedAnswer] = []
         self.rejections = 0
         """This counts the bad answers to the first open request."""
         self._instruction: str | None = None
@@ -72,6 +72,6 @@ class TypedAnswers:
         return None
 
 
-def _answer(request: Request, text: str) -> Answer:
+def _answer(request: AnswerRequest, text: str) -> TypedAnswer:
     value = request.schema.read(text)
-    return Answer(request.item_id, value, request.schema.typed(value))
+    return TypedAnswer(request.item_id, value, request.schema.typed(value))

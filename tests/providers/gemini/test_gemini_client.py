@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from pi_rpc.providers import event_stream
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.gemini.gemini_body import NO_SIGNATURE
-from pi_rpc.providers.gemini.gemini_client import GeminiClient, VertexClient
+from pi_rpc.providers.gemini.gemini_client import GeminiClient, GeminiVertexClient
 from pi_rpc.providers.request import RequestHooks, RequestOptions
 from pi_rpc.testing.loopback import serving
 from tests.support.gemini import answering, check_request, chunk, function_call, stream
@@ -318,13 +318,23 @@ PLACE = "projects/p/locations/eu"
     ("client", "base", "key", "expected"),
     [
         (GeminiClient, "https://gate.test/google/v1beta/", "k", "https://gate.test/google/v1beta"),
-        (VertexClient, GOOGLE, "k", f"{GOOGLE}/v1beta1/publishers/google"),
-        (VertexClient, GOOGLE, None, f"{GOOGLE}/v1beta1/{PLACE}/publishers/google"),
-        (VertexClient, f"{GOOGLE}/v1", None, f"{GOOGLE}/v1/{PLACE}/publishers/google"),
-        (VertexClient, f"{GOOGLE}/v1/{PLACE}", None, f"{GOOGLE}/v1/{PLACE}/publishers/google"),
-        (VertexClient, "https://gate.test/a", "k", "https://gate.test/a/v1/publishers/google"),
+        (GeminiVertexClient, GOOGLE, "k", f"{GOOGLE}/v1beta1/publishers/google"),
+        (GeminiVertexClient, GOOGLE, None, f"{GOOGLE}/v1beta1/{PLACE}/publishers/google"),
+        (GeminiVertexClient, f"{GOOGLE}/v1", None, f"{GOOGLE}/v1/{PLACE}/publishers/google"),
         (
-            VertexClient,
+            GeminiVertexClient,
+            f"{GOOGLE}/v1/{PLACE}",
+            None,
+            f"{GOOGLE}/v1/{PLACE}/publishers/google",
+        ),
+        (
+            GeminiVertexClient,
+            "https://gate.test/a",
+            "k",
+            "https://gate.test/a/v1/publishers/google",
+        ),
+        (
+            GeminiVertexClient,
             "https://gate.test/v1beta1",
             None,
             "https://gate.test/v1beta1/publishers/google",

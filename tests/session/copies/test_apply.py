@@ -154,7 +154,7 @@ async def test_the_originals_model_is_told_and_its_undo_brings_back_a_removed_co
         copy = await copy_of(runtime)
         put(copy.cwd, {"a": "1"})
         await copy.apply()
-        await runtime.open_sessions.close_beside(copy)
+        await runtime.open_sessions.force_close(copy)
         assert stored_copies(agent_dir) == []
         await run(source, model)
         assert "It changed: a." in sent(model.requests[-1])
@@ -212,7 +212,7 @@ async def test_a_deleted_copy_deletes_nothing_and_is_made_anew(project, depth):
         shutil.rmtree([copy.cwd, *copy.cwd.parents][depth])
         with pytest.raises(NotFoundError, match="has been deleted"):
             await copy.apply()
-        await runtime.open_sessions.close_beside(copy)
+        await runtime.open_sessions.force_close(copy)
         await runtime.resume(copy.session_id)
         assert texts(project) == texts(runtime.session.cwd) == {"a": "0"}
         assert runtime.session.cwd == copy.cwd

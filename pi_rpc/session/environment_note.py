@@ -24,7 +24,7 @@ _FOUND_BY_STATUS: dict[int | None, bool] = {70: True, 71: False}
 _SHELL_SECONDS = 2
 
 
-class Surroundings:
+class EnvironmentNote:
     def __init__(
         self,
         workspace: Workspace,
