@@ -20,8 +20,7 @@ from pi_rpc.extensions.hook_runner import (
     HandlerFailedError,
     Hook,
 )
-from pi_rpc.providers.failures import RequestFailedError
-from pi_rpc.providers.reply import Failure
+from pi_rpc.providers.reply import Failure, RequestFailedError
 from pi_rpc.types.clock_and_ids import now_ms
 from pi_rpc.types.entries import Entry
 from pi_rpc.types.events import MessageEnd

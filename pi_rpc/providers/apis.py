@@ -11,8 +11,7 @@ from typing import Protocol
 
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.catalogue import ANTHROPIC_API, OPENAI_API
-from pi_rpc.providers.failures import RequestFailedError
-from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError
 from pi_rpc.providers.request import ModelRequest, RequestMemo
 from pi_rpc.types.stack import call_with_roomy_stack
 

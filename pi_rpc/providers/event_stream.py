@@ -14,8 +14,8 @@ import anyio
 import httpx2
 from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
-from pi_rpc.providers.failures import RequestFailedError, classify, is_error, network_failure
-from pi_rpc.providers.reply import Failure, Reply, endless_reply
+from pi_rpc.providers.failures import classify, is_error, network_failure
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError, endless_reply
 from pi_rpc.types.jsonio import JsonObject, decode_json
 
 MAX_EVENT_MB = 64

@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC
 
-from pi_rpc.providers.reply import Failure, object_at, objects_at, text_at
-from pi_rpc.providers.reply import RequestFailedError as RequestFailedError
+from pi_rpc.providers.reply import Failure, RequestFailedError, object_at, objects_at, text_at
 from pi_rpc.types.clock_and_ids import now_ms
 from pi_rpc.types.errors import FailureKind
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json

@@ -16,7 +16,7 @@ from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.reply import Failure, Reply, count_at, object_at, objects_at
 from pi_rpc.providers.request import ModelRequest
 from pi_rpc.types.jsonio import JsonObject, decode_json
-from pi_rpc.types.messages import text_of, tool_calls_of
+from pi_rpc.types.messages import is_unfinished, text_of, tool_calls_of
 from pi_rpc.types.model_input import CHARS_PER_TOKEN, convert_to_llm
 from pi_rpc.types.usage import prompt_tokens
 from pi_rpc.workspace.hosts import is_nearby
@@ -186,7 +186,7 @@ def _least_tokens(request: ModelRequest) -> int:
 def _texts_of(request: ModelRequest) -> Iterator[str]:
     yield request.system_prompt
     for message in convert_to_llm(request.messages):
-        if message["role"] != "assistant" or message["stopReason"] not in ("error", "aborted"):
+        if not is_unfinished(message):
             yield text_of(message["content"])
             if message["role"] == "assistant":
                 yield from (str(call["arguments"]) for call in tool_calls_of(message))

@@ -8,7 +8,6 @@ from pi_rpc.providers import apis
 from pi_rpc.providers.auth.credentials import Access, Credentials
 from pi_rpc.providers.auth.secrets import Secrets, is_dummy
 from pi_rpc.providers.catalogue import ANTHROPIC, built_in_providers
-from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.model_list import ModelList
 from pi_rpc.providers.model_names import (
@@ -19,7 +18,7 @@ from pi_rpc.providers.model_names import (
     search_models,
 )
 from pi_rpc.providers.provider_config import ProviderConfig, load_providers, parse_provider
-from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError
 from pi_rpc.providers.request import ModelRequest
 from pi_rpc.providers.requester import Requester
 from pi_rpc.types.errors import FailureKind, InvalidParamsError, NotFoundError, StrPath

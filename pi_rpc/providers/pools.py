@@ -7,9 +7,8 @@ from functools import cache
 
 import httpx2
 
-from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.joining_transport import JoiningTransport
-from pi_rpc.providers.reply import Failure
+from pi_rpc.providers.reply import Failure, RequestFailedError
 from pi_rpc.workspace.hosts import UnusableProxyError, proxy_for
 
 _MAX_REFUSAL_BYTES = 256_000

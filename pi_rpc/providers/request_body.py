@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pi_rpc.types.jsonio import JsonObject, decode_json, encode_json, without_surrogates
+from pi_rpc.types.schema_references import follow_reference
 
 _CHUNK_END = b"}]}"
 """These bytes close the last block, its list and its message."""
@@ -66,7 +67,7 @@ def _flatten(schema: object, root: JsonObject, followed: tuple[str, ...]) -> Jso
         return {}
     flat = {key: value for key, value in schema.items() if key not in (*_COMBINATORS, "$ref")}
     if (reference := schema.get("$ref")) and reference not in followed:
-        flat = _flatten(_follow(reference, root), root, (*followed, reference)) | flat
+        flat = _flatten(follow_reference(root, str(reference)), root, (*followed, reference)) | flat
     for combinator in _COMBINATORS:
         branches = schema.get(combinator)
         if branches and isinstance(branches, list):
@@ -94,10 +95,3 @@ def _merge(flat: JsonObject, parts: list[JsonObject], *, all_apply: bool) -> Non
     ]
     if required:
         flat["required"] = list(dict.fromkeys([*flat.get("required", []), *required]))
-
-
-def _follow(reference: object, root: JsonObject) -> object:
-    target: object = root
-    for key in str(reference).split("/")[1:]:
-        target = target.get(key) if isinstance(target, dict) else None
-    return target

@@ -13,10 +13,10 @@ from anyio import CancelScope, sleep
 
 from pi_rpc.providers import apis
 from pi_rpc.providers.auth.credentials import Access
-from pi_rpc.providers.failures import RequestFailedError, with_advice
+from pi_rpc.providers.failures import with_advice
 from pi_rpc.providers.local_windows import LocalWindows
 from pi_rpc.providers.model import Model
-from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError
 from pi_rpc.providers.request import ModelRequest, RequestMemo, RequestOptions
 from pi_rpc.providers.second_tries import SecondTries
 from pi_rpc.workspace.redaction import redact

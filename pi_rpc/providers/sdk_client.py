@@ -18,13 +18,9 @@ import httpx2
 
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.event_stream import Reader, read_events
-from pi_rpc.providers.failures import (
-    RequestFailedError,
-    classify_response,
-    network_failure,
-)
+from pi_rpc.providers.failures import classify_response, network_failure
 from pi_rpc.providers.pools import Pools
-from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError
 from pi_rpc.providers.request import ModelRequest, RequestMemo
 from pi_rpc.providers.request_body import provider_json
 from pi_rpc.types.jsonio import decode_json

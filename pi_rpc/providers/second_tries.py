@@ -10,9 +10,9 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-from pi_rpc.providers.failures import RequestFailedError, refuses_thinking
+from pi_rpc.providers.failures import refuses_thinking
 from pi_rpc.providers.refused_features import RefusedFeatures
-from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError
 from pi_rpc.providers.request import ModelRequest, RequestMemo
 from pi_rpc.types.messages import user_message
 from pi_rpc.types.model_input import convert_to_llm, estimate_tokens

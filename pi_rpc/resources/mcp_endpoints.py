@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from pi_rpc.providers.auth import config_values
 from pi_rpc.providers.auth.secrets import is_dummy
 from pi_rpc.providers.auth.server_sign_ins import ServerSignIn
-from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.model_runtime import ModelRuntime
+from pi_rpc.providers.reply import RequestFailedError
 from pi_rpc.resources.mcp_config import ServerConfig, ServerEntry
 from pi_rpc.resources.mcp_tokens import is_path, tokens_in_values
 from pi_rpc.resources.paths import is_file, is_folder

@@ -8,10 +8,9 @@ import anyio
 
 from pi_rpc.agent.agent import TurnSetup
 from pi_rpc.extensions.hooks import Hooks
-from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.history_repair import opens_exchange
 from pi_rpc.providers.model import Model
-from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError
 from pi_rpc.providers.request import ModelRequest, RequestMemo, RequestOptions
 from pi_rpc.session.context_meter import ContextMeter
 from pi_rpc.session.model_choice import ModelChoice

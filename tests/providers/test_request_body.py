@@ -27,6 +27,10 @@ STRING, NUMBER = {"type": "string"}, {"type": "number"}
             {"allOf": [{"$ref": "#/d"}, {"required": ["a"]}], "d": {"properties": {"a": STRING}}},
             {"properties": {"a": STRING}, "required": ["a"], "d": {"properties": {"a": STRING}}},
         ),
+        (
+            {"$ref": "#/a~1b%20c", "a/b c": {"properties": {"a": STRING}}},
+            {"properties": {"a": STRING}, "a/b c": {"properties": {"a": STRING}}},
+        ),
         ({"anyOf": [{"$ref": "#"}] * 9}, {"properties": {}}),
     ],
 )

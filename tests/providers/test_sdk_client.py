@@ -4,7 +4,7 @@ import anthropic
 import pytest
 
 from pi_rpc.providers import pools, sdk_client
-from pi_rpc.providers.failures import RequestFailedError
+from pi_rpc.providers.reply import RequestFailedError
 from pi_rpc.providers.request import RequestHooks
 from pi_rpc.testing.loopback import serving
 from pi_rpc.workspace import hosts

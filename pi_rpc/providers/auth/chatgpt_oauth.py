@@ -17,8 +17,8 @@ from joserfc.errors import ExpiredTokenError, JoseError
 from joserfc.jwk import KeySet
 
 from pi_rpc.providers.auth.sign_in import API_URL, SignIn, SignInError
-from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.pools import tls_context
+from pi_rpc.providers.reply import RequestFailedError
 from pi_rpc.types.clock_and_ids import now_ms
 from pi_rpc.workspace.hosts import UnusableProxyError, proxy_for
 

@@ -13,10 +13,9 @@ from pi_rpc.providers.auth.secrets import Secrets
 from pi_rpc.providers.auth.sign_in import CHATGPT, SignIn, ended_advice, login_command
 from pi_rpc.providers.auth.stored_logins import NOT_OUR_LOGIN, StoredLogins, key_variables
 from pi_rpc.providers.catalogue import ANTHROPIC, built_in_providers
-from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.provider_config import ProviderConfig
-from pi_rpc.providers.reply import Failure
+from pi_rpc.providers.reply import Failure, RequestFailedError
 from pi_rpc.types.auth import AuthSource
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.hosts import is_web_address

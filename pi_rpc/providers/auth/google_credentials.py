@@ -18,8 +18,8 @@ from pi_rpc.providers.auth.cloud_accounts import (
     google_credentials_file,
 )
 from pi_rpc.providers.auth.credentials import Access
-from pi_rpc.providers.failures import RequestFailedError, network_failure
-from pi_rpc.providers.reply import Failure
+from pi_rpc.providers.failures import network_failure
+from pi_rpc.providers.reply import Failure, RequestFailedError
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]

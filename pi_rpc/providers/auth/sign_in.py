@@ -14,8 +14,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field, ValidationError
 
 from pi_rpc.providers.auth.auth_file import AuthFile, type_of
-from pi_rpc.providers.failures import RequestFailedError
-from pi_rpc.providers.reply import Failure
+from pi_rpc.providers.reply import Failure, RequestFailedError
 from pi_rpc.types.clock_and_ids import now_ms
 from pi_rpc.types.errors import StorageFailedError
 from pi_rpc.types.records import Record

@@ -25,9 +25,9 @@ from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.claude.clouds import EAGER_INPUT, TOOL_CHANGES, CloudClient
 from pi_rpc.providers.claude.messages_body import Payload
 from pi_rpc.providers.event_stream import Reader
-from pi_rpc.providers.failures import RequestFailedError, classify, network_failure
+from pi_rpc.providers.failures import classify, network_failure
 from pi_rpc.providers.model import Model
-from pi_rpc.providers.reply import Failure, Reply, text_at
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError, text_at
 from pi_rpc.providers.request import ModelRequest, RequestMemo
 from pi_rpc.providers.routing import address_of
 from pi_rpc.providers.sdk_client import NO_KEY, Sdk

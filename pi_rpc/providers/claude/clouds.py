@@ -19,9 +19,9 @@ from anthropic import AsyncAnthropic, AsyncAnthropicFoundry
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.claude.messages_body import Payload, build_payload
 from pi_rpc.providers.claude.messages_reader import MessagesReader
-from pi_rpc.providers.failures import RequestFailedError, network_failure
+from pi_rpc.providers.failures import network_failure
 from pi_rpc.providers.model import Model
-from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError
 from pi_rpc.providers.request import ModelRequest, RequestMemo
 from pi_rpc.providers.routing import address_of
 from pi_rpc.providers.sdk_client import NO_KEY, HttpClient, Post, Sdk, sdk_headers, send_through

@@ -2,8 +2,16 @@
 
 from typing import Literal
 
-from pi_rpc.providers.failures import RequestFailedError, classify, stop_failure
-from pi_rpc.providers.reply import BlockKind, Draft, Reply, count_at, object_at, text_at
+from pi_rpc.providers.failures import classify, stop_failure
+from pi_rpc.providers.reply import (
+    BlockKind,
+    Draft,
+    Reply,
+    RequestFailedError,
+    count_at,
+    object_at,
+    text_at,
+)
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
 _DELTAS: dict[BlockKind, tuple[str, str]] = {

@@ -16,11 +16,10 @@ from google.genai.client import DebugConfig
 from pi_rpc.providers.auth.cloud_accounts import vertex_location, vertex_project
 from pi_rpc.providers.auth.credentials import Access
 from pi_rpc.providers.auth.google_credentials import GoogleLogins
-from pi_rpc.providers.failures import RequestFailedError
 from pi_rpc.providers.gemini.gemini_body import build_body
 from pi_rpc.providers.gemini.gemini_reader import GeminiReader
 from pi_rpc.providers.pools import tls_context
-from pi_rpc.providers.reply import Failure, Reply
+from pi_rpc.providers.reply import Failure, Reply, RequestFailedError
 from pi_rpc.providers.request import ModelRequest, RequestMemo
 from pi_rpc.providers.sdk_client import NO_KEY, HttpClient, Post
 from pi_rpc.workspace.threads import run_in_daemon_thread

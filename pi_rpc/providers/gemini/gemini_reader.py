@@ -6,11 +6,12 @@ ends, and a call comes whole.
 
 from typing import Literal
 
-from pi_rpc.providers.failures import RequestFailedError, classify, stop_failure
+from pi_rpc.providers.failures import classify, stop_failure
 from pi_rpc.providers.reply import (
     Draft,
     Failure,
     Reply,
+    RequestFailedError,
     count_at,
     object_at,
     objects_at,

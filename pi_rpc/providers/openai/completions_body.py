@@ -28,7 +28,7 @@ from pi_rpc.types.messages import (
 _MAX_ID_LENGTH = 40
 _MAX_IMAGES = 100
 _NOT_OVERRIDABLE = ("model", "stream", "messages", "tools")
-IMAGE_AT_END = b'"}}]}'
+_IMAGE_AT_END = b'"}}]}'
 """An exchange's bytes end with this exactly when its last part is an image."""
 
 _IMAGES_FOLLOW = "[The images of this result follow in the next user message.]"
@@ -58,7 +58,7 @@ def build_body(request: ModelRequest, memo: RequestMemo, served_as: str = "") ->
     history = memo.encode(request.messages, form)
 
     mark = request.cache_mark if "cacheControlFormat" in compat else {}
-    chunks = with_cache_marks(history.chunks, mark, unless_ending=(IMAGE_AT_END,))  # Text only.
+    chunks = with_cache_marks(history.chunks, mark, unless_ending=(_IMAGE_AT_END,))  # Text only.
     if request.system_prompt.strip():
         chunks = [provider_json(_system_message(request, compat, mark)), *chunks]
     head: JsonObject = {"model": served_as or model.id}

@@ -9,9 +9,17 @@ from contextlib import suppress
 from typing import Literal
 
 from pi_rpc.providers.call_arguments import read_arguments
-from pi_rpc.providers.failures import RequestFailedError, classify, stop_failure
+from pi_rpc.providers.failures import classify, stop_failure
 from pi_rpc.providers.openai.completions_body import REASONING_FIELDS
-from pi_rpc.providers.reply import Draft, Reply, count_at, object_at, objects_at, text_at
+from pi_rpc.providers.reply import (
+    Draft,
+    Reply,
+    RequestFailedError,
+    count_at,
+    object_at,
+    objects_at,
+    text_at,
+)
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
 _ENDINGS: dict[str, Literal["stop", "length"]] = {

@@ -48,7 +48,7 @@ def build_body(
         model=model, block_images=request.options.block_images, keep_unsigned_thinking=True
     )
     is_developer = model.reasoning and model.compat.get("supportsDeveloperRole", True)
-    encoder = ItemEncoder(
+    encoder = _Encoder(
         # The encoder leaves out refused reasoning, since the repair would take the phases too.
         keeps_reasoning=model.key not in memo.refused_thinking,
         in_namespace=is_sign_in,
@@ -128,7 +128,7 @@ def _tools(request: ModelRequest, in_namespace: bool) -> list[JsonObject]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ItemEncoder:
+class _Encoder:
     """Encodes exchanges. Encoders with equal flags are equal, so that the memo keeps its bytes."""
 
     keeps_reasoning: bool

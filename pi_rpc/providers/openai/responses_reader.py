@@ -6,9 +6,18 @@ last event. Servers leave out any of these steps, and any of an item's ids and i
 
 from dataclasses import dataclass
 
-from pi_rpc.providers.failures import RequestFailedError, classify, stop_failure
+from pi_rpc.providers.failures import classify, stop_failure
 from pi_rpc.providers.openai.responses_body import text_signature
-from pi_rpc.providers.reply import BlockKind, Draft, Reply, count_at, object_at, objects_at, text_at
+from pi_rpc.providers.reply import (
+    BlockKind,
+    Draft,
+    Reply,
+    RequestFailedError,
+    count_at,
+    object_at,
+    objects_at,
+    text_at,
+)
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
 _KINDS: dict[str, BlockKind] = {

@@ -127,7 +127,7 @@ class Allowance:
             missing["output"] = max(0, estimate_tokens(reply) - usage["output"])
             self._cost += model.price(missing)["total"]
         elif not is_unfinished(reply) and not total_tokens(usage):
-            self._is_cost_unknown |= bool(model.cost and (model.cost.input or model.cost.output))
+            self._is_cost_unknown |= model.cost is not None and not model.is_free
 
     def fitted(self, request: ModelRequest) -> ModelRequest | None:
         """Returns the request with its output capped, or `None` if its input costs too much."""
