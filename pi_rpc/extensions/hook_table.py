@@ -148,7 +148,7 @@ class ToolResultEvent(Record):
     input: Verbatim[JsonObject]
     """The arguments that it ran with."""
     content: Verbatim[list[UserBlock]]
-    """Text, or blocks."""
+    """Blocks of text and images."""
     details: Any = None
     """Any JSON, for front ends and extensions. The model never sees it."""
     is_error: bool
@@ -219,7 +219,7 @@ class SessionBeforeForkEvent(Record):
 
     type: Literal["session_before_fork"] = "session_before_fork"
     entry_id: str | None
-    """The id of its entry."""
+    """The entry to fork from."""
     position: Position
     """Whether the copy ends at the entry or before it."""
 
@@ -311,7 +311,7 @@ class TreePreparation(Record):
     custom_instructions: str | None = None
     """What the summary should take particular care of."""
     label: str | None = None
-    """The entry's label, if it has one."""
+    """The label to put on the summary, or else on the entry."""
 
 
 class SessionBeforeTreeEvent(Record):
@@ -330,7 +330,7 @@ class SessionBeforeTreeResult(CancelResult):
     custom_instructions: str | None = None
     """What the summary should take particular care of."""
     label: str | None = None
-    """The entry's label, if it has one."""
+    """In place of the label that was asked for."""
 
 
 class BeforeProviderRequestEvent(Record):

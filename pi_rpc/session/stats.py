@@ -32,7 +32,7 @@ class TokenTotals(Record):
     input: int
     """For input that was neither read from the prompt cache nor written to it."""
     output: int
-    """For output; or, of a command, what it printed."""
+    """For output."""
     cache_read: int
     """For input read from the prompt cache."""
     cache_write: int
@@ -42,7 +42,7 @@ class TokenTotals(Record):
 
 
 class UsageShare(Record):
-    """One spender's part of the totals."""
+    """The part of the totals that one model used, or that tools and summaries used."""
 
     key: str
     """`provider/model`, or `Tools/summaries`."""

@@ -228,7 +228,7 @@ class TreeNode(Record):
     label: str | None = None
     """The entry's label, if it has one."""
     timestamp: str
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in ISO 8601."""
 
 
 def outline(tree: EntryTree) -> list[TreeNode]:

@@ -29,7 +29,7 @@ class SessionHeader(TypedDict):
     id: str
     """Its id."""
     timestamp: str
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in ISO 8601."""
     cwd: str
     """The working directory."""
     parentSession: NotRequired[str]
@@ -44,7 +44,7 @@ class _Node(TypedDict):
     parentId: str | None
     """Null for a root."""
     timestamp: str
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in ISO 8601."""
 
 
 class SystemMessage(TypedDict):
@@ -62,14 +62,14 @@ class SystemMessage(TypedDict):
     writtenBy: NotRequired[str]
     """`pi-rpc` on our own. Only those are sent to a model."""
     timestamp: int
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in Unix milliseconds."""
 
 
 class Note(TypedDict):
     """Text that is added to a message only when the model is sent it."""
 
     topic: str
-    """`surroundings`, `cursor`, or `instructions:` and a folder."""
+    """`surroundings`, `cursor`, `instructions:` and a folder, or `mcp:` and a server."""
     text: str
     """The text."""
 

@@ -87,7 +87,7 @@ class UserMessage(TypedDict):
     content: str | list[UserBlock]
     """Text, or blocks."""
     timestamp: int
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in Unix milliseconds."""
 
 
 class AssistantMessage(TypedDict):
@@ -95,7 +95,7 @@ class AssistantMessage(TypedDict):
 
     role: Literal["assistant"]
     content: list[AssistantBlock]
-    """Text, or blocks."""
+    """Blocks of text, thinking and tool calls."""
     api: str
     """The API that the model is reached through, such as `anthropic-messages`."""
     provider: str
@@ -121,7 +121,7 @@ class AssistantMessage(TypedDict):
     durationMs: NotRequired[int]
     """How long it took, in milliseconds."""
     timestamp: int
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in Unix milliseconds."""
 
 
 class ToolResultMessage(TypedDict):
@@ -133,7 +133,7 @@ class ToolResultMessage(TypedDict):
     toolName: str
     """The tool's name."""
     content: list[UserBlock]
-    """Text, or blocks."""
+    """Blocks of text and images."""
     isError: bool
     """Whether the call failed."""
     denied: NotRequired[bool]
@@ -145,7 +145,7 @@ class ToolResultMessage(TypedDict):
     durationMs: NotRequired[int]
     """How long it took, in milliseconds."""
     timestamp: int
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in Unix milliseconds."""
 
 
 class BashExecutionMessage(TypedDict):
@@ -155,7 +155,7 @@ class BashExecutionMessage(TypedDict):
     command: str
     """The command as it was typed."""
     output: str
-    """For output; or, of a command, what it printed."""
+    """What the command printed."""
     exitCode: NotRequired[int]
     """Absent if it was stopped."""
     cancelled: bool
@@ -167,7 +167,7 @@ class BashExecutionMessage(TypedDict):
     excludeFromContext: NotRequired[bool]
     """Whether it is kept from the model."""
     timestamp: int
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in Unix milliseconds."""
 
 
 class CustomMessage(TypedDict):
@@ -183,7 +183,7 @@ class CustomMessage(TypedDict):
     details: NotRequired[Any]
     """Any JSON, for front ends and extensions. The model never sees it."""
     timestamp: int
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in Unix milliseconds."""
 
 
 class BranchSummaryMessage(TypedDict):
@@ -195,7 +195,7 @@ class BranchSummaryMessage(TypedDict):
     fromId: str
     """The leaf of the branch that was left."""
     timestamp: int
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in Unix milliseconds."""
 
 
 class CompactionSummaryMessage(TypedDict):
@@ -207,7 +207,7 @@ class CompactionSummaryMessage(TypedDict):
     tokensBefore: int
     """The size of the context before the compaction."""
     timestamp: int
-    """Unix milliseconds in a message, and ISO 8601 elsewhere."""
+    """When it was made, in Unix milliseconds."""
 
 
 LlmMessage: TypeAlias = UserMessage | AssistantMessage | ToolResultMessage

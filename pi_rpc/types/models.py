@@ -14,7 +14,7 @@ class Prices(Record):
     input: float = 0
     """For input that was neither read from the prompt cache nor written to it."""
     output: float = 0
-    """For output; or, of a command, what it printed."""
+    """For output."""
     cache_read: float = 0
     """For input read from the prompt cache."""
     cache_write: float = 0

@@ -12,7 +12,7 @@ class Cost(TypedDict):
     input: float
     """For input that was neither read from the prompt cache nor written to it."""
     output: float
-    """For output; or, of a command, what it printed."""
+    """For output."""
     cacheRead: float
     """For input read from the prompt cache."""
     cacheWrite: float
@@ -30,7 +30,7 @@ class Usage(TypedDict):
     input: int
     """For input that was neither read from the prompt cache nor written to it."""
     output: int
-    """For output; or, of a command, what it printed."""
+    """For output."""
     cacheRead: int
     """For input read from the prompt cache."""
     cacheWrite: int
