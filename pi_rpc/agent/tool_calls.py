@@ -106,7 +106,7 @@ class CallLog(Protocol):
         """Records that a call did not begin after all."""
 
     def finish(self, number: int, result: ToolResultMessage, *, halted: Halt) -> None:
-        """Keeps a result until it is stored, and which later calls are to be refused."""
+        """Records a result until it is stored, and which of the later calls are to be refused."""
 
 
 class OpenCall(NamedTuple):

@@ -26,7 +26,7 @@ class Model:
     input: tuple[str, ...] = ("text",)
     context_window: int = 128_000
     knows_window: bool = field(default=True, repr=False)
-    """If this is false, `context_window` is a guess, and a server's own word replaces it."""
+    """If this is false, `context_window` is a guess, and what a server reports replaces it."""
     max_tokens: int = 16_384
     knows_max_tokens: bool = field(default=True, repr=False)
     """If this is false, `max_tokens` is a guess, and is sent only where the API needs a limit."""

@@ -11,7 +11,7 @@ from pi_rpc.providers.provider_config import ProviderConfig
 
 
 class ModelStatus(Protocol):
-    """Lists what `ModelRuntime` tells of a model. A sign-in can change it, so none is cached."""
+    """Lists what is asked of `ModelRuntime`. A sign-in can change the answers, so none is kept."""
 
     def unavailable_reason(self, model: Model) -> str | None: ...
     def is_ambient(self, model: Model) -> bool: ...
@@ -82,7 +82,7 @@ class ModelList:
         )
 
     def is_from_environment(self, model: Model) -> bool:
-        """Tells whether nothing but the environment speaks for the model's provider."""
+        """Tells whether only environment variables can have set up the model's provider."""
         is_named = model.provider == ANTHROPIC or model.provider in self.configured
         return not (is_named or self.status.is_logged_in(model))
 

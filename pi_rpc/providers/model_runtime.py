@@ -160,7 +160,7 @@ class ModelRuntime:
         return self._credentials.is_redirected(model.provider) or self._would_miss_openai_url(model)
 
     def is_from_environment(self, model: Model) -> bool:
-        """Tells whether nothing but the environment speaks for the model's provider."""
+        """Tells whether only environment variables can have set up the model's provider."""
         return self._list.is_from_environment(model)
 
     def is_ambient(self, model: Model) -> bool:

@@ -138,7 +138,7 @@ class ProviderConfig(Record):
         return self._applied(guessed(self._routed(_blank(provider, id), sibling)), sibling)
 
     def stand_in(self, provider: Provider) -> Model:
-        """Returns a model that needs what all the provider's models need, without reading them."""
+        """Returns a model on which to check the provider's set-up. It reads no list of models."""
         return self._applied(provider.blank_model(provider.default_model))
 
     def _stands_alone(self, provider: str) -> bool:

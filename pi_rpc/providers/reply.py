@@ -105,7 +105,7 @@ class Reply:
         self.is_priced = True
         """This is false under a subscription, where a reply has no price of its own."""
         self.notices: list[str] = []
-        """The user is to be told these, such as that images had to be left out."""
+        """These are warnings for the user, such as that images had to be left out."""
         self.window: int | None = None
         """This is the model's real context window, if its server has told or shown it."""
         self.size = 0

@@ -44,7 +44,7 @@ class Lessons:
     features: RefusedFeatures = field(default_factory=RefusedFeatures)
     most_images: int | None = None
     refused_images: frozenset[int] = frozenset()
-    """These are hashes of images that went with a refused request. Later ones get their chance."""
+    """These are hashes of images that went with a refused request. Newer ones are still sent."""
     image_refusal: str = ""
     last_told: int | None = None
     """This is the hash of the newest image that the user knows to be left out."""
@@ -76,7 +76,7 @@ class SecondTries:
             elif taught := _without_feature(lessons, request, failure):
                 lessons = taught
             elif is_vague and not was_repeated and _has_much_to_lose(request, lessons):
-                was_repeated = True  # A gateway may pass on one bad moment of its host.
+                was_repeated = True  # A gateway may report a passing fault as a bad request.
             elif taught := _with_fewer_images(lessons, request, failure):
                 lessons = taught
             else:

@@ -151,7 +151,7 @@ class Approvals:
         )
 
     async def _ask(self, request: ApprovalRequest) -> Approval:
-        """Returns the user's yes. A no, a failure or an answer that makes no sense raises."""
+        """Returns the user's approval. Raises on a refusal, a failure or an invalid answer."""
         answer = given = None
         self.pending.append(request)
         try:
@@ -178,7 +178,7 @@ class Approvals:
 
 
 def _as_judged(tool: Tool) -> Tool:
-    """A call that delegates changes nothing itself, and each call of its child is judged anew."""
+    """Treats a tool that delegates as read-only, since each call of its child is judged anew."""
     return replace(tool, read_only=True) if tool.delegates else tool
 
 

@@ -49,7 +49,7 @@ class Briefing:
         self._instructions = instructions
         self._on_servers = on_servers
         self._cursors: dict[str, Cursor] = {}
-        """These belong to the input that is being delivered, by the id of its entry."""
+        """These are the cursors of the input that is being delivered, by the id of its entry."""
         self._touched: dict[str, list[Path]] = {}
         """These are the folders of each call whose result is not stored yet."""
         self._known_at_reply: set[str] = set()
@@ -69,7 +69,7 @@ class Briefing:
             raise _UnseenInstructionsError(_READ_FIRST)
 
     async def notes_for(self, message: Message, entry_id: str, signal: AbortSignal) -> list[Note]:
-        """Returns the notes to store with a message. What an abort cuts short is told later."""
+        """Returns the notes to store with a message. After an abort, the rest go with the next."""
         notes: list[Note] = []
         if message["role"] == "assistant":
             self._touched, self._known_at_reply = {}, _folders(self._manager.context.notes)

@@ -36,9 +36,9 @@ class Budget(NamedTuple):
     """Holds the token limits, scaled down so that a small window still has room to work in."""
 
     threshold: int
-    """Compact above this."""
+    """The context is compacted once it has more tokens than this."""
     keep: int
-    """About how much of the newest history stays as it is."""
+    """About this many tokens of the newest history stay as they are."""
 
     @classmethod
     def of(cls, window: int, reserve: int, keep: int) -> "Budget":
@@ -82,7 +82,7 @@ def _opens_turn(message: Message) -> bool:
 
 
 def _legal_cuts(messages: Sequence[Message]) -> list[int]:
-    """Returns the places that part no tool result from the reply that called for it."""
+    """Returns the indexes at which a cut would not separate a tool call from its result."""
     legal = []
     results_follow = False
     for index in reversed(range(len(messages))):

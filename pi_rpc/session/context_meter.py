@@ -11,7 +11,7 @@ from pi_rpc.types.usage import prompt_tokens, total_tokens
 
 
 class ContextMeter:
-    """The provider's count at the last good reply, plus an estimate of what came after it."""
+    """Adds an estimate of the newest messages to the provider's count at the last good reply."""
 
     def __init__(self, manager: SessionManager, preamble_tokens: Callable[[], int]) -> None:
         self._manager = manager
@@ -21,7 +21,7 @@ class ContextMeter:
         self._measured = 0
         self._estimated = 0
         self._at_least = 0
-        """What a later reply that did not finish was told its input came to."""
+        """This is the input that the provider counted for a later reply that did not finish."""
 
     def tokens(self) -> int:
         self._catch_up()

@@ -74,7 +74,7 @@ class EventHub:
         """Tells the listeners alone."""
         self._undelivered.append(event)
         if len(self._undelivered) > 1:
-            return  # A listener caused this event; it follows the one in hand.
+            return  # A listener caused this event, so it waits for the current one.
         while self._undelivered:
             for subscription in self._subscriptions:
                 try:
@@ -100,6 +100,8 @@ class EventHub:
 
 
 class Diagnostics:
+    """Collects a session's diagnostics, and announces each new one as an event."""
+
     def __init__(self, events: EventHub, others: Callable[[], Iterable[Diagnostic]]) -> None:
         self._events = events
         self._others = others

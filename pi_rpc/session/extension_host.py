@@ -28,7 +28,7 @@ from pi_rpc.workspace.workspace import Workspace
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExtensionHost:
-    """The `SessionHost` of one session."""
+    """Implements `SessionHost` for one session."""
 
     state: Callable[[], SessionState]
     manager: SessionManager

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 
 class Frontend:
-    """What a session can ask of its user's side. One serves all the sessions of a connection.
+    """Gives sessions access to the user. One instance serves all the sessions of a connection.
 
-    This base class is nobody: it answers no question, and has no tools, hooks or buffers.
+    This base class stands for no user: it answers no question, and has no tools, hooks or buffers.
     """
 
     @property
@@ -30,7 +30,7 @@ class Frontend:
 
     @property
     def knows_children(self) -> bool:
-        """If false, a child's questions and tools' calls are put as those of the parent's call."""
+        """Tells whether it can show children. If not, their requests appear as the parent's."""
         return False
 
     @property
@@ -40,7 +40,7 @@ class Frontend:
 
     @property
     def more_default_tools(self) -> Sequence[str]:
-        """The optional tools that it can show, which are on unless the user chooses otherwise."""
+        """Returns the optional tools that it can show, which are then on by default."""
         return ()
 
     @property

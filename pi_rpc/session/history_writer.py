@@ -51,13 +51,13 @@ class HistoryWriter:
 
     @property
     def name(self) -> str | None:
-        """The session's name. Like a label, it shows at once, though its entry may wait."""
+        """Returns the session's name. A new one shows at once, though its entry may wait."""
         waiting = self._deferred_entries("session_info")
         return waiting[-1].get("name") if waiting else self._manager.name
 
     @property
     def waiting_usage(self) -> list[Entry]:
-        """The `usage` entries of the children that are running, or have just ended."""
+        """Returns the unwritten `usage` entries of children that run, or have just ended."""
         return cast("list[Entry]", self._deferred_entries("usage"))
 
     def rename(self, name: str | None) -> None:
@@ -100,14 +100,14 @@ class HistoryWriter:
             self.append(fields)
 
     def add_or_replace_entry(self, fields: JsonObject, replacing: str | None) -> str:
-        """Keeps a record of the run until the next safe point, in place of one that still waits."""
+        """Adds an entry at the next safe point, in place of `replacing`. Returns its id."""
         entry_id = self.save_for_later(fields, replacing)
         self._deferred = [each for each in self._deferred if each.entry_id != entry_id]
         self._deferred.append(_Deferred(entry_id, entry=fields))
         return entry_id
 
     def save_for_later(self, fields: JsonObject, entry_id: str | None = None) -> str:
-        """Stores what has happened already, and so cannot be refused. Returns its entry's id."""
+        """Keeps a pending entry, in memory if the disk fails. Returns the id that it will get."""
         record = PendingEntry(entry_id or self._manager.reserve_id(), fields)
         with suppress(StorageFailedError):  # The append will meet it again, and report it.
             self._manager.add_pending(record, create_file=False, keep_on_failure=True)
@@ -128,7 +128,7 @@ class HistoryWriter:
         self._announce(self._manager.get_entry(entry_id))
 
     def hide(self, entry_id: str) -> None:
-        """Keeps a message in the file and out of the model's sight."""
+        """Removes a message from the model's context. It stays in the file."""
         self.append_or_hold({"type": "context_edit", "targetId": entry_id, "replacement": None})
 
     def move_behind_results(self, reply_id: str) -> None:
@@ -148,7 +148,7 @@ class HistoryWriter:
     def write_deferred(self, *, shell_results: bool) -> None:
         """Writes what was waiting.
 
-        Shell results wait for the run's end, lest the model take one for its own.
+        The user's shell results wait for the run's end, or the model might take one for its own.
         """
         held = []
         while self._deferred:  # A listener may add to it on hearing of a write.
@@ -162,7 +162,7 @@ class HistoryWriter:
         self._deferred = held
 
     async def sync(self) -> None:
-        """Puts all that is written beyond the reach of a power cut."""
+        """Waits until all that was written is on the disk."""
         if self._manager.session_file:
             with self._surviving_failure():
                 await anyio.to_thread.run_sync(self._manager.sync)

@@ -28,7 +28,7 @@ class JobNews:
         self._read_until: str | None = None
         self._believed_running: dict[str, Job] = {}
         self._in_sight: set[str] = set()
-        """The jobs that the branch has named since its last compaction."""
+        """These are the jobs that the branch has named since its last compaction."""
 
     def tell(self) -> None:
         """Adds a message before the model's next turn, if there is news."""
@@ -85,7 +85,7 @@ def last_job_number(manager: SessionManager) -> int:
 
 
 def _relevant_messages(entries: Iterable[Entry]) -> Iterator[Message]:
-    """Yields those that may name a job or be a compaction. Checking all would slow a resume."""
+    """Yields the messages that may name a job or be a compaction. Reading all is too slow."""
     for entry in entries:
         stored = entry.get("message") if entry["type"] == "message" else None
         if isinstance(stored, dict) and stored.get("role") in ("user", "assistant", "toolResult"):

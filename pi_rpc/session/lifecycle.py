@@ -56,7 +56,7 @@ class Lifecycle:
     jobs: Jobs
     extension_host: SessionHost
     owns_services: bool
-    """A child uses its parent's, and neither starts nor closes them."""
+    """This is false for a child, which shares its parent's services and never closes them."""
 
     async def start(
         self,
@@ -94,7 +94,7 @@ class Lifecycle:
                 SessionShutdown(reason="reload"), signal, _SHUTDOWN_HOOK_TIMEOUT
             )
             self.policy.before_reload()
-            with anyio.CancelScope(shield=True):  # Half a set of guards is worse than the wait.
+            with anyio.CancelScope(shield=True):  # Stopping halfway could leave out a guard.
                 await self.services.reload(signal, trust_project=trust_project)
             self.models.refresh()
             self.checkpoints.try_again()

@@ -62,7 +62,7 @@ class ModelChoice:
         given = (kept.thinking_level if kept else None) or options.thinking_level
         given = given or self._choice.level
         stored = next((each for each in THINKING_LEVELS if each == context.thinking_level), None)
-        # Unclamped, so that a visit to a lesser model does not lower it for good.
+        # It is not clamped, so that a model with fewer levels does not lower it for good.
         self._wanted_level = given or stored or self._set_level() or _DEFAULT_LEVEL
 
     @property
@@ -167,7 +167,7 @@ class ModelChoice:
         self._record_when_safe()
 
     def fit_window(self, asked: Model, window: int) -> None:
-        """Takes a server's word for its window, unless the user has configured a smaller one."""
+        """Uses the window that a server reports, unless the user has configured a smaller one."""
         model = self._choice.model
         if model and model.key == asked.key:
             window = min(window, model.context_window) if model.knows_window else window
@@ -228,7 +228,7 @@ class ModelChoice:
         )
 
     def _redefined(self) -> Choice:
-        """Returns the same model at today's address, which today's key is meant for."""
+        """Returns the model as it is now configured, so that a new key goes to its new address."""
         old = self._choice.model
         if old is None or not self._is_configured:
             return self._choice

@@ -37,7 +37,7 @@ class Restrictions:
     """A tool is offered only if each of these lists leaves it on."""
     sandbox: SandboxMode | None = None
     rules: PermissionRules = NO_RULES
-    """None of these allows."""
+    """These are only `ask` and `deny` rules."""
 
     def __and__(self, other: "Restrictions") -> "Restrictions":
         modes = [mode for mode in (self.permissions, other.permissions) if mode]

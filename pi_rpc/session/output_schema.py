@@ -163,7 +163,7 @@ def _json_in(reply: str) -> list[Any]:
 
 
 def _amid_prose(text: str) -> Iterator[Any]:
-    """Yields the objects and arrays that end a line. A broken one fails, lest a part of it pass."""
+    """Yields the objects and arrays that end a line. A broken one raises, so no part is used."""
     end = 0
     while found := _OPENING.search(text, end):
         with suppress(RecursionError):

@@ -64,7 +64,7 @@ class Ruling:
     caution: str | None = None
     """This tells the user what the call's title does not show."""
     rules: Sequence[str] = ()
-    """Together with those that there are, these `allow` rules would cover the call."""
+    """Adding these `allow` rules would let the call run unasked."""
     is_outside: bool = False
 
 
@@ -325,7 +325,7 @@ class PermissionPolicy:
     def _caution(
         self, paths: Sequence[str], gits: Sequence[Path], *, may_be_outside: bool = False
     ) -> str | None:
-        """Says why the first file that is not an ordinary one of the project's is not."""
+        """Returns a warning about the first file that is protected, outside or hard-linked."""
         cwd = self._workspace.cwd
         for path in map(Path, paths):
             target = Path(real(path))

@@ -33,7 +33,7 @@ class SessionPlan:
         self.steps = self._read_branch()
 
     def follow(self, event: SessionEvent) -> None:
-        """Announces a change. A result is stored only when the reply's other calls have ended."""
+        """Announces a new plan as its call ends, since its result may be stored much later."""
         if event.type == "tool_execution_end" and event.tool_name == TODO.name:
             steps = None if event.is_error else plan_in(event.result.details)
         else:

@@ -127,9 +127,9 @@ class Queued:
     parked: bool = False
     """A parked item outlasted an abort or a limit. It goes with the next run and starts none."""
     taken: bool = False
-    """Its turn has begun, so it can no longer be handed back."""
+    """This is true once its turn has begun, so that it can no longer be handed back."""
     restored: bool = False
-    """It was accepted before the session was last closed."""
+    """This is true if it was accepted before the session was last closed."""
     by_extension: bool = False
 
     def leave_queue(self) -> str:

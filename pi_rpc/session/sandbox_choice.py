@@ -62,7 +62,7 @@ class SandboxChoice:
         return list(map(_warning, found))
 
     def check(self, mode: SandboxMode | None) -> None:
-        """Raises `InvalidParamsError` for a mode that this machine cannot hold."""
+        """Raises `InvalidParamsError` for a mode that this machine cannot enforce."""
         if mode not in (None, "off") and probe().mechanism == "none":
             raise InvalidParamsError("sandbox", f"cannot be {mode} here: {probe().obstacle}")
 

@@ -26,7 +26,7 @@ class _File(Record):
 
 
 def key_of(manager: SessionManager) -> str:
-    """Returns what tells a session from another of the same id, wherever its file is moved."""
+    """Returns a key that differs for sessions with one id, and survives a move of the file."""
     return f"{digest(manager.header['timestamp'])} {manager.session_id}"
 
 

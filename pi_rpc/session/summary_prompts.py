@@ -156,7 +156,7 @@ def _calls_with_results(
 
 
 def _changed_nothing(result: ToolResultMessage | None) -> bool:
-    """A call that was cut short also fails, but its result says what it "may have" done."""
+    """Tells whether a call failed with no effect. One that was cut short "may have" had some."""
     return result is not None and result["isError"] and "may have" not in text_of(result["content"])
 
 

@@ -31,10 +31,10 @@ _CONDITIONAL_TOOLS = (*OPTIONAL_TOOL_NAMES, SEARCH, CALL)
 
 
 class _Selection(NamedTuple):
-    """Callers share it, so none of it can be changed."""
+    """Holds the tools as they were last worked out. Callers share it, so it is immutable."""
 
     made_from: tuple[object, ...]
-    """Copies of all that it depends on and that can change. The order of the tools counts."""
+    """This is the cache's key: copies of the inputs that can change, in their order."""
     all: Mapping[str, Tool]
     active: Mapping[str, Tool]
     diagnostics: Sequence[Diagnostic]
@@ -141,9 +141,10 @@ class Toolbox:
         choice = (self.chosen, self._restrictions, self._link and self._link.tool_names())
         made_from = ([*own.values()], [*served.values()], mcp.is_starting, choice, setting)
         if made_from != self._latest.made_from:
+            # A dict that is named twice gives the order the first time, and wins the second.
             own = self._of_frontend | own | self._of_frontend | self._custom
             served = {name: self._asking(tool) for name, tool in served.items()}
-            added = own | served | own  # A server's come last, and replace none.
+            added = own | served | own  # A server's tools come last, and replace none.
             self._latest = self._select(made_from, added)
         return self._latest
 
@@ -180,7 +181,7 @@ class Toolbox:
         return replace(tool, execute=execute)
 
     def _exposed(self, active: dict[str, Tool], known: Collection[str]) -> dict[str, Tool]:
-        """Decides which tools are left to a search, and adds the two tools that it takes."""
+        """Decides which tools the model must search for, and adds the tools for doing so."""
         given = [*(self._services.settings.default_tools or ()), *(self.chosen or ())]
         pair = (SEARCH, CALL)
         is_off = named(self._excluded, pair), [each[1:] for each in given if each.startswith("-")]

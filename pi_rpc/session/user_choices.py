@@ -1,4 +1,4 @@
-"""Hands what the user chooses in a running session to its parts, and keeps what must last."""
+"""Applies the user's choices to a running session, and stores those that outlast it."""
 
 from dataclasses import dataclass
 from typing import Literal

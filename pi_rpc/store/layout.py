@@ -79,7 +79,7 @@ def project_folder(agent_dir: Path, cwd: StrPath) -> Path:
 
 
 def children_folder(folder: Path, session_id: str) -> Path:
-    """Returns where a session's descendants are kept, so that no list shows them, nor pi's."""
+    """Returns the folder of a session's descendants, which neither we nor pi list."""
     return folder / f"{session_id if is_safe_id(session_id) else digest(session_id)}{CHILDREN}"
 
 

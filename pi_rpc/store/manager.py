@@ -280,7 +280,7 @@ class SessionManager:
         with self._mutex:
             try:
                 if not self._buffering:
-                    self.flush()  # Another program may have had the last word.
+                    self.flush()  # Another program may have appended to the file.
             finally:
                 if self._tree.resume_leaf() != self._leaf_id:
                     self.append(marker_fields(), keep_on_failure=True)
@@ -334,11 +334,11 @@ class SessionManager:
         return [unrepaired.get(entry["id"], entry) for entry in page] if unrepaired else page
 
     def notable_entries(self) -> Iterator[Entry]:
-        """Yields the entries of all branches, but for messages with no details or notes."""
+        """Yields the entries of all branches, except for messages with no details or notes."""
         return self._tree.notable_entries()
 
     def notable_newest_first(self) -> Iterator[Entry]:
-        """Yields those of them that are on the branch. This is quick however long the branch is."""
+        """Yields the branch's notable entries. This is quick however long the branch is."""
         return self._tree.notable_ancestry(self._leaf_id)
 
     def get_branch(self, leaf_id: str | EllipsisType | None = ...) -> list[Entry]:

@@ -37,7 +37,7 @@ class SessionContext:
     notes: dict[str, str] = field(default_factory=dict)
     """This has the text of the last of those notes on each topic."""
     system_messages: list[SystemRecord] = field(default_factory=list)
-    """These are those that follow the last compaction. They are not among `messages`."""
+    """These are the system records since the last compaction. They are not among `messages`."""
     model: tuple[str, str] | None = None
     """These are the provider and the model id, from the last model change or reply."""
     thinking_level: str | None = None

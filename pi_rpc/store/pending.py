@@ -5,8 +5,8 @@ long as the session's file lacks that id, so the one write that stores the entry
 record, and no kill can fall between the two.
 
 The records are lines in a private file of their own, which pi never sees. The file is appended
-to, written anew when most of it is out of date, and removed when nothing is pending. Lines that
-a full disk refuses, and that cannot be refused in turn, wait in the reserve.
+to, written anew when most of it is out of date, and removed when nothing is pending. On a full
+disk new input is refused, and the lines about what has already happened wait in the reserve.
 """
 
 import os

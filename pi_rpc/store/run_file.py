@@ -91,7 +91,7 @@ class RunFile:
         self._file.try_to_save()
 
     def sync(self) -> None:
-        """Waits until what was saved is beyond the reach of a power cut."""
+        """Waits until what was saved is on the disk."""
         self._file.sync()
 
     def _call_key(self, number: int) -> str:

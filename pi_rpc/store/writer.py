@@ -102,7 +102,7 @@ class SessionWriter:
         self._own_reserve().set_room_aside()
 
     def keep_unwritten(self, entries: list[Entry]) -> bool:
-        """Keeps in the reserve all that the next `append` will begin with. Returns success."""
+        """Keeps the unwritten entries in the reserve, and returns whether that worked."""
         return self.has_header and self._own_reserve().keep(to_lines(entries))
 
     def add_unwritten(self, tree: EntryTree) -> None:

@@ -350,7 +350,7 @@ def _takes_sign_in(model: Model) -> bool:
 
 
 def _stand_in(provider: str, config: ProviderConfig) -> Model:
-    """Returns a model with what all of a provider's have, without reading their list."""
+    """Returns a model with the provider's API, address and headers. It reads no list of models."""
     known = built_in_providers().get(provider)
     return Model(
         provider=provider,

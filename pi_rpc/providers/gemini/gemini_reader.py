@@ -31,7 +31,7 @@ _MISHAPS = {
     "MALFORMED_RESPONSE": "The model wrote a reply that Gemini could not read",
     **dict.fromkeys(("OTHER", "IMAGE_OTHER", "NO_IMAGE"), "Gemini broke off the reply"),
 }
-"""These come of how one reply happened to go, so asking again often helps."""
+"""These failures are a matter of chance, so asking again often helps."""
 _MAX_DETAIL_LENGTH = 300
 
 

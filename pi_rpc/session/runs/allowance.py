@@ -34,7 +34,7 @@ class _Bound:
     limit: float
     """This is the limit as the user gave it."""
     end: float
-    """This is the amount used at which it is reached. A queued prompt's starts to count late."""
+    """This is the run's total at which the limit is reached, since it may be added mid-run."""
 
 
 class Allowance:
@@ -71,7 +71,7 @@ class Allowance:
         return {name: bound.limit for name, bound in self._bounds.items()}
 
     def tighten(self, limits: Limits | None) -> None:
-        """Adds limits that count from now. One that would end later than today's has no effect."""
+        """Adds limits that count from now. One that is looser than what is left has no effect."""
         given = limits.to_json() if limits else {}
         for name in _UNITS:
             if name in given and given[name] < self._left(name):

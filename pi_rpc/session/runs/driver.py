@@ -249,7 +249,7 @@ class RunDriver:
         return [*leading, *self._take(run, "nextTurn"), *map(DirectDelivery, added), *steering]
 
     def _owes_aborted_reply(self, run: Run) -> bool:
-        """A limit or a close also sets the signal, but neither is the user's abort."""
+        """Tells whether the user aborted, and the front end expects an aborted reply for that."""
         by_user = run.signal.aborted and not (run.error or self.queues.is_closing)
         return self.ends_aborts_with_reply and by_user
 
@@ -269,7 +269,7 @@ class RunDriver:
         return TurnSetup(setup.model, setup.tools, partial(self._ask_model, setup))
 
     async def _ask_model(self, setup: TurnSetup, reply: Reply) -> None:
-        """Asks, and passes on what the provider has shown of its limits."""
+        """Asks the model, and then applies the reply's context window and emits its notices."""
         await setup.ask_model(reply)
         if reply.window:
             self.models.fit_window(setup.model, reply.window)

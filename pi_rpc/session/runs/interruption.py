@@ -35,7 +35,7 @@ class Leftover:
 
     run_id: str | None
     was_stopped: bool
-    """It had been aborted, so it only has its calls to account for."""
+    """This is true if the run had been aborted, so its open calls get results and never run."""
     awaits_reply: bool
     kept: JsonObject
     reply: OpenReply | None
@@ -89,7 +89,7 @@ def find_leftover(
 def last_message(
     manager: SessionManager, of_run: Collection[object]
 ) -> tuple[str | None, Message | None]:
-    """Returns the branch's last message, but for shell results and notes from outside the run."""
+    """Returns the branch's last message, skipping shell results and notes from outside the run."""
     for entry_id, message in manager.messages_newest_first():
         if message["role"] in _CONVERSATION or entry_id in of_run:
             return entry_id, message

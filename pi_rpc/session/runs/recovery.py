@@ -150,7 +150,7 @@ class Recovery:
         return problem
 
     async def _compact(self, reason: CompactionReason) -> str | None:
-        """Says what went wrong, if anything did."""
+        """Compacts, and returns what went wrong, if anything did."""
         requests_before = self._run.summary_requests
         try:
             result = await self._compactor.compact(reason, self._run.signal)

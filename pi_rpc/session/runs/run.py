@@ -57,7 +57,7 @@ class Run(Activity):
         self.own_limits: Limits | None = None
         """These are the limits that its prompts gave, without those of the flags and settings."""
         self.recorded_terms: object = {}
-        """This is what the branch says of those limits and of the output schemas."""
+        """These are the limits and output schemas as they were last recorded on the branch."""
         self.summary_requests = 0
         self.advice: str | None = None
         """The model is told this before its next reply, if there is one."""

@@ -36,7 +36,7 @@ class RunLogs:
         return find_leftover(self._manager, self._file, self._tools.all())
 
     def interrupted(self) -> Leftover | None:
-        """Returns the same, if a retry would go on with it."""
+        """Returns what the last run left undone, but only if a retry would go on with it."""
         left = self.leftover()
         has_work = left and (left.awaits_reply or self._queues.waiting("steer", "followUp"))
         return left if left and has_work and not left.was_stopped else None

@@ -1,4 +1,4 @@
-"""Holds a run to its terms: its limits, its output schemas, and making progress.
+"""Enforces a run's terms, which are its limits and its output schemas, and stops it if it loops.
 
 A prompt's limits override those of the flags, and those override the settings. Input that joins a
 run can only tighten its limits. The terms that prompts gave are recorded on the branch until their
@@ -56,7 +56,7 @@ class _Terms(Record):
     output_schemas: list[_OpenSchema] | None = None
     """These still await an answer."""
     advice: str | None = None
-    """The run ended before the model could be told this, such as what its answer lacked."""
+    """This is a correction that the run ended too soon to send. A retry sends it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,7 @@ class Supervisor:
         return bool(run.typed.open)
 
     def finish(self, run: Run) -> None:
-        """Ends the terms of a run that has completed. Others keep theirs for a retry."""
+        """Clears the recorded terms of a run that has completed. Otherwise a retry needs them."""
         run.allowance.stop_clock()
         if run.is_answered:
             if not run.leaves_queue:

@@ -23,7 +23,7 @@ _INSTRUCTION = (
 
 
 class AnswerRequest(NamedTuple):
-    """A prompt's wish for a typed answer."""
+    """Holds the schema that one prompt's answer must match."""
 
     item_id: str
     schema: OutputSchema
