@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pi_rpc.store.reader import read_header
-from pi_rpc.types.errors import NotFoundError, PiRpcError
+from pi_rpc.types.errors import InvalidSessionError, NotFoundError, PiRpcError
 from pi_rpc.types.jsonio import decode_json, encode_json
 from pi_rpc.workspace.atomic import write_at
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
@@ -98,7 +98,7 @@ class Reserve:
         return [line for line in lines if line[1] in own]
 
     def _is_owner(self, name: bytes) -> bool:
-        """A copy of a session keeps its id. It owns the lines only if the original has gone."""
+        """Tells whether lines are ours. A copy owns them once the old path has lost the session."""
         try:
             kind, session_id, path = decode_json(name)
             if (kind, session_id) != (self._kind, self._session_id):
@@ -109,7 +109,7 @@ class Reserve:
         except (ValueError, TypeError):
             return False
         except PiRpcError as error:
-            return isinstance(error, NotFoundError)
+            return isinstance(error, NotFoundError | InvalidSessionError)
         return not header or header["id"] != session_id
 
 

@@ -145,6 +145,22 @@ def test_a_copy_takes_nothing_from_the_original_and_a_moved_file_takes_all(
     assert reopened(manager, agent_dir, copy).get_entries() == manager.get_entries()
 
 
+@pytest.mark.parametrize("stranger", [b"my notes\n", b'{"type":"session","id":"other"}\n'])
+def test_entries_are_kept_for_a_session_that_another_file_has_displaced(
+    begin, full_disk, agent_dir, stranger
+):
+    manager = begin()
+    old = manager.session_file
+    old.write_bytes(stranger)
+    manager.append_message(user_message("moved", []))
+    assert manager.session_file != old
+    with full_disk():
+        say(manager, "kept")
+        with pytest.raises(StorageFailedError, match="return when the session is next opened"):
+            manager.close()
+    assert reopened(manager, agent_dir).get_entries() == manager.get_entries()
+
+
 def test_entries_follow_what_is_left_of_a_file_that_lost_their_parent(begin, full_disk, agent_dir):
     manager = begin()
     shorter = manager.session_file.read_bytes()
