@@ -3,7 +3,7 @@
 Accepting a prompt takes some milliseconds on the event loop, since it is stored first. So once a
 few sessions have been given work by one read of input, the work of further sessions is put off
 until that input has been read, and then starts one request at a time. No session can tell: its
-request starts at once when another one arrives for it.
+request starts at once when another one arrives for it, or an answer that may be for it.
 """
 
 from collections.abc import Callable, Coroutine, Iterator
@@ -51,7 +51,8 @@ class Backlog:
         """
         current = ticket.sessions.peek(None)
         session_id = ticket.session_id or (current.session_id if current else "")
-        if ticket.scope == "connection":
+        may_be_answer = ticket.access == "urgent" and not ticket.session_id
+        if ticket.scope == "connection" or may_be_answer:
             self.start_all()
         elif session_id in self._put_off:
             self._start_put_off(session_id)

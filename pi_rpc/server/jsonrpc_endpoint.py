@@ -80,6 +80,7 @@ class JsonRpcEndpoint:
             self._take_notification(message["method"], message.get("params"))
 
     def _take_response(self, message: JsonObject) -> None:
+        self.connection.backlog.start_all()  # The run that this lets go on must not miss a steer.
         self._link.pending.take_response(id_in(message), message)
 
     def _take_request(self, id: Id, method: str, params: object, send: _Send) -> None:

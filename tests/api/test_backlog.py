@@ -7,6 +7,9 @@ import pytest
 from pi_rpc.api import backlog
 from pi_rpc.workspace import pacing
 from tests.api.test_fairness import two_sessions
+from tests.support.memory_server import served
+from tests.support.questions import answer, asked
+from tests.support.sessions import call, calls
 from tests.support.wire import notification, request
 
 SESSIONS = 5
@@ -89,3 +92,31 @@ async def test_an_attachment_in_the_burst_has_the_text_from_before_a_later_chang
         )
         await peer.result(last)
         assert "earlier" in str(await peer.call("session/messages", sessionId=last))
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+async def test_an_answer_does_not_overtake_a_steer_in_the_burst(project, is_later):
+    replies = calls(call("bash", command="touch x")), {"text": "Ok.", "repeat": True}
+    async with served(project, *replies) as peer:
+        opened = await peer.call("initialize", initializationOptions={"approvals": True})
+        asker = opened["session"]["sessionId"]
+        await peer.call("session/prompt", text="Go")
+        id, denial = (question := await asked(peer, "client/approve"))["id"], {"decision": "deny"}
+        others = [await peer.call("session/new", keepOpen=True) for _ in range(SESSIONS)]
+        ids = [each["state"]["sessionId"] for each in others]
+        if is_later:
+            answer(peer, question, {"later": True})
+        peer.send(
+            *(request(each, "session/prompt", sessionId=each, text="Go") for each in ids),
+            request("steer", "session/steer", sessionId=asker, text="Otherwise"),
+            request("deny", "question/answer", questionId=id, answer=denial)
+            if is_later
+            else {"jsonrpc": "2.0", "id": id, "result": denial},
+        )
+        await peer.result("steer")
+        await peer.call("session/waitForIdle", sessionId=asker)
+    kinds = [each["event"]["type"] for each in peer.envelopes() if each["sessionId"] == asker]
+    queued = next(each for each in peer.envelopes("queue_update") if "Otherwise" in str(each))
+    (denied,) = peer.envelopes("tool_execution_end")
+    assert queued["seq"] < denied["seq"]
+    assert kinds.count("agent_settled") == 1
