@@ -30,6 +30,21 @@ class _RangeError(ValueError):
     """The text has no such range."""
 
 
+def with_open_texts(workspace: Workspace, attachments: Sequence[Attachment]) -> list[Attachment]:
+    """Gives each attachment that needs an open document the text that this has now.
+
+    The user may type, or close the document, while the input is being prepared.
+    """
+    kept = list(attachments)
+    for index, each in enumerate(attachments[:MAX_ATTACHMENTS]):
+        with suppress(OSError):  # `read_attachments` reports it.
+            if (text := _given_text(workspace, each)) is not None:
+                kept[index] = EmbeddedText.model_construct(
+                    uri=each.uri, range=each.range, passage=each.passage, text=text
+                )
+    return kept
+
+
 async def read_attachments(
     workspace: Workspace, attachments: Sequence[Attachment]
 ) -> list[UserBlock]:
@@ -111,16 +126,20 @@ def _whole_lines(start: int, end: int) -> TextRange:
     )
 
 
-async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
+def _given_text(workspace: Workspace, attachment: Attachment) -> str | None:
+    """Returns the client's own text, unless the attachment is to be read as a file."""
     if isinstance(attachment, EmbeddedText):
         return attachment.text
-    path = path_of(attachment.uri)
     # A range is about the text that the user sees, even if the disk has moved on.
-    if (attachment.range or not path) and (
-        text := workspace.editor.document_text(attachment.uri)
-    ) is not None:
+    if attachment.range or not path_of(attachment.uri):
+        return workspace.editor.document_text(attachment.uri)
+    return None
+
+
+async def _content(workspace: Workspace, attachment: Attachment) -> str | bytes:
+    if (text := _given_text(workspace, attachment)) is not None:
         return text
-    if not path:
+    if not (path := path_of(attachment.uri)):
         raise FileNotFoundError
     data = await workspace.editor.read(path, _READ_BYTES)
     if len(data) == _READ_BYTES and image_format(data):

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import anyio
 
 from pi_rpc.extensions.hook_table import InputEvent
-from pi_rpc.session.attachments import read_attachments
+from pi_rpc.session.attachments import read_attachments, with_open_texts
 from pi_rpc.session.mcp_prompts import fill_prompt, usage
 from pi_rpc.session.output_schema import GivenSchema, OutputSchema
 from pi_rpc.session.phase import Phases
@@ -127,6 +127,7 @@ async def prepare_input(
     if behavior not in (None, *get_args(StreamingBehavior)):
         raise InvalidParamsError("streaming_behavior", "must be 'steer' or 'followUp'")
     typed = InputEvent(text=text, images=list(images), source="rpc", streaming_behavior=behavior)
+    to_read = with_open_texts(workspace, attachments)
     with phases.share(caller) as signal:
         if terms.output_schema:
             with signal.scope():
@@ -141,7 +142,7 @@ async def prepare_input(
             if said == event.text and (filled := await fill_prompt(services.mcp, said)):
                 said = text_of(filled)
                 fitted += [block for block in filled if block["type"] == "image"]
-            attached = await read_attachments(workspace, attachments)
+            attached = await read_attachments(workspace, to_read)
             await phases.wait_for_aborted_work()
     if signal.aborted:
         raise AbortedError("Aborted before the prompt was accepted. It was not sent.")

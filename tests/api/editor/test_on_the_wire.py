@@ -5,7 +5,7 @@ from tests.support.editor import span
 from tests.support.memory_server import held, served, start_held_run
 from tests.support.questions import answer, asked, tool_results, withdrawn
 from tests.support.sessions import call, calls, sent
-from tests.support.wire import notification
+from tests.support.wire import notification, request
 
 APPLY = "workspace/applyEdit"
 EDIT = calls(call("edit", path="a.txt", edits=[{"oldText": "one", "newText": "two"}]))
@@ -99,3 +99,26 @@ async def test_a_queued_attachment_is_read_at_once_and_handed_back_as_sent(proje
         peer.model.open("held")
         await peer.event("agent_settled")
         assert "```\\nmine\\n```" in sent(peer.model.requests[-1])
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+@pytest.mark.parametrize("is_closed", [False, True])
+async def test_selections_keep_their_text_through_a_change_just_behind_the_prompt(
+    project, is_closed, has_hook
+):
+    async with served(project, "Seen") as peer:
+        hooks = ["input"] if has_hook else []
+        uri, _ = await open_document(peer, project, "first\nsecond\n", hooks=hooks)
+        selections = [{"uri": uri, "range": span(line, 0, line + 1, 0)} for line in (0, 1)]
+        change = notification(
+            "textDocument/didClose" if is_closed else "textDocument/didChange",
+            textDocument={"uri": uri, "version": 2},
+            contentChanges=[{"text": "typed\nfirst\nsecond\n"}],
+        )
+        peer.send(request("go", "session/prompt", attachments=selections, wait=True), change)
+        if has_hook:
+            answer(peer, await asked(peer, "client/hook"), None)
+        await peer.result("go")
+        prompt, _ = (await peer.call("session/messages"))["messages"]
+    shown = [block["text"].split("```")[1] for block in prompt["content"] if "attachment" in block]
+    assert [text.strip() for text in shown] == ["first", "second"]
