@@ -1,6 +1,5 @@
 """Keeps a session's restrictions through a restart, in a file of their own that pi never sees."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,11 +37,7 @@ class StoredRestrictions:
         self._path = folder / f"{digest(key)}.json" if manager.session_file else None
         self.diagnostics: list[Diagnostic] = []
         self.value = Restrictions()
-        if self._path:
-            # Earlier versions named the file by the id alone. It binds until this one is written.
-            earlier = folder / f"{digest(key.partition(' ')[2])}.json"
-            is_earlier = os.path.lexists(earlier) and not os.path.lexists(self._path)
-            path = earlier if is_earlier else self._path
+        if path := self._path:
             file = load_config(_File, path, self.diagnostics)
             mode = "readOnly" if self.diagnostics else file.permissions
             rules = (file.rules or NO_RULES).without_allow()

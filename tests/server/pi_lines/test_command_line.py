@@ -17,7 +17,6 @@ from pi_rpc.cli.arguments import parse_arguments, server_argv
 from pi_rpc.cli.pi_arguments import parse_pi_arguments, speaks_pi
 from pi_rpc.cli.pi_listings import export, print_models
 from pi_rpc.cli.session_setup import factory_for, startup_for
-from pi_rpc.store.layout import digest
 from pi_rpc.testing import ScriptedModel
 from pi_rpc.types.errors import InvalidParamsError
 from tests.server.pi_lines.front_end import MemoryFrontEnd
@@ -117,16 +116,6 @@ async def test_one_session_id_in_two_projects_has_restrictions_of_its_own_in_eac
     await permissions_of(here, then="readOnly")
     assert await permissions_of(there, then="auto") == "auto"
     assert await permissions_of(here) == "readOnly"
-
-
-async def test_restrictions_that_were_stored_by_id_alone_bind_until_each_is_changed(
-    agent_dir, tmp_path
-):
-    here, there = "--session-id job", f"--session-id job --cwd {tmp_path}"
-    assert [await permissions_of(here), await permissions_of(there)] == ["auto", "auto"]
-    write(agent_dir / f"pi-rpc/restrictions/{digest('job')}.json", '{"permissions": "readOnly"}')
-    assert await permissions_of(there, then="auto") == "readOnly"
-    assert [await permissions_of(here), await permissions_of(there)] == ["readOnly", "auto"]
 
 
 async def test_a_fork_of_a_read_only_child_is_read_only(project):
