@@ -18,12 +18,10 @@ def setup(pi):
     @pi.register_command("census")
     def census(_, ctx):
         gc.collect()
-        memory = {
-            "blocks": sys.getallocatedblocks(),
-            "resident": int((PROCESS / "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"),
-        }
+        resident = int((PROCESS / "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
         gc.unfreeze()  # The collector does not list what the server has frozen.
         gc.collect()
+        memory = {"blocks": sys.getallocatedblocks(), "resident": resident}
         loops = instances_of(asyncio.SelectorEventLoop)
         counts = {
             "descriptors": len(list((PROCESS / "fd").iterdir())),
