@@ -53,6 +53,7 @@ class Soak:
         self.tally["compactions"] += sum("result" in end for end in ends)
 
     async def census(self):
+        await anyio.sleep(1.5)  # A watcher's thread takes up to a second to see that it is closed.
         self._server.received.clear()
         await self._server.call("session/prompt", text="/census")
         counts = json.loads((await self._server.event("notice"))["message"])

@@ -69,6 +69,7 @@ class SessionCheckpoints:
         self.store: CheckpointStore = (
             shared.store if shared else self._inherited_store() or self._new_store()
         )
+        self.store.join(self)
         if manager.session_file is None:
             _memory_only.add(self)
 
@@ -170,6 +171,7 @@ class SessionCheckpoints:
     async def aclose(self) -> None:
         self._preparing = self._preparing or CancelScope()
         self._preparing.cancel()
+        self.store.leave(self)
         _memory_only.discard(self)
         if self.store.is_temporary and all(each.store is not self.store for each in _memory_only):
             await to_thread.run_sync(self.store.discard)

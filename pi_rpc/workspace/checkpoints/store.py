@@ -69,6 +69,7 @@ class CheckpointStore:
         if shared:
             key = (self.folder, left_out, asyncio.get_running_loop())
             self._tree = _shared.setdefault(key, self._tree)
+        self.join, self.leave = self._tree.join, self._tree.leave
         self._known = self._tree.known
         self._limits = limits
         self._left_out = left_out

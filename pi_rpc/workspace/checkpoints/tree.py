@@ -74,6 +74,16 @@ class Tree:
         self._is_prepared = False
         self._next_try = 0.0
         self._total = Total()
+        self._sessions: weakref.WeakSet[object] = weakref.WeakSet()
+
+    def join(self, session: object) -> None:
+        self._sessions.add(session)
+
+    def leave(self, session: object) -> None:
+        """Gives back the watches after the last session, which may stay in memory for a while."""
+        self._sessions.discard(session)
+        if not self._sessions:
+            self._stop_watching()
 
     async def update(self, limits: Limits, *, thorough: bool) -> Snapshot:
         """Returns the files as they are now. Callers who wait together share one update.
