@@ -72,6 +72,7 @@ async def test_calls_that_read_run_at_once_end_as_they_finish_and_are_stored_in_
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reading", ["", "a", "b", "c", "ac"])
 async def test_a_call_that_may_change_something_overlaps_no_other(project, reading):
     steps = []
@@ -162,6 +163,7 @@ async def test_arguments_that_strain_json_still_get_a_result_and_are_stored(proj
     assert (await answer_to(project, reply, double))["isError"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("act", "told"),
     [

@@ -36,6 +36,7 @@ def type_in_a_buffer(peer, path):
     peer.send(notification("textDocument/didOpen", textDocument=document))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "interfere", "waiting_for"),
     [

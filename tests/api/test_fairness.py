@@ -179,6 +179,7 @@ async def test_a_session_can_be_closed_resumed_and_used_in_one_write(project):
         assert results[2]["messageCount"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 async def test_requests_sent_together_end_as_they_would_one_at_a_time(project, seed):
     chance = random.Random(seed)

@@ -171,6 +171,7 @@ async def test_a_client_that_fails_has_not_agreed_to_a_tool_call(project, result
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("result", FAILURES)
 async def test_a_result_that_a_client_fails_on_is_withheld(project, result):
     options = {"hookTimeoutMs": 20} if result is SILENCE else {}

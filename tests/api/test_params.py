@@ -90,6 +90,7 @@ async def test_every_method_refuses_an_unknown_field_and_a_session_that_is_not_o
         assert not peer.events()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "odd", ["", "\0", "\ud83d", "x" * 5000, "~\0", "../..", 10**30], ids=lambda odd: ascii(odd)[:9]
 )

@@ -158,6 +158,7 @@ def test_the_version_and_the_help(pi_rpc):
     assert "--continue" in pi_rpc("run", "--help").out.partition("\nsession:\n")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("timing", "printed"), [({}, False), ({"PI_TIMING": "1"}, True)])
 def test_the_phases_of_start_up_are_printed_only_if_asked_for(project, timing, printed):
     ran = subprocess.run(

@@ -45,6 +45,7 @@ RUNS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(max(len(EXAMPLES), len(RUNS))))
 def test_the_example_runs(number, project, monkeypatch, capsys):
     replies, printed = RUNS[number]

@@ -18,6 +18,7 @@ def naming(path):
     return {"resource_loader": ResourceLoader(extensions=[path])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("named", "files"),
     [

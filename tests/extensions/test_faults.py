@@ -92,6 +92,7 @@ RUN_HOOKS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "handler",
     [
@@ -118,6 +119,7 @@ async def test_a_handler_that_raises_is_named_and_the_run_goes_on(project, handl
     assert {each.extension_path for each in failures} == {source}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hook", "plain"),
     [("tool_call", True), ("agent_settled", True), *((hook, False) for hook in RUN_HOOKS)],

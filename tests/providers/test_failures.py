@@ -63,6 +63,7 @@ def test_trouble_is_classified_by_what_it_is(status, body, kind, retryable):
     assert (failure.kind, failure.retryable) == (kind, retryable)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [400, 500, 200])
 @pytest.mark.parametrize(
     "wording",

@@ -191,6 +191,7 @@ async def by_timeout_while_closing(use, ready):
             await use(leave)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "leave", [by_exception, by_timeout, by_cancel_scope, by_timeout_while_closing]
 )
@@ -278,6 +279,7 @@ def imported_by(statement):
     return {name.partition(".")[0] for name in json.loads(output)}
 
 
+@pytest.mark.slow
 def test_importing_the_package_imports_nothing_heavy():
     assert not imported_by("import pi_rpc") & {"anyio", "asyncio", "pydantic"}
     heavy = {"PIL", "anthropic", "filelock", "jsonschema", "mcp", "pygls", "rich", "yaml"}

@@ -304,6 +304,7 @@ async def test_a_timeout_while_a_fork_is_written_changes_nothing(project, agent_
                 await runtime.fork()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("switch", "error"),
     [

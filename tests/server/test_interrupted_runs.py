@@ -12,6 +12,7 @@ WRITE = calls(call("write", path="notes.txt", content="once"))
 TOLD = "The last run was interrupted. Send /retry to continue it.\n- Still to run: Write notes.txt"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ENDINGS)
 async def test_the_question_outlives_the_connection(project, ending):
     async with served(project, WRITE) as peer:
@@ -32,6 +33,7 @@ async def test_the_question_outlives_the_connection(project, ending):
         assert (await peer.result(retry))["changedFiles"] == ["notes.txt"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["session/close", "end of input"])
 async def test_an_acp_client_is_told_on_loading_and_goes_on_with_a_command(project, ending):
     async with acp_served(project, WRITE) as peer:

@@ -77,6 +77,7 @@ async def test_a_failure_is_logged_and_does_not_end_the_server(project, monkeypa
     assert "Warming up failed" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_server_for_a_chat_model_loads_that_sdk_unasked(project, tmp_path):
     lifeline = Lifeline(tmp_path / "lifeline")
     with_stand_ins(tmp_path, openai=f"import os\nos.system({lifeline.hold!r})\n")

@@ -28,6 +28,7 @@ async def after(project, *replies, **options):
         return sent(model.requests[-1]), session
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "touch",
     [

@@ -1,5 +1,7 @@
 """The `todo` tool, and the plan that is read from the branch."""
 
+import pytest
+
 from pi_rpc import SessionManager, tool
 from pi_rpc.runtime.create import create_agent_session_runtime
 from pi_rpc.runtime.factory import SessionFactory
@@ -52,6 +54,7 @@ async def test_the_plan_shows_while_the_replys_other_calls_still_run(project):
         assert (updates(heard), session.state().plan) == ([["A"], []], None)
 
 
+@pytest.mark.slow
 async def test_the_model_is_told_its_plan_once_after_a_compaction(project):
     script = [summary("Earlier."), calls(todo("Fix the parser")), "One.", words(200), "3.", "4."]
     settings = {"compaction": {"keepRecentTokens": 205}}
@@ -76,6 +79,7 @@ async def test_the_model_is_told_its_plan_once_after_a_compaction(project):
         assert updates(heard) == [["Fix the parser"]]
 
 
+@pytest.mark.slow
 async def test_a_bad_plan_leaves_the_last_one(project):
     bad = [todo(*"x" * 51), todo("x" * 301), todo(" "), todo("B", status="doing")]
     script = [calls(todo("A")), calls(*bad), "Done."]

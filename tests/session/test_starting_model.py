@@ -48,6 +48,7 @@ def refusal(session):
     return caught.value.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -166,6 +167,7 @@ async def test_the_default_comes_before_enabled_models_but_after_the_flag(
         assert session.model.key == key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"model": "claude-opus-5"}, {"model": "anthropic/new"}])
 @pytest.mark.parametrize(
     "broken",

@@ -29,6 +29,7 @@ def tree(project):
     (project / "src/loop").symlink_to(project)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("tree")
 @pytest.mark.parametrize(
     ("arguments", "lines"),

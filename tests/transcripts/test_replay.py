@@ -31,6 +31,7 @@ def replay(name, *messages, framing="lines"):
     return outcome, [json.loads(frame) for frame in frames]
 
 
+@pytest.mark.slow
 async def test_our_client_cannot_tell_a_replay_from_a_server(project):
     deltas = []
     command = [*COMMAND, "steer-joins-the-run-at-the-next-turn"]
@@ -51,6 +52,7 @@ async def test_our_client_cannot_tell_a_replay_from_a_server(project):
     assert "".join(deltas) == "Starting in CRust it is."
 
 
+@pytest.mark.slow
 async def test_a_departure_is_an_error_a_complaint_and_status_3():
     said = []
     command = [*COMMAND, shipped_suite() / "prompt-streams-a-reply.jsonl"]

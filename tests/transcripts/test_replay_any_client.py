@@ -31,6 +31,7 @@ ABOUT_FIRST_BYTES = ("bad-", "deep-", "initialize-must", "params-are")
 NAMES = [it.stem for it in find_transcripts([shipped_suite()])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [it for it in NAMES if not it.startswith(ABOUT_FIRST_BYTES)])
 def test_with_its_own_initialize_and_reads_between_all_steps(name):
     def client():

@@ -38,6 +38,7 @@ def expected(transcripts):
     return [message for each in transcripts for message in messages(each, Expect, "expect")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 async def test_the_server_conforms(path, forker):
     transcript = load_transcript(path)

@@ -72,6 +72,7 @@ def start(owner, command):
     return owner.spawn(["bash", "-c", command], cwd="/", variables=os.environ, keep_jobs=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment", ["running", "spawning", "after the watchdog was killed", "with a forked worker"]
 )

@@ -39,6 +39,7 @@ def users_change(project, script):
     sh(project, script)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "turns",
     [
@@ -65,6 +66,7 @@ async def test_a_save_since_the_model_last_looked_is_kept(project, save, turns):
         assert texts(project)["a.txt"] == "new\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "turns",
     [
@@ -84,6 +86,7 @@ async def test_the_agents_own_changes_are_no_obstacle(project, save, turns):
     assert texts(project)["a.txt"] == "new\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("look", [READ, bash("cat *.txt"), write("a.txt", "first")])
 @pytest.mark.parametrize("changed", [False, True])
 async def test_what_the_model_saw_is_known_after_a_restart(project, save, look, changed):

@@ -23,6 +23,7 @@ async def test_initialize_answers_with_version_1_and_opens_no_session(project):
         assert peer.server.dialect.connection.sessions.sessions == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "params", "code", "field"),
     [

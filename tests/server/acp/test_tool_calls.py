@@ -130,6 +130,7 @@ async def test_cancelling_at_a_permission_request_runs_nothing(project, by_answe
         assert not (project / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("can", "kind", "reply", "value"),
     [

@@ -14,6 +14,7 @@ def parsed(flags):
     return vars(parse_pi_arguments(["--mode", "rpc", *shlex.split(flags)], as_pi=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pis", "ours"),
     [

@@ -37,6 +37,7 @@ async def run_while(session, model, pause, command, meanwhile):
     return await submission.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["didSave", "no didSave", "more typing", "didClose"])
 async def test_a_save_in_the_editor_during_a_command_is_the_users(project, pause, ending):
     async def save():
@@ -75,6 +76,7 @@ async def test_a_file_that_the_user_saves_and_the_command_names_is_in_doubt(proj
         assert await preview(session) == {"a.txt": "modified unknown conflict"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rest", "listed"),
     [
@@ -166,6 +168,7 @@ async def test_an_edit_answers_for_no_other_file(project):
     assert texts(project) == {"other": "mine\n"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("theirs", [write("theirs"), bash("echo new > theirs")])
 async def test_two_sessions_each_answer_for_their_own_file(project, pause, theirs):
     async def other_works():

@@ -19,6 +19,7 @@ def ignored(project, monkeypatch):
     sh(project, "touch -t 200001010000 .env data/a data/deep/b large ../outside")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "commands",
     [
@@ -37,6 +38,7 @@ async def test_ignored_files_that_a_command_names_come_back(project, commands):
     assert texts(project) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("force", [False, True])
 @pytest.mark.parametrize(
     ("commands", "left"),
@@ -69,6 +71,7 @@ async def test_what_may_be_the_only_copy_stays_and_is_reported(
     assert (moved.restored, moved.not_restored, texts(project)) == (["plain"], left, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["cp -p .env copy", "cp -a data copy", "tar xf ../archive", "cp ../outside copy"]
 )

@@ -65,6 +65,7 @@ async def test_the_child_of_a_memory_only_session_is_not_stored(project, agent_d
     assert not list(agent_dir.rglob("*.jsonl"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", [None, {"deny": ["bash(rm *)"]}], ids=["plain", "with rules"])
 async def test_children_run_at_once_and_one_that_fails_harms_no_other(project, rules):
     async def approve(request):

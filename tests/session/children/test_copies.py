@@ -35,6 +35,7 @@ def in_copy(*replies):
     return [*of_child("TASK-A", *replies), *delegating(agent("TASK-A", worktree=True))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_memory", [False, True])
 async def test_the_work_of_siblings_is_merged_and_the_parent_can_restore_it(project, in_memory):
     @tool

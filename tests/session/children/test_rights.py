@@ -60,6 +60,7 @@ async def test_a_read_only_parent_may_delegate_but_not_its_way_out(project):
     assert list(project.iterdir()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "says"),
     [

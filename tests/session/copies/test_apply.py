@@ -323,6 +323,7 @@ def test_a_new_file_has_its_mode_from_the_first_moment(project, monkeypatch):
     assert everything_in(project) == {"run": (0o100700, b"1")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "ours", "theirs", "merged"),
     [

@@ -230,6 +230,7 @@ FRAGMENTS += ["\n", "\n\n", "\r", "\t", "  ", "    ", "> ", "- ", "1. ", "# ", "
 markup = st.lists(st.sampled_from(FRAGMENTS), max_size=12).map("".join)
 
 
+@pytest.mark.slow
 @given(markup, markup)
 def test_no_mix_of_markup_does_anything(view, text, other):
     assert_inert(everywhere(view, text, other))

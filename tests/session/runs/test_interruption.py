@@ -125,6 +125,7 @@ async def test_a_kill_at_any_event_of_a_retry_repeats_nothing_either(project):
             assert said(session, "toolResult")[1:] == ["did b", "did c"]
 
 
+@pytest.mark.slow
 @ENDINGS
 @pytest.mark.parametrize("change", ["none", "a line is added"])
 async def test_an_approval_is_asked_again_against_the_file_as_it_now_is(project, ending, change):

@@ -88,6 +88,7 @@ def test_a_job_is_known_by_its_command_and_not_by_its_id(command, loops):
     assert loops_in(map(ended, range(16))) == loops
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "warnings"), [('rm "$(ls q* | head -1)"', 0), ("echo >a", 1)])
 async def test_a_call_that_changes_files_is_progress(project, command, warnings):
     for n in range(9):

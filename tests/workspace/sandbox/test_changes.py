@@ -36,6 +36,7 @@ async def test_only_the_commands_own_unsaved_file_leaves_a_new_folder(box, proje
     assert sorted(each.name for each in (project / ".pi").iterdir()) == ["mine", "saved"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["git checkout feat", "git checkout feat && touch .pi .husky"])
 async def test_what_a_checkout_brings_stays(box, project, command):
     shell(project, f"{BRANCHES}; git checkout main")

@@ -90,6 +90,7 @@ async def test_git_works_from_init_on_and_nothing_litters_the_project(box, proje
     assert box.warnings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["linked", "main/module", "main/folder"])
 async def test_git_works_where_its_directory_is_outside_the_project(mechanism, home, place):
     shell(
