@@ -195,7 +195,7 @@ class Tree:
         if self.latest or len(listing.files) - len(self.known.files) < FEWEST_WATCHED:
             return None
         new = await run_in_daemon_thread(
-            lambda: [p for p in listing.files if p not in self.known.files]
+            lambda: self._recorded(p for p in listing.files if p not in self.known.files)
         )
         with suppress(OSError):  # The files can still be read.
             return await find_git_copies(git, self._root, listing.tops.values(), new, limits)
