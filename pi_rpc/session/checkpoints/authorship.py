@@ -21,7 +21,7 @@ import anyio
 from pi_rpc.workspace.checkpoints.changes import Change
 from pi_rpc.workspace.checkpoints.known_files import signature_of
 from pi_rpc.workspace.checkpoints.records import Mark
-from pi_rpc.workspace.checkpoints.running_calls import OtherCall
+from pi_rpc.workspace.checkpoints.running_calls import OtherCall, Span
 from pi_rpc.workspace.command_files import NamedFiles
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
@@ -38,8 +38,9 @@ class Evidence:
     """What is known of one call. Paths are absolute."""
 
     named: NamedFiles
-    started_ns: int
-    ended_ns: int
+    command: Span
+    kin_commands: Callable[[], Collection[Span]]
+    """Returns when the same agent's other commands have run. A checkpoint catches their work."""
     others: Collection[OtherCall]
     saves: Mapping[Path, bool]
     """The files that the user saved in the editor, each with whether it is still as saved."""
@@ -54,7 +55,7 @@ class Evidence:
 
     @property
     def is_slow(self) -> bool:
-        return self.named.waits or is_slow(self.started_ns, self.ended_ns)
+        return self.named.waits or is_slow(*self.command)
 
     @cached_property
     def _named_by_others(self) -> NamedFiles:
@@ -98,8 +99,11 @@ class Evidence:
         if change.after is None or (status := _status(path)) is None:
             return True
         # A file in a renamed folder keeps its time, so only one that was there can be too early.
-        early = change.before is not None and status.st_ctime_ns < self.started_ns - _tick(status)
-        return not early and status.st_ctime_ns <= self.ended_ns
+        if status.st_ctime_ns <= self.command.ended_ns and change.before is None:
+            return True
+        return _changed_during(self.command, status) or any(
+            _changed_during(each, status) and not is_slow(*each) for each in self.kin_commands()
+        )
 
     def _came_from_elsewhere(self, path: str, change: Change) -> bool:
         """Returns whether the file is older than the call, and was not recorded before it."""
@@ -109,7 +113,7 @@ class Evidence:
         if before and before.blob == after.blob:
             return False
         status = _status(path)
-        if status is None or status.st_mtime_ns >= self.started_ns - _tick(status):
+        if status is None or status.st_mtime_ns >= self.command.started_ns - _tick(status):
             return False
         is_moved = before is None or status.st_mtime_ns != status.st_ctime_ns
         return is_moved and after.blob not in self.known_blobs()
@@ -163,6 +167,10 @@ class Watch:
 
 def is_slow(started_ns: int, ended_ns: int) -> bool:
     return ended_ns - started_ns >= QUICK_SECONDS * 1e9
+
+
+def _changed_during(span: Span, status: os.stat_result) -> bool:
+    return span.started_ns - _tick(status) <= status.st_ctime_ns <= span.ended_ns
 
 
 def _status(path: str) -> os.stat_result | None:

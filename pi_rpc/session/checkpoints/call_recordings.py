@@ -11,10 +11,11 @@ from itertools import chain, islice
 from pathlib import Path
 
 from pi_rpc.session.checkpoints.authorship import Evidence, Watch, is_slow
+from pi_rpc.session.checkpoints.delegation import TimedRecord
 from pi_rpc.session.checkpoints.unsaved_text import as_saved
 from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, compare
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, Mark
-from pi_rpc.workspace.checkpoints.running_calls import RunningCall
+from pi_rpc.workspace.checkpoints.running_calls import RunningCall, Span
 from pi_rpc.workspace.checkpoints.snapshots import Snapshot
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.command_files import NamedFiles
@@ -38,13 +39,16 @@ class EditRecording:
         self._before: dict[str, Version | None] = {}
         self._started_ns = 0
 
-    async def begin(self) -> None:
+    async def begin(self, running: RunningCall) -> None:
         self._editor.forget_writes()
         self._before = await self._store.versions_of(self._names)
         self._started_ns = time.time_ns()
 
-    async def end(self, running: RunningCall) -> ChangeRecord:
-        slow = is_slow(self._started_ns, time.time_ns())
+    async def end(self, running: RunningCall) -> TimedRecord:
+        span = Span(self._started_ns, time.time_ns())
+        return TimedRecord(await self._record(slow=is_slow(*span)), span)
+
+    async def _record(self, *, slow: bool) -> ChangeRecord:
         write = self._editor.last_write(self._path)
         if write is None or not self._names:
             return ChangeRecord()
@@ -94,26 +98,29 @@ class CommandRecording:
         self._jobs = jobs
         self._sources: dict[str, tuple[int, str] | None] = {}
         self._changed_ns: dict[str, int] = {}
-        self._started_ns = 0
+        self._before_ns = 0
         self._is_plain = False
         self.snapshot: Snapshot | None = None
         """The latest that was taken."""
 
-    async def begin(self) -> None:
+    async def begin(self, running: RunningCall) -> None:
         self._changed_ns = await self.watch.begin()
         at_stake = await run_in_daemon_thread(self._files_at_stake)
         self._is_plain = await run_in_daemon_thread(self._writes_only_plain_files)
+        self._before_ns = time.time_ns()
         self.snapshot = before = await self._store.snapshot(
             also=[*self._edited, *at_stake], doubted=at_stake, thorough=not self._is_plain
         )
         self._sources = await run_in_daemon_thread(partial(self._unrecorded_inputs, before))
         await self.watch.look_outside_call()
-        self._started_ns = time.time_ns()
+        running.command_started_ns = time.time_ns()
 
-    async def end(self, running: RunningCall) -> ChangeRecord:
-        ended_ns, before = time.time_ns(), self.snapshot
+    async def end(self, running: RunningCall) -> TimedRecord:
+        running.command_ended_ns, before = time.time_ns(), self.snapshot
+        command = Span(running.command_started_ns, running.command_ended_ns)
         assert before
         await self.watch.look_during_call()
+        span = Span(self._before_ns, time.time_ns())
         changes, self.snapshot = await self._store.changes_since(
             before, thorough=not self._is_plain
         )
@@ -122,11 +129,11 @@ class CommandRecording:
         jobs, after = self._jobs(), self.snapshot
 
         def judge() -> ChangeRecord:
-            slow = self._named.waits or is_slow(self._started_ns, ended_ns)
+            slow = self._named.waits or is_slow(*command)
             evidence = Evidence(
                 named=self._named,
-                started_ns=self._started_ns,
-                ended_ns=ended_ns,
+                command=command,
+                kin_commands=running.kin_commands,
                 others=running.others(),
                 saves=saves,
                 unsettled=self.watch.unsettled(slow=slow) | self._already_changing(before, changes),
@@ -138,7 +145,7 @@ class CommandRecording:
 
         record = await run_in_daemon_thread(judge)
         self._note_as_seen(record)
-        return record
+        return TimedRecord(record, span)
 
     def _record(
         self, before: Snapshot, after: Snapshot, changes: Changes, evidence: Evidence

@@ -6,15 +6,22 @@ for that of their changes. So all the changes to one file go to the call that to
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
 from pi_rpc.workspace.checkpoints.changes import Change
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, Mark
+from pi_rpc.workspace.checkpoints.running_calls import RunningCall, Span
 
 if TYPE_CHECKING:
     from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
+
+
+class TimedRecord(NamedTuple):
+    record: ChangeRecord
+    span: Span
+    """When the files were looked at, before and after. Records are finished in another order."""
 
 
 @dataclass
@@ -23,8 +30,8 @@ class Folder:
 
     editing: anyio.Lock = field(default_factory=anyio.Lock)
     """An edit reads a file and then writes it, so two at once could lose one."""
-    calls: set[str] = field(default_factory=set)
-    """These are the children's running calls, none of which is a stranger to another."""
+    calls: dict[str, RunningCall] = field(default_factory=dict)
+    """These are the children's calls by name, none of which is a stranger to another."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Delegation:
 
     checkpoints: "SessionCheckpoints"
     folder: Folder
-    adopt: Callable[[ChangeRecord | None], Awaitable[None]]
+    adopt: Callable[[TimedRecord | None], Awaitable[None]]
     """`None` stands for a call that may have changed files, and could not be recorded."""
 
 
@@ -42,39 +49,47 @@ class DelegatedWork:
 
     def __init__(self) -> None:
         self._owners: dict[str, str] = {}
-        self._parts: dict[str, list[ChangeRecord]] = {}
+        self._parts: dict[str, list[TimedRecord]] = {}
 
-    def add(self, key: str, record: ChangeRecord) -> dict[str, ChangeRecord]:
+    def add(self, key: str, timed: TimedRecord) -> dict[str, ChangeRecord]:
         """Takes a record of one call's child. Returns the calls' records that have changed."""
         paths: dict[str, list[str]] = {key: []}
-        for path in record.as_user_sees:
+        for path in timed.record.as_user_sees:
             paths.setdefault(self._owners.setdefault(path, key), []).append(path)
         for owner, own in paths.items():
-            self._parts.setdefault(owner, []).append(_narrowed(record, set(own)))
-        return {owner: merged(self._parts[owner]) for owner in paths}
+            part = TimedRecord(_narrowed(timed.record, set(own)), timed.span)
+            self._parts.setdefault(owner, []).append(part)
+        return {owner: _merged(self._parts[owner]) for owner in paths}
 
 
-def merged(records: Sequence[ChangeRecord]) -> ChangeRecord:
+class _Step(NamedTuple):
+    change: Change
+    span: Span
+
+
+def _merged(parts: Sequence[TimedRecord]) -> ChangeRecord:
     """Returns one record that a restore treats as it would the series."""
     changes: dict[str, Change] = {}
     buffers: dict[str, Change] = {}
     marks: dict[str, Mark] = {}
-    by_path: dict[str, list[ChangeRecord]] = {}
-    for record in records:
-        for path in (*record.changes, *(record.buffers.keys() - record.changes.keys())):
-            by_path.setdefault(path, []).append(record)
-    for path, steps in by_path.items():
+    parts = sorted(parts, key=lambda each: each.span)
+    records = [each.record for each in parts]
+    by_path: dict[str, list[TimedRecord]] = {}
+    for part in parts:
+        for path in part.record.as_user_sees:
+            by_path.setdefault(path, []).append(part)
+    for path, own in by_path.items():
         # A command that only reads sees what a sibling's command does meanwhile.
-        steps = [each for each in steps if each.marks.get(path) != "unlikely"] or steps
-        seen = [each.buffers.get(path) or each.changes[path] for each in steps]
-        if stored := [each.changes[path] for each in steps if path in each.changes]:
-            changes[path] = Change(stored[0].before, stored[-1].after)
-        if any(path in each.buffers for each in steps):
-            buffers[path] = Change(seen[0].before, seen[-1].after)
+        own = [each for each in own if each.record.marks.get(path) != "unlikely"] or own
+        seen = [_Step(r.buffers.get(path) or r.changes[path], span) for r, span in own]
+        if stored := [_Step(r.changes[path], span) for r, span in own if path in r.changes]:
+            changes[path] = _whole(stored)
+        if any(path in r.buffers for r, _ in own):
+            buffers[path] = _whole(seen)
         elif changes[path].before == changes[path].after:
             del changes[path]
             continue
-        mark = next((each.marks[path] for each in reversed(steps) if path in each.marks), None)
+        mark = next((r.marks[path] for r, _ in reversed(own) if path in r.marks), None)
         if mark := mark or ("unknown" if _has_gap(seen) else None):
             marks[path] = mark
     return ChangeRecord(
@@ -87,13 +102,20 @@ def merged(records: Sequence[ChangeRecord]) -> ChangeRecord:
     )
 
 
-def _has_gap(series: Sequence[Change]) -> bool:
-    """Tells whether someone else changed the file between two of its changes."""
-    known = {series[0].before}
-    for before, after in series:
-        if before not in known:
+def _whole(steps: Sequence[_Step]) -> Change:
+    """Returns the change from the first look at a file to the last."""
+    last = max(reversed(steps), key=lambda each: each.span.ended_ns)
+    return Change(steps[0].change.before, last.change.after)
+
+
+def _has_gap(steps: Sequence[_Step]) -> bool:
+    """Tells whether someone else changed the file while none of these calls was running."""
+    known, covered_ns = {steps[0].change.before}, 0
+    for change, span in steps:
+        if span.started_ns >= covered_ns and change.before not in known:
             return True
-        known.add(after)
+        known.add(change.after)
+        covered_ns = max(covered_ns, span.ended_ns)
     return False
 
 

@@ -15,7 +15,7 @@ import anyio
 from anyio import to_thread
 
 from pi_rpc.session.checkpoints.call_recordings import CommandRecording, EditRecording
-from pi_rpc.session.checkpoints.delegation import DelegatedWork, Delegation, Folder
+from pi_rpc.session.checkpoints.delegation import DelegatedWork, Delegation, Folder, TimedRecord
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.checkpoints.timeline import has_run, open_call_key, run_key, tool_key, total_of
 from pi_rpc.tools.tool import Tool
@@ -80,8 +80,6 @@ class Recorder:
                         await stack.enter_async_context(self.folder.editing)
                 async with self._recording_call(call, tool, arguments):
                     yield
-                if self._for_parent and (record := self._ended[-1][2]):
-                    await self._for_parent.adopt(record)
 
     def delegation(self, call_id: str) -> Delegation:
         """Returns what makes the changes of a running call's child those of the call."""
@@ -105,14 +103,14 @@ class Recorder:
         finally:
             self._delegating -= 1
 
-    async def _adopt(self, key: str, record: ChangeRecord | None) -> None:
+    async def _adopt(self, key: str, timed: TimedRecord | None) -> None:
         """Writes each of a child's changes at once, so that a kill loses none that is finished."""
         async with self._adopting:
-            changed = self._delegated.add(key, record) if record else {key: None}
+            changed = self._delegated.add(key, timed) if timed else {key: None}
             for owner, whole in changed.items():
                 await self._replace(owner, whole)
             if self._for_parent:
-                await self._for_parent.adopt(record)
+                await self._for_parent.adopt(timed)
 
     async def _replace(self, key: str, record: ChangeRecord | None) -> None:
         """Gives a call that delegates a new record, unless part of its work is unknown already."""
@@ -129,7 +127,7 @@ class Recorder:
     async def _recording_call(
         self, call: ToolCallBlock, tool: Tool, arguments: JsonObject
     ) -> AsyncIterator[None]:
-        record = recording = None
+        timed = recording = None
         key = self._key_of(call["id"])
         async with AsyncExitStack() as stack:
             if not self._checkpoints.why_off:
@@ -139,7 +137,7 @@ class Recorder:
                     )
                     await self._using.enter_async_context(self._store.in_use())
                     running = await stack.enter_async_context(self._checkpoints.announced(named))
-                    await planned.begin()
+                    await planned.begin(running)
                     await to_thread.run_sync(self._store.records.reserve, key)
                     recording = planned
             async with background_tasks() as tasks:
@@ -150,16 +148,18 @@ class Recorder:
                 if self._checkpoints.left_a_job(call["id"]):  # It may not have got that far yet.
                     named.conditional.update(named.written, named.outputs)
                 with self._attempt(ABORT_GRACE_SECONDS):
-                    record = await recording.end(running)
-                if record is None and self._signal.aborted:
+                    timed = await recording.end(running)
+                if timed is None and self._signal.aborted:
                     self._checkpoints.warn(
                         "An abort left no time to record what its tools had changed."
                     )
         if isinstance(recording, CommandRecording):
             self._snapshot = recording.snapshot
-        self._ended.append(
-            (call["id"], key, record if record and await self._write(key, record) else None)
-        )
+        if timed and not await self._write(key, timed.record):
+            timed = None
+        self._ended.append((call["id"], key, timed.record if timed else None))
+        if timed and self._for_parent:
+            await self._for_parent.adopt(timed)
 
     async def note(self, message: Message, entry_id: str) -> None:
         """Gives a call's record its final name, just before its result is stored."""

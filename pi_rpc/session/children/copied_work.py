@@ -1,13 +1,15 @@
 """Merges the work of a child that had a private copy, as a change that its parent's call makes."""
 
+import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from pi_rpc.session.checkpoints.delegation import Delegation
+from pi_rpc.session.checkpoints.delegation import Delegation, TimedRecord
 from pi_rpc.session.permissions import PermissionPolicy
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.tools.write import WRITE
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import PiRpcError
+from pi_rpc.workspace.checkpoints.running_calls import Span
 from pi_rpc.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -32,8 +34,9 @@ async def merge_work(
                     why := await _why_refused(file.path, policy, checkpoints.workspace)
                 ):
                     return CopiedWork([], f"Nothing was applied. {file.path}: {why}")
+            started_ns = time.time_ns()
             record = await child.copies.apply_into(checkpoints.store, stop)
-            await delegation.adopt(record)
+            await delegation.adopt(TimedRecord(record, Span(started_ns, time.time_ns())))
     except PiRpcError as error:
         return CopiedWork([], error.message)
     return CopiedWork(sorted(record.as_user_sees))

@@ -26,6 +26,11 @@ _own: dict[str, "RunningCall"] = {}
 """These need no look at their files. A hundred sessions would each read those of all the rest."""
 
 
+class Span(NamedTuple):
+    started_ns: int
+    ended_ns: int
+
+
 class OtherCall(NamedTuple):
     root: Path
     named: NamedFiles
@@ -34,14 +39,27 @@ class OtherCall(NamedTuple):
 class RunningCall:
     """One call of this process."""
 
-    def __init__(self, folder: Path, root: Path, named: NamedFiles, kin: set[str]) -> None:
+    def __init__(
+        self, folder: Path, root: Path, named: NamedFiles, kin: dict[str, "RunningCall"]
+    ) -> None:
         self._folder = folder
         self._kin = kin
+        self._changes_others = named.changes_others
         self.started_ns = time.time_ns()
         self.ended_ns: int | None = None
+        self.command_started_ns = self.command_ended_ns = 0
+        """The command runs between the call's two checkpoints. Each time is 0 until it comes."""
         self.name = f"{self.started_ns}-{os.urandom(6).hex()}"
         paths = [named.written | named.outputs, named.destinations, named.mentioned]
         self.description = encode_json([str(root), *map(list, paths), named.changes_others])
+
+    def kin_commands(self) -> list[Span]:
+        """Returns when those of its kin have run that may change files which they do not name."""
+        return [
+            Span(each.command_started_ns, each.command_ended_ns or time.time_ns())
+            for each in self._kin.copy().values()
+            if each is not self and each._changes_others and each.command_started_ns
+        ]
 
     def others(self) -> list[OtherCall]:
         """Returns the calls that have run at some time since this one began. It blocks."""
@@ -65,15 +83,15 @@ class RunningCall:
 
 @asynccontextmanager
 async def announced(
-    folder: Path, root: Path, named: NamedFiles, kin: set[str] | None = None
+    folder: Path, root: Path, named: NamedFiles, kin: dict[str, RunningCall] | None = None
 ) -> AsyncIterator[RunningCall]:
     """Lets other calls know of this one for the length of the block.
 
     It joins `kin`, the calls that work for the same agent and so cast no doubt on each other.
     """
-    kin = set() if kin is None else kin
+    kin = {} if kin is None else kin
     running = RunningCall(folder, root, named, kin)
-    kin.add(running.name)
+    kin[running.name] = running
     try:
         with await locks.share(folder / running.name) as file:
             file.write(running.description)

@@ -1,9 +1,13 @@
 """What a child changes is the work of its parent's call."""
 
+import time
+
+import anyio
 import pytest
 
 from pi_rpc import SessionManager
 from pi_rpc.types.errors import ConflictError
+from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from tests.support.children import agent, delegating, family, of_child, results, writes
 from tests.support.kills import Kill, resumed
 from tests.support.restores import Pause, bash, restore, statuses, texts
@@ -56,6 +60,128 @@ async def test_commands_of_siblings_that_overlap_cause_no_conflict(project, tmp_
         assert (await submission.wait()).changed_files == ["A.out", "B.out"]
         await restore(session)
         assert texts(project) == before
+
+
+def let_file_times_catch_up(folder):
+    """The times of files lag behind the clock by a few milliseconds."""
+    probe, now_ns = folder / "probe", time.time_ns()
+    probe.touch()
+    while probe.stat().st_ctime_ns <= now_ns:
+        probe.touch()
+
+
+class HeldCheckpoint:
+    """Holds up the first checkpoint that follows a command, before or after it looks."""
+
+    def __init__(self, monkeypatch, when):
+        self.reached, self.released = anyio.Event(), anyio.Event()
+        changes_since = CheckpointStore.changes_since
+
+        async def hold():
+            self.reached.set()
+            await self.released.wait()
+
+        async def held(*arguments, **options):
+            is_first = not self.reached.is_set()
+            if is_first and when == "before":
+                await hold()
+            found = await changes_since(*arguments, **options)
+            if is_first and when == "after":
+                await hold()
+            return found
+
+        monkeypatch.setattr(CheckpointStore, "changes_since", held)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", ["before", "after"])
+async def test_a_checkpoint_that_catches_a_siblings_work_causes_no_conflict(
+    project, tmp_path, monkeypatch, when
+):
+    monkeypatch.setattr("pi_rpc.session.checkpoints.authorship.QUICK_SECONDS", 60)
+    checkpoint = HeldCheckpoint(monkeypatch, when)
+    a, b, half = (Pause(tmp_path, name) for name in ("a", "b", "half"))
+    (project / "A.sh").write_text(f"{a}; echo x > A.out")
+    (project / "B.sh").write_text(f"{b}; echo half > B.out; {half}; echo whole >> B.out")
+    before = texts(project)
+    scripts = [
+        of_child("TASK-A", calls(bash("sh A.sh")), "A"),
+        of_child("TASK-B", calls(bash("sh B.sh")), {"text": "B", "gate": "recorded"}),
+        delegating(agent("TASK-A"), agent("TASK-B")),
+    ]
+    async with family(project, *scripts) as (session, model, _):
+        submission = await session.submit("Go")
+        await a.reached()
+        await b.reached()
+        await b.end()
+        await half.reached()
+        await a.end()
+        await checkpoint.reached.wait()
+        let_file_times_catch_up(tmp_path)
+        await half.end()
+        await model.reached("recorded")
+        checkpoint.released.set()
+        model.open("recorded")
+        assert (await submission.wait()).changed_files == ["A.out", "B.out"]
+        assert await restore(session) == ["A.out", "B.out"]
+        assert texts(project) == before
+
+
+@pytest.mark.slow
+async def test_a_command_that_began_halfway_through_a_siblings_is_undone_with_it(
+    project, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pi_rpc.session.checkpoints.authorship.QUICK_SECONDS", 60)
+    pause = Pause(tmp_path)
+    (project / "list").write_text("old\n")
+    (project / "A.sh").write_text(f"echo A >> list; {pause}")
+    (project / "B.sh").write_text("echo B >> list")
+    before = texts(project)
+    late = calls(bash("sh B.sh"), gate="begin")
+    scripts = [
+        of_child("TASK-A", calls(bash("sh A.sh")), "A"),
+        of_child("TASK-B", late, {"text": "B", "gate": "recorded"}),
+        delegating(agent("TASK-A"), agent("TASK-B")),
+    ]
+    async with family(project, *scripts) as (session, model, _):
+        submission = await session.submit("Go")
+        await pause.reached()
+        model.open("begin")
+        await model.reached("recorded")
+        await pause.end()
+        model.open("recorded")
+        await submission.wait()
+        assert await restore(session) == ["list"]
+        assert texts(project) == before
+
+
+async def test_what_the_user_saves_after_the_siblings_commands_is_not_theirs(
+    project, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pi_rpc.session.checkpoints.authorship.QUICK_SECONDS", 60)
+    checkpoint, pause = HeldCheckpoint(monkeypatch, "before"), Pause(tmp_path)
+    (project / "B.sh").write_text(str(pause))
+    (project / "A.sh").write_text("echo x > A.out")
+    scripts = [
+        of_child("TASK-A", calls(bash("sh A.sh"), gate="begin"), "A"),
+        of_child("TASK-B", calls(bash("sh B.sh")), {"text": "B", "gate": "recorded"}),
+        delegating(agent("TASK-A"), agent("TASK-B")),
+    ]
+    async with family(project, *scripts) as (session, model, _):
+        submission = await session.submit("Go")
+        await pause.reached()
+        model.open("begin")
+        await checkpoint.reached.wait()
+        await pause.end()
+        await model.reached("recorded")
+        let_file_times_catch_up(tmp_path)
+        (project / "mine").write_text("mine\n")
+        checkpoint.released.set()
+        model.open("recorded")
+        await submission.wait()
+        with pytest.raises(ConflictError, match="mine"):
+            await restore(session)
+        assert texts(project)["mine"] == "mine\n"
 
 
 async def test_what_the_user_changes_meanwhile_is_not_the_childs(project):
