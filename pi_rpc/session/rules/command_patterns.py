@@ -84,8 +84,10 @@ def restricts(pattern: str, command: Command, *, possibly: bool) -> bool:
     With `possibly`, it is enough that it would match for some value of the unknown words.
     """
     wanted = shlex.split(pattern)
-    if wanted[-1].endswith(":*") and restricts(f"{pattern[:-2]} *", command, possibly=possibly):
-        return True  # Other agents spell "any arguments" so.
+    if wanted[-1].endswith(":*"):  # Other agents spell "any arguments" so.
+        usual = [*wanted[:-1], *filter(None, [wanted[-1].removesuffix(":*")]), "*"]
+        if restricts(shlex.join(usual), command, possibly=possibly):
+            return True
     whole = [each.text for each in (*command.variables, *command.words)]
     if any(matches(" ".join(whole[at:]), " ".join(wanted)) for at in {0, len(command.variables)}):
         return True

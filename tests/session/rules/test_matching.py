@@ -66,6 +66,7 @@ VERDICTS = {
         "free": ["git push origin main"],
     },
     "bash(curl:*)": {"denied": ["curl x"], "free": ["ls"]},
+    "bash(npm run 'deploy:*')": {"denied": ["npm run deploy:prod"], "free": ["npm run test"]},
     "read(.env)": {
         "denied": [
             *("cat .env", "cat < .env", "cat link", "cat .e*", "cd src && head ../.env", ". .env"),
