@@ -26,13 +26,13 @@ _BRANCHED = "Another branch was left here, and summarised."
 def replay(session: AgentSession) -> Iterator[JsonObject]:
     """Yields the updates. They include compacted messages, but no reply that was retried."""
     tools = {tool.name: tool for tool in session.tools}
-    calls: dict[str, ShownCall] = {}
+    calls: list[ShownCall] = []
     history = list(history_newest_first(session.session_manager.get_branch()))
     for id, message in reversed(history):
         if message["role"] != "toolResult":
             yield from _unanswered(calls)
             yield from _said(id, message)
-        elif call := calls.pop(message["toolCallId"], None):
+        elif call := _take(calls, message["toolCallId"]):
             result = ToolResult(
                 content=message["content"],
                 details=message.get("details"),
@@ -40,7 +40,7 @@ def replay(session: AgentSession) -> Iterator[JsonObject]:
             )
             yield _tool_call(call) | call.outcome(result)
         if message["role"] == "assistant" and not is_unfinished(message):
-            calls = {each["id"]: _shown(each, tools) for each in tool_calls_of(message)}
+            calls = [_shown(each, tools) for each in tool_calls_of(message)]
     yield from _unanswered(calls)
 
 
@@ -56,8 +56,14 @@ def _said(id: str, message: Message) -> Iterator[JsonObject]:
         yield aside(id, f"This reply failed. {message.get('errorMessage', '')}".strip())
 
 
-def _unanswered(calls: dict[str, ShownCall]) -> Iterator[JsonObject]:
-    yield from map(_tool_call, calls.values())
+def _take(calls: list[ShownCall], id: str) -> ShownCall | None:
+    """Removes and returns the first call with an id, since some servers give two calls one."""
+    ids = [call.start.tool_call_id for call in calls]
+    return calls.pop(ids.index(id)) if id in ids else None
+
+
+def _unanswered(calls: list[ShownCall]) -> Iterator[JsonObject]:
+    yield from map(_tool_call, calls)
     calls.clear()
 
 

@@ -23,6 +23,7 @@ from pi_rpc.types.messages import (
     ToolResultMessage,
     UserBlock,
     text_block,
+    tool_calls_of,
     was_denied,
 )
 from pi_rpc.types.usage import cost_text
@@ -125,7 +126,8 @@ class _Outline:
 
     def __init__(self) -> None:
         self.sections: list[Section] = []
-        self._unanswered: dict[str, tuple[Fold, JsonObject]] = {}
+        self._unanswered: dict[str, list[tuple[Fold, JsonObject]]] = {}
+        """The calls that await a result, by id. Some servers give two calls one id."""
 
     def add(self, entry: Entry) -> None:
         if message := message_of(entry):
@@ -172,6 +174,8 @@ class _Outline:
             self.sections.append(Section("extension", "Extension", detail, at, parts))
 
     def _reply(self, message: AssistantMessage) -> Iterator[Part]:
+        for call in tool_calls_of(message):  # An earlier reply's call of that id stays unanswered.
+            self._unanswered[call["id"]] = []
         for block in message["content"]:
             if block["type"] == "toolCall":
                 yield self._call(block)
@@ -193,12 +197,12 @@ class _Outline:
         if key and arguments[key] == subject:
             del arguments[key]
         fold = Fold("tool", call["name"], subject, "no result", _arguments(arguments))
-        self._unanswered[call["id"]] = fold, arguments
+        self._unanswered[call["id"]].append((fold, arguments))
         return fold
 
     def _add_result(self, result: ToolResultMessage, at: str) -> None:
-        if result["toolCallId"] in self._unanswered:
-            fold, arguments = self._unanswered.pop(result["toolCallId"])
+        if waiting := self._unanswered.get(result["toolCallId"]):
+            fold, arguments = waiting.pop(0)
         else:
             fold, arguments = Fold("tool", result["toolName"]), {}
             self._continue(Section("assistant", "Assistant", "result without a call", at)).append(

@@ -102,6 +102,19 @@ async def test_load_replays_the_conversation_before_it_answers(project, agent_di
         await peer.until(lambda: peer.updates("available_commands_update"))
 
 
+async def test_load_gives_calls_that_share_an_id_each_their_own_result(project):
+    for name in "ab":
+        (project / f"{name}.txt").write_text(f"text of {name}")
+    reads = [call("read", path=f"{name}.txt") | {"id": "call_0"} for name in "ab"]
+    async with acp_served(project, calls(*reads), "Done.") as peer:
+        await peer.prompt("Read both")
+        await peer.replayed()
+        first, second = peer.updates("tool_call")
+    assert (first["title"], second["title"]) == ("Read a.txt", "Read b.txt")
+    assert "text of a" in str(first["content"])
+    assert "text of b" in str(second["content"])
+
+
 async def test_resume_replays_nothing_and_keeps_the_context(project):
     async with acp_served(project, "Noted.", "Blue.") as peer:
         await peer.prompt("I like blue")

@@ -138,6 +138,17 @@ def test_a_branch_is_shown_whole_and_in_order(view):
     )
 
 
+def test_calls_that_share_an_id_each_get_their_own_result(view):
+    page = view(
+        reply(call("read", path="never.txt"), stopReason="aborted"),
+        reply(call("read", path="a.txt"), call("read", path="b.txt")),
+        result("text of a"),
+        result("text of b"),
+    )
+    assert_in_order(page.text, "never.txt", "no result", "a.txt", "text of a", "b.txt", "text of b")
+    assert (page.text.count("no result"), page.text.count("without a call")) == (1, 0)
+
+
 def test_totals_cover_the_branch(view):
     page = view(user("a"), reply(call("x"), usage=usage(1000, 2000, 3000, 4000)), name="Named")
     totals = re.sub(r"[:\s]", "", page.text)
