@@ -1,5 +1,7 @@
 """pi's `--list-models` and `--export` each do one thing and exit."""
 
+import os
+
 import anyio
 
 from pi_rpc.cli.arguments import Arguments
@@ -54,7 +56,7 @@ def _tokens(count: int) -> str:
 def export(arguments: Arguments) -> int:
     source, *outputs = map(absolute, arguments.paths)
     output = outputs[0] if outputs else absolute(f"pi-session-{source.stem}.html")
-    if output.resolve() == source.resolve():
+    if os.path.realpath(output) == os.path.realpath(source):
         raise ConflictError(f"{output} is the session's own file. Choose another path.", output)
     found = read_session(source)
     if found.header is None:

@@ -225,6 +225,12 @@ async def test_a_session_is_exported_imported_closed_and_deleted(project):
         await peer.call("session/export", path=target, overwrite=True)
         refusal = await peer.refusal("session/export", path="out.jsonl/inside")
         assert refusal == error("StorageFailed", path=f"{target}/inside")
+        (loop := project / "loop").symlink_to("loop")
+        assert await peer.refusal("session/export", path="loop") == error(
+            "Conflict", paths=[str(loop)]
+        )
+        refusal = await peer.refusal("session/export", path="loop/inside")
+        assert refusal == error("StorageFailed", path=f"{loop}/inside")
         copy = (await peer.call("session/import", path=target, keepOpen=True))["state"]
         assert (copy["name"], copy["sessionId"] == first["sessionId"]) == ("Mine", False)
         refusal = await peer.refusal("session/delete", session=first["sessionId"])

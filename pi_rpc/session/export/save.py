@@ -1,5 +1,6 @@
 """Writes an export without harming what is already on the disk."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
@@ -38,7 +39,7 @@ def export_session(
         raise InvalidParamsError("format", f"must be one of {get_args(ExportFormat)}")
     own = manager.session_file
     try:
-        if own and path.resolve() == own.resolve():
+        if own and os.path.realpath(path) == os.path.realpath(own):
             raise ConflictError(f"{path} is the session's own file. Choose another path.", path)
         if not overwrite and (path.exists() or path.is_symlink()):
             raise ConflictError(f"{path} exists. Choose another path, or set overwrite.", path)
