@@ -91,6 +91,12 @@ class SessionFactory(SessionOptions):
         trust = settle_trust(settings, cwd, self.home, self._trust_in(cwd))
         return McpConfig.read(ResourceScope(cwd, self.home, settings, trust.trusted)).servers({})[0]
 
+    def get_model_runtime(self) -> ModelRuntime:
+        """Returns the model runtime that was given, or else builds one as a session would."""
+        return self.model_runtime or ModelRuntime(
+            self.home, environ=self.environ, api_keys=self.api_keys
+        )
+
     def create_manager(
         self,
         cwd: Path,
@@ -113,9 +119,7 @@ class SessionFactory(SessionOptions):
         self, cwd: Path, works_in: Path | None = None
     ) -> AgentSessionServices:
         """Returns a project's services. Its extensions and MCP servers work in `works_in`."""
-        model_runtime = self.model_runtime or ModelRuntime(
-            self.home, environ=self.environ, api_keys=self.api_keys
-        )
+        model_runtime = self.get_model_runtime()
         services = AgentSessionServices(
             cwd=cwd,
             agent_dir=self.home,

@@ -9,7 +9,6 @@ from anyio.lowlevel import checkpoint
 from pi_rpc.providers import apis
 from pi_rpc.providers.catalogue import ANTHROPIC_API
 from pi_rpc.providers.model import Model
-from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.settings_manager import SettingsManager
 from pi_rpc.runtime.open_sessions import OpenSessions
 from pi_rpc.session.starting_model import starting_model
@@ -67,7 +66,6 @@ def expected_model(sessions: OpenSessions) -> Model | None:
         return session.model
     with suppress(Exception):  # The session will meet the same trouble, and can report it.
         factory = sessions.factory
-        models = factory.model_runtime or ModelRuntime(factory.home, environ=factory.environ)
         settings = SettingsManager(sessions.default_cwd, factory.home)
-        return starting_model(models, settings, factory).model
+        return starting_model(factory.get_model_runtime(), settings, factory).model
     return None

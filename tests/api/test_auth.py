@@ -56,6 +56,16 @@ async def start_sign_in(peer):
     return id, page["params"]["url"]
 
 
+async def test_the_key_of_the_command_line_is_listed_before_a_session_is_open(project):
+    async with served(project, environ={}, api_keys={"anthropic": KEY}) as peer:
+        before = await peer.call("auth/list")
+        await peer.call("session/state")
+        assert before == await peer.call("auth/list")
+    assert "anthropic" in [
+        each["provider"] for each in before["providers"] if each["authenticated"]
+    ]
+
+
 async def test_a_key_takes_effect_in_every_session_and_so_does_a_logout(keyless, model):
     async with keyless() as peer:
         first = (await peer.call("session/state"))["sessionId"]

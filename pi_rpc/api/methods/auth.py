@@ -6,7 +6,6 @@ from pi_rpc.api.params import LoginParams, LogoutParams, Params
 from pi_rpc.api.results import AuthList
 from pi_rpc.providers.auth.logins import Logins
 from pi_rpc.providers.auth.server_sign_ins import SERVER_PREFIX
-from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.session.mcp_logins import LoginsWithServers
 from pi_rpc.types.auth import AuthResult
 from pi_rpc.types.errors import AbortedError, AuthRequiredError, StorageFailedError
@@ -54,8 +53,7 @@ def _logins(call: Call) -> Logins:
 
     # The current session also knows the providers of its extensions.
     session, factory = call.sessions.peek(None), call.sessions.factory
-    runtime = session.services.model_runtime if session else factory.model_runtime
-    runtime = runtime or ModelRuntime(factory.home, environ=factory.environ)
+    runtime = session.services.model_runtime if session else factory.get_model_runtime()
     cwd = call.sessions.default_cwd
     servers = session.services.mcp.configured if session else factory.mcp_servers_in(cwd)
     return LoginsWithServers(runtime, servers, take_effect)

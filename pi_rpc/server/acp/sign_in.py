@@ -4,7 +4,6 @@ from contextlib import aclosing
 from pathlib import Path
 
 from pi_rpc.launch import python_command
-from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.server.acp.acp_params import ClientCapabilities
 from pi_rpc.types.errors import NoModelError
@@ -43,7 +42,7 @@ def auth_methods(client: ClientCapabilities, agent_dir: Path) -> list[JsonObject
 
 async def require_credentials(factory: SessionFactory, cwd: Path) -> None:
     """Raises `NoModelError` if a session in this directory could use no model at all."""
-    runtime = factory.model_runtime or ModelRuntime(factory.home, environ=factory.environ)
+    runtime = factory.get_model_runtime()
     runtime.credentials.refresh()
     if runtime.available():
         return
