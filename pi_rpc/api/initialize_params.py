@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # A type checker cannot read the table.
 else:
     ClientHookName = Literal[*CLIENT_HOOKS]
 _Milliseconds: TypeAlias = Annotated[int, Field(ge=1, le=86_400_000)]
+_LISTS_OF_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
 
 
 class ClientTool(Params):
@@ -147,8 +148,12 @@ def _with_empty_objects(schema: Any) -> Any:
     """Repairs a schema's empty `properties`, which Lua writes as a list and Emacs as null."""
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: {} if key == "properties" and not value else _with_empty_objects(value)
-        for key, value in schema.items()
-        if value is not None or key != "required"
-    }
+    repaired: JsonObject = {}
+    for key, value in schema.items():
+        if key == "properties" and not value:
+            repaired[key] = {}
+        elif key in _LISTS_OF_SCHEMAS and isinstance(value, list):
+            repaired[key] = [_with_empty_objects(each) for each in value]
+        elif key != "required" or value is not None:
+            repaired[key] = _with_empty_objects(value)
+    return repaired

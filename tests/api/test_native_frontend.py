@@ -109,6 +109,16 @@ async def test_an_empty_schema_works_as_lua_and_emacs_spell_it(project, paramete
     assert tool_results(peer) == [(False, "Done.")]
 
 
+async def test_an_empty_object_is_repaired_among_a_schemas_choices(project):
+    def schema(empty):
+        choices = [{"type": "object", "properties": empty}, {"enum": [{"properties": []}]}]
+        return {"type": "object", "properties": {"to": {"anyOf": choices}}}
+
+    async with declaring(project, tools=[{**GOTO, "parameters": schema([])}]) as peer:
+        listed = (await peer.call("tools/list"))["tools"]
+    assert [each["parameters"] for each in listed if each["name"] == "goto"] == [schema({})]
+
+
 @pytest.mark.parametrize(
     ("options", "field"),
     [
