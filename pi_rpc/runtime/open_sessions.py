@@ -126,6 +126,11 @@ class OpenSessions:
         session = self.peek(session_id)
         return Targets(self.factory, session.cwd if session else self.default_cwd)
 
+    def import_target(self, session_id: str | None, path: StrPath, cwd: StrPath | None) -> Target:
+        """Returns a copy of a session file, whose id differs from that of every open session."""
+        taken_ids = [session.session_id for session in self.sessions]
+        return self.targets(session_id).imported(path, cwd, taken_ids)
+
     def stays_in_memory(self, session_id: str | None) -> bool:
         session = self.peek(session_id)
         return session.session_file is None if session else self._startup.in_memory

@@ -63,7 +63,7 @@ class AgentSessionRuntime:
 
         With `worktree`, it works in a private copy of that directory.
         """
-        in_memory = in_memory or self.session.session_file is None
+        in_memory = in_memory or self.open_sessions.stays_in_memory(None)
         targets = self.open_sessions.targets(None)
         return await self._switch(
             targets.new(cwd, in_memory=in_memory, parent_session=parent_session, worktree=worktree)
@@ -147,8 +147,7 @@ class AgentSessionRuntime:
 
     async def import_session(self, path: StrPath, *, cwd: StrPath | None = None) -> SwitchResult:
         """Copies a session file into the session directory, and goes on in the copy."""
-        targets = self.open_sessions.targets(None)
-        return await self._switch(targets.imported(path, cwd, [self.session.session_id]))
+        return await self._switch(self.open_sessions.import_target(None, path, cwd))
 
     async def _switch(self, target: Target) -> SwitchResult:
         return await in_own_task(lambda: self.open_sessions.switch(None, target))

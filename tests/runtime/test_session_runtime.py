@@ -114,6 +114,19 @@ async def test_an_import_goes_on_in_a_copy_among_the_stored_sessions(project, ag
     assert (len(ids), source.read_bytes()) == (2, original)
 
 
+async def test_a_session_that_is_open_beside_the_current_one_can_be_imported(project, model):
+    async with after_one_turn(project, session_dir=project / "sessions") as runtime:
+        beside = runtime.session
+        exported = await beside.export("out.jsonl")
+        sessions = runtime.open_sessions
+        other = sessions.targets(None).new(None, in_memory=False, parent_session=None)
+        await sessions.switch(None, other, keep_open=True)
+        beside.session_file.unlink()  # So that only the open session has the id.
+        await runtime.import_session(exported)
+        assert runtime.session.session_id != beside.session_id
+        assert transcript(runtime.session.messages) == FIRST_TURN
+
+
 async def test_another_cwd_gets_its_own_settings_and_knowledge(
     project, elsewhere, agent_dir, model
 ):

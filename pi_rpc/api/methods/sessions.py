@@ -92,8 +92,7 @@ async def fork(call: Call, params: ForkParams) -> Switched:
 @method("session/import", scope="switch", errors=_FILE_ERRORS)
 async def import_(call: Call, params: ImportParams) -> Switched:
     """Check a session file, copy it into the session directory, and go on in the copy."""
-    taken = [session.session_id for session in call.sessions.sessions]
-    target = call.sessions.targets(params.session_id).imported(params.path, params.cwd, taken)
+    target = call.sessions.import_target(params.session_id, params.path, params.cwd)
     return await _switch(call, params, target)
 
 
