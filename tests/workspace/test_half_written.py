@@ -53,6 +53,12 @@ def leave_half_written(monkeypatch, path, agent_dir, new=b"NEW CONTENTS, LONGER"
     assert path.read_bytes() not in (OLD, new)
 
 
+def an_hour_passes(*paths):
+    for path in paths:
+        earlier = path.stat().st_mtime - 3600
+        os.utime(path, (earlier, earlier))
+
+
 def left_in(agent_dir):
     return list((agent_dir / "pi-rpc" / "overwrites").iterdir())
 
@@ -63,19 +69,35 @@ def left_in(agent_dir):
 )
 async def test_a_half_written_file_is_put_back(monkeypatch, linked, agent_dir, new, count):
     leave_half_written(monkeypatch, linked, agent_dir, new, count)
+    displaced = linked.read_bytes()
     (told,) = await put_back_half_written(agent_dir)
     assert (told.path, "holds what it held before" in told.message) == (str(linked), True)
     assert [path.read_bytes() for path in linked.parent.iterdir()] == [OLD, OLD]
-    assert left_in(agent_dir) == []
+    (copy,) = left_in(agent_dir)  # It could have been the user's.
+    assert (copy.read_bytes(), str(copy) in told.message) == (displaced, True)
 
 
 async def test_so_is_one_whose_repair_was_killed_too(monkeypatch, linked, agent_dir):
     leave_half_written(monkeypatch, linked, agent_dir, count=15)
+    displaced = linked.read_bytes()
+    an_hour_passes(linked, *left_in(agent_dir))
     cut_after(monkeypatch, linked, 2)
     with pytest.raises(Killed):
         await put_back_half_written(agent_dir)
-    await put_back_half_written(agent_dir)
-    assert (linked.read_bytes(), left_in(agent_dir)) == (OLD, [])
+    told = await put_back_half_written(agent_dir)
+    kept = {each.read_bytes(): each for each in left_in(agent_dir)}
+    assert (linked.read_bytes(), str(kept[displaced]) in told[-1].message) == (OLD, True)
+    assert await put_back_half_written(agent_dir) == []
+
+
+async def test_a_later_edit_that_looks_half_written_is_left_alone(monkeypatch, linked, agent_dir):
+    cut_after(monkeypatch, linked, 0)
+    with pytest.raises(Killed):
+        rewrite_file(linked, OLD + b", wanted, unwanted", OLD, agent_dir)
+    an_hour_passes(linked, *left_in(agent_dir))
+    linked.write_bytes(mine := OLD + b", wanted")
+    (told,) = await put_back_half_written(agent_dir)
+    assert (linked.read_bytes(), "left as it is" in told.message) == (mine, True)
 
 
 async def test_one_that_the_user_has_changed_since_is_left_alone(monkeypatch, linked, agent_dir):
