@@ -9,9 +9,9 @@ from pi_rpc.cli.session_setup import directory_for, factory_for
 from pi_rpc.cli.terminal import complain, one_line
 from pi_rpc.session.export.save import export_session
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.store.reader import read_session
+from pi_rpc.store.reserve import read_whole_session
 from pi_rpc.types.errors import ConflictError, InvalidSessionError
-from pi_rpc.workspace.locations import absolute
+from pi_rpc.workspace.locations import absolute, default_agent_dir
 
 _HEADINGS = ("provider", "model", "context", "max-out", "thinking", "images")
 
@@ -58,7 +58,7 @@ def export(arguments: Arguments) -> int:
     output = outputs[0] if outputs else absolute(f"pi-session-{source.stem}.html")
     if os.path.realpath(output) == os.path.realpath(source):
         raise ConflictError(f"{output} is the session's own file. Choose another path.", output)
-    found = read_session(source)
+    found = read_whole_session(source, absolute(arguments.agent_dir or default_agent_dir()))
     if found.header is None:
         raise InvalidSessionError(source, "It is empty, so there is nothing to export.")
     manager = SessionManager(found.header, absolute(found.header["cwd"]), found.tree)

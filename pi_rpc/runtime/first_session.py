@@ -13,7 +13,7 @@ from pi_rpc.session.children.lineage import pass_on_restrictions
 from pi_rpc.store.layout import file_name, new_header, project_folder
 from pi_rpc.store.listing import list_sessions
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.store.reader import read_session
+from pi_rpc.store.reserve import read_whole_session
 from pi_rpc.store.writer import SessionWriter
 from pi_rpc.types.entries import SessionHeader
 from pi_rpc.types.errors import ConflictError, InvalidSessionError
@@ -57,13 +57,13 @@ class FirstSession:
         writer = _writer_for(header, targets)
         if source is None:
             return SessionManager(header, targets.cwd, writer=writer)
-        found = read_session(source)  # This takes no lock, so an open session can be copied.
+        home = writer.agent_dir
+        found = read_whole_session(source, home)  # It needs no lock, so the source may be open.
         if found.header is None:
             raise InvalidSessionError(source, "It is empty, so there is nothing to fork.")
         writer.diagnostics += found.diagnostics
         writer.create(found.entries)
         copy = SessionManager(header, targets.cwd, found.tree, writer)
-        home = writer.agent_dir
         original = SessionManager(
             found.header, targets.cwd, found.tree, SessionWriter(source, found.header, home)
         )

@@ -19,7 +19,7 @@ from pi_rpc.session.branching import locate
 from pi_rpc.session.children.lineage import pass_on_restrictions
 from pi_rpc.store.lock import is_takeover_requested, request_takeover
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.store.reader import read_session
+from pi_rpc.store.reserve import read_whole_session
 from pi_rpc.store.writer import SessionWriter
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.errors import (
@@ -121,7 +121,7 @@ async def stored_fork(
 
 def _read_only(path: Path, cwd: Path, agent_dir: Path) -> SessionManager:
     """Returns a history to read and fork. It holds no lock, so it is never written or closed."""
-    found = read_session(path)
+    found = read_whole_session(path, agent_dir)
     if not (header := found.header):
         raise InvalidSessionError(path, "It is empty, so it holds no session.")
     writer = SessionWriter(path, header, agent_dir)

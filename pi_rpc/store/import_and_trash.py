@@ -9,8 +9,9 @@ from pi_rpc.store.layout import claimed, file_in, is_safe_id, new_session_id, pr
 from pi_rpc.store.listing import stored_ids
 from pi_rpc.store.lock import SessionLock
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.store.pending import PendingFile
-from pi_rpc.store.reader import read_header, read_session
+from pi_rpc.store.pending import PENDING, PendingFile
+from pi_rpc.store.reader import read_header
+from pi_rpc.store.reserve import ENTRIES, Reserve, read_whole_session
 from pi_rpc.store.run_file import RUNS
 from pi_rpc.store.writer import SessionWriter
 from pi_rpc.types.errors import (
@@ -39,7 +40,7 @@ def import_session(
     `check_cwd` may refuse the copy's working directory by raising; nothing is written before.
     """
     try:
-        found = read_session(path)
+        found = read_whole_session(path, agent_dir)
     except NotFoundError:
         raise NotFoundError("file", path, "Give the path of a session's .jsonl file.") from None
     if not (header := found.header):
@@ -64,7 +65,7 @@ def import_session(
 def trash_session(path: Path, *, agent_dir: Path) -> Path:
     """Moves a session file that nobody has open to the trash folder, and returns its new path.
 
-    Its queued input goes with it, in a file of its own.
+    Its entries in the reserve go with it, and so does its queued input, in a file of its own.
     """
     if (header := read_header(path)) is None:
         raise InvalidSessionError(path, _BLANK)
@@ -75,12 +76,17 @@ def trash_session(path: Path, *, agent_dir: Path) -> Path:
     trash = own_dir(agent_dir, "trash")
     pending = PendingFile(agent_dir, header["id"], path).path
     run_file = PendingFile(agent_dir, header["id"], path, RUNS).path
+    kept_entries = Reserve(agent_dir, ENTRIES, header["id"], path)
+    kept_pending = Reserve(agent_dir, PENDING, header["id"], path)
     try:
         make_private_dirs(trash)
         with claimed(trash / path.name) as target:
             shutil.move(path.resolve(), target)
+        kept_entries.move_to(target)
+        pending_target = target.with_name(f"{target.name}.pending")
         if pending.exists():
-            shutil.move(pending, target.with_name(f"{target.name}.pending"))
+            shutil.move(pending, pending_target)
+        kept_pending.move_to(pending_target)
         run_file.unlink(missing_ok=True)
         if path.is_symlink():
             path.unlink()

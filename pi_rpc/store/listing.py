@@ -25,6 +25,7 @@ from pi_rpc.store.layout import (
 from pi_rpc.store.normalize import message_of, role_of, time_of
 from pi_rpc.store.pending import PendingFile, PendingInput
 from pi_rpc.store.reader import read_header, read_session, stamp_of
+from pi_rpc.store.reserve import ids_in_reserve, read_whole_session
 from pi_rpc.store.tree import EntryTree
 from pi_rpc.types.attachments import typed_text
 from pi_rpc.types.clock_and_ids import from_iso, to_iso
@@ -136,6 +137,7 @@ def _with_queued_text(summary: SessionSummary, agent_dir: Path) -> SessionSummar
     """Shows the first queued input as the first message of a session that has none yet."""
     pending = PendingFile(agent_dir, summary.session_id, Path(summary.path))
     pending.read()
+    pending.read_reserve()
     queued = (each.item.text for each in pending.records.values() if isinstance(each, PendingInput))
     text = next(filter(None, queued), "")
     return summary.model_copy(update={"first_message": text[:_FIRST_MESSAGE_CHARS]})
@@ -206,13 +208,13 @@ def _scan(folder: Path) -> Iterable[os.DirEntry[str]]:
 def _cached_summaries(
     agent_dir: Path, folder: Path, files: _FileStats
 ) -> dict[Path, SessionSummary]:
-    values = _cached(_cache_file(agent_dir, folder, "summaries"), files, _summarise)
+    values = _cached(agent_dir, _cache_file(agent_dir, folder, "summaries"), files, _summarise)
     return {path: SessionSummary(path=str(path), **fields) for path, fields in values.items()}
 
 
 def _cached_search_texts(agent_dir: Path, folder: Path, files: _FileStats) -> dict[Path, str]:
     """Returns the case-folded text that a search looks through, for each file."""
-    return _cached(_cache_file(agent_dir, folder, "texts"), files, _searchable_text)
+    return _cached(agent_dir, _cache_file(agent_dir, folder, "texts"), files, _searchable_text)
 
 
 def _summarise(header: SessionHeader, tree: EntryTree) -> JsonObject:
@@ -253,15 +255,22 @@ def _cache_file(agent_dir: Path, folder: Path, kind: str) -> Path:
 
 
 def _cached(
-    cache_file: Path, files: _FileStats, compute: Callable[[SessionHeader, EntryTree], object]
+    agent_dir: Path,
+    cache_file: Path,
+    files: _FileStats,
+    compute: Callable[[SessionHeader, EntryTree], object],
 ) -> dict[Path, Any]:
     old = _load(cache_file)
     new: JsonObject = {}
     values = {}
+    reserved = ids_in_reserve(agent_dir)
     for path, status in files.items():
         key = f"{path.name} {stamp_of(status)}"
         with suppress(PiRpcError):
-            if key in old:
+            if reserved and (header := read_header(path)) and header["id"] in reserved:
+                # The file's stamp says nothing of those entries, so this is not cached.
+                values[path] = compute(header, read_whole_session(path, agent_dir).tree)
+            elif key in old:
                 values[path] = new[key] = old[key]
             elif (found := read_session(path)).header:
                 values[path] = new[key] = compute(found.header, found.tree)

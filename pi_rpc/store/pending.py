@@ -28,6 +28,7 @@ from pi_rpc.types.state import Diagnostic, QueueItem
 from pi_rpc.workspace.atomic import replace_file, sync_path
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
 
+PENDING = "pending"
 _VERSION = 1
 _SPARE_BYTES = 1 << 20  # So that a small file is never worth writing anew.
 
@@ -54,7 +55,7 @@ class PendingFile:
     """Stores the pending records of one session file. Only the holder of its lock may write."""
 
     def __init__(
-        self, agent_dir: Path, session_id: str, session_file: Path, folder: str = "pending"
+        self, agent_dir: Path, session_id: str, session_file: Path, folder: str = PENDING
     ) -> None:
         self._session_id = session_id
         self._session_file = os.path.realpath(session_file)
@@ -69,7 +70,7 @@ class PendingFile:
         self._unwritten: list[bytes] = []
         self._is_damaged = False
         # The run's file needs none: whatever it lacks, no call runs twice.
-        has_share = folder == "pending"
+        has_share = folder == PENDING
         self._reserve = Reserve(agent_dir, folder, session_id, session_file) if has_share else None
 
     def read(self, *, whole_lines_only: bool = False) -> str | None:
@@ -95,15 +96,19 @@ class PendingFile:
                 damaged.append(number)
         return f"is damaged, first on line {damaged[0]}" if damaged else None
 
+    def read_reserve(self) -> None:
+        """Reads the lines that a full disk kept from the file. They come after its own."""
+        for line in self._reserve.load() if self._reserve else ():
+            with suppress(ValueError, TypeError, KeyError):
+                self._apply(decode_json(line), len(line))
+                self._unwritten.append(line)
+
     def load(self, stored_ids: Container[str]) -> list[Diagnostic]:
         """Loads the records that an earlier process left, except those in the session's file."""
         was_moved = self._follow_moved_session()
         problem = self.read()
         self._is_damaged = problem is not None
-        for line in self._reserve.load() if self._reserve else ():
-            with suppress(ValueError, TypeError, KeyError):
-                self._apply(decode_json(line), len(line))
-                self._unwritten.append(line)
+        self.read_reserve()
         self.note_stored([entry_id for entry_id in self.records if entry_id in stored_ids])
         self.try_to_save()
         if was_moved and self.records and not self._is_damaged:

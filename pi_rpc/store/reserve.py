@@ -14,13 +14,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from pi_rpc.store.reader import read_header
+from pi_rpc.store.reader import SessionFile, read_header, read_session
+from pi_rpc.store.tree import EntryTree, boundary_of, with_fields
 from pi_rpc.types.errors import InvalidSessionError, NotFoundError, PiRpcError
 from pi_rpc.types.jsonio import decode_json, encode_json
-from pi_rpc.workspace.atomic import write_at
+from pi_rpc.workspace.atomic import replace_file, write_at
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
 
 RESERVE_BYTES = 1 << 20
+ENTRIES = "entries"
+"""This kind of line is meant for the session file itself."""
 _COUNT_BYTES = 16
 # The lookbehind keeps what is left of a half-erased line from being searched from each byte.
 _LINE = re.compile(rb"(?<![^\0\n])([^\0\t\n]+)\t([^\0\n]+\n)")
@@ -42,7 +45,7 @@ class Reserve:
             return
         with suppress(OSError):
             make_private_dirs(self._path.parent)
-            with self._locked(os.O_CREAT) as (file, used):
+            with _locked(self._path, os.O_CREAT) as (file, used):
                 size, wanted = file.seek(0, os.SEEK_END), _COUNT_BYTES + used + RESERVE_BYTES
                 try:
                     _grow(file, size, wanted)
@@ -54,10 +57,35 @@ class Reserve:
     def load(self) -> list[bytes]:
         """Returns the lines that an earlier process kept."""
         lines = []
-        with suppress(OSError), self._locked() as (file, used):
+        with suppress(OSError), _locked(self._path) as (file, used):
             lines = [line[2] for line in self._own_lines(file.read(used))]
         self._kept = b"".join(lines)
         return lines
+
+    def add_entries_to(self, tree: EntryTree) -> None:
+        """Adds the entries that are kept to the tree of the session's file."""
+        for line in self.load():
+            with suppress(ValueError, TypeError, KeyError):
+                entry = decode_json(line)
+                # The file may have lost lines since.
+                if entry["parentId"] is not None and entry["parentId"] not in tree:
+                    entry = with_fields(entry, parentId=tree.resume_leaf())
+                if entry["type"] == "compaction" and boundary_of(entry) not in tree:
+                    entry = with_fields(entry, firstKeptEntryId=entry["id"])
+                if entry["id"] not in tree:
+                    tree.add(entry)
+
+    def move_to(self, file: Path) -> None:
+        """Adds the lines to a file if there is room, and erases them here in any case."""
+        if lines := b"".join(self.load()):
+            with suppress(OSError):
+                held = file.read_bytes().removesuffix(b"\n") + b"\n" if file.exists() else b""
+                replace_file(file, held + lines, mode=0o600)
+            self.keep(b"")
+        with suppress(OSError), _locked(self._path) as (reserve, used):
+            # The start of a line that did not fit lies past those in use.
+            left = reserve.read()[used:].rstrip(b"\0")
+            write_at(reserve.fileno(), bytes(len(left)), _COUNT_BYTES + used)
 
     def keep(self, lines: bytes) -> bool:
         """Makes these all the lines that are kept, and returns whether there was room for that."""
@@ -67,7 +95,7 @@ class Reserve:
         owner = encode_json([self._kind, self._session_id, self._session_file]) + b"\t"
         new = lines[len(self._kept) if adds_to else 0 :].splitlines(keepends=True)
         try:
-            with self._locked() as (file, used):
+            with _locked(self._path) as (file, used):
                 data = bytearray(file.read(used))
                 outdated = [] if adds_to else [line.span() for line in self._own_lines(bytes(data))]
                 data += b"".join(owner + line for line in new)
@@ -82,15 +110,6 @@ class Reserve:
         except OSError:
             return False
         return True
-
-    @contextmanager
-    def _locked(self, flags: int = 0) -> Iterator[tuple[BinaryIO, int]]:
-        """Gives the file, placed at its first line, and the number of bytes in use."""
-        with os.fdopen(os.open(self._path, os.O_RDWR | flags, 0o600), "r+b", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            count = file.read(_COUNT_BYTES).strip()
-            used = int(count) if count.isdigit() else 0
-            yield file, min(used, os.fstat(file.fileno()).st_size)
 
     def _own_lines(self, data: bytes) -> list[re.Match[bytes]]:
         lines = list(_LINE.finditer(data))
@@ -111,6 +130,35 @@ class Reserve:
         except PiRpcError as error:
             return isinstance(error, NotFoundError | InvalidSessionError)
         return not header or header["id"] != session_id
+
+
+def read_whole_session(path: Path, agent_dir: Path) -> SessionFile:
+    """Reads a session as `read_session` does, with the entries that the reserve keeps for it."""
+    found = read_session(path)
+    if found.header:
+        Reserve(agent_dir, ENTRIES, found.header["id"], path).add_entries_to(found.tree)
+    return found
+
+
+def ids_in_reserve(agent_dir: Path) -> set[str]:
+    """Returns the ids of the sessions that have lines in the reserve. Mostly there are none."""
+    ids = set()
+    with suppress(OSError), _locked(own_dir(agent_dir, "reserve")) as (file, used):
+        for line in _LINE.finditer(file.read(used)):
+            with suppress(ValueError, TypeError):
+                _, session_id, _ = decode_json(line[1])
+                ids.add(session_id)
+    return ids
+
+
+@contextmanager
+def _locked(path: Path, flags: int = 0) -> Iterator[tuple[BinaryIO, int]]:
+    """Gives the file, placed at its first line, and the number of bytes in use."""
+    with os.fdopen(os.open(path, os.O_RDWR | flags, 0o600), "r+b", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        count = file.read(_COUNT_BYTES).strip()
+        used = int(count) if count.isdigit() else 0
+        yield file, min(used, os.fstat(file.fileno()).st_size)
 
 
 def _grow(file: BinaryIO, size: int, wanted: int) -> None:

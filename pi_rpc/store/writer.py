@@ -19,11 +19,11 @@ from typing import Self
 from pi_rpc.store.layout import VERSION, claimed, new_header
 from pi_rpc.store.lock import SessionLock
 from pi_rpc.store.reader import SessionFile, Stamp, read_header, read_session, stamp_of
-from pi_rpc.store.reserve import Reserve
-from pi_rpc.store.tree import EntryTree, boundary_of, with_fields
+from pi_rpc.store.reserve import ENTRIES, Reserve
+from pi_rpc.store.tree import EntryTree
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.errors import InvalidSessionError, NotFoundError, StorageFailedError, StrPath
-from pi_rpc.types.jsonio import decode_json, encode_json
+from pi_rpc.types.jsonio import encode_json
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.atomic import replace_file, sync_path
 from pi_rpc.workspace.locations import absolute, make_private_dirs
@@ -108,16 +108,8 @@ class SessionWriter:
     def add_unwritten(self, tree: EntryTree) -> None:
         """Adds to the file's tree the entries that an earlier process kept in the reserve."""
         stored = len(tree.entries)
-        for line in self._own_reserve().load() if self.has_header else ():
-            with suppress(ValueError, TypeError, KeyError):
-                entry = decode_json(line)
-                # The file may have lost lines since.
-                if entry["parentId"] is not None and entry["parentId"] not in tree:
-                    entry = with_fields(entry, parentId=tree.resume_leaf())
-                if entry["type"] == "compaction" and boundary_of(entry) not in tree:
-                    entry = with_fields(entry, firstKeptEntryId=entry["id"])
-                if entry["id"] not in tree:
-                    tree.add(entry)
+        if self.has_header:
+            self._own_reserve().add_entries_to(tree)
         if len(tree.entries) > stored:
             message = f"{self.path.name} has the entries back that could not be written to it."
             self.diagnostics.append(
@@ -191,7 +183,7 @@ class SessionWriter:
     def _own_reserve(self) -> Reserve:
         # Not at construction, since a file that is opened brings its own header.
         if not self._reserve:
-            self._reserve = Reserve(self.agent_dir, "entries", self.header["id"], self.path)
+            self._reserve = Reserve(self.agent_dir, ENTRIES, self.header["id"], self.path)
         return self._reserve
 
     @contextmanager

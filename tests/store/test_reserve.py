@@ -9,7 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from pi_rpc.cli.arguments import Arguments
+from pi_rpc.cli.pi_listings import export
+from pi_rpc.runtime.factory import SessionFactory
+from pi_rpc.runtime.first_session import FirstSession
+from pi_rpc.runtime.held_elsewhere import stored_fork
+from pi_rpc.runtime.targets import Targets
 from pi_rpc.store import reserve, writer
+from pi_rpc.store.import_and_trash import import_session, trash_session
+from pi_rpc.store.listing import list_sessions
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.pending import PendingEntry, PendingFile, PendingInput
 from pi_rpc.types.errors import StorageFailedError
@@ -200,3 +208,87 @@ def test_what_is_too_much_for_the_reserve_goes_to_another_disk(begin, full_disk,
     assert records_in(copy)[1:] == manager.get_entries()
     assert copy.stat().st_mode & 0o777 == 0o600
     assert reopened(manager, agent_dir).get_entries() == manager.get_entries()[:2]
+
+
+@pytest.fixture
+def closed(begin, full_disk):
+    """A session whose last entry is only in the reserve."""
+    manager = begin()
+    with full_disk():
+        say(manager, "only in the reserve")
+        kill(manager)
+    return manager
+
+
+@pytest.mark.parametrize("way", ["session/fork", "--fork", "import"])
+async def test_a_copy_of_a_closed_session_has_them_and_so_has_the_original(
+    closed, project, agent_dir, way
+):
+    targets, path = Targets(SessionFactory(agent_dir=agent_dir), project), closed.session_file
+    if way == "session/fork":
+        copy = await (await stored_fork(targets, path, None, "at")).open()
+    elif way == "--fork":
+        first = FirstSession(session_id=None, fork=str(path), in_memory=False)
+        copy = await (await first.target(targets)).open()
+    else:
+        copy = import_session(
+            path, agent_dir=agent_dir, session_dir=None, cwd=None, check_cwd=lambda _: None
+        )
+    copy.close()
+    assert records_in(copy.session_file)[1:] == closed.get_entries()
+    assert reopened(closed, agent_dir).get_entries() == closed.get_entries()
+
+
+def test_an_export_of_a_closed_session_has_them(closed, tmp_path):
+    page = tmp_path / "page.html"
+    export(Arguments(paths=[str(closed.session_file), str(page)]))
+    assert "only in the reserve" in page.read_text()
+
+
+def test_a_list_and_a_search_have_them_although_the_file_is_as_it_was(begin, full_disk, agent_dir):
+    def counts(query):
+        found = list_sessions(agent_dir=agent_dir, session_dir=None, cwd=None, query=query)
+        return [each.message_count for each in found]
+
+    manager = begin()
+    assert (counts(None), counts("needle")) == ([1], [])
+    with full_disk():
+        say(manager, "needle")
+        kill(manager)
+    assert (counts(None), counts("needle")) == ([2], [2])
+
+
+def test_a_list_does_not_show_input_that_was_withdrawn(project, full_disk, agent_dir):
+    manager = SessionManager.create(project, agent_dir=agent_dir)
+    for name in ("withdrawn", "stays"):
+        item = QueueItem(id=name, queue="steer", text=name)
+        manager.add_pending(PendingInput(name, item, user_message(name, [])), create_file=True)
+    with full_disk():
+        manager.remove_pending(["withdrawn"])
+        kill(manager)
+    (listed,) = list_sessions(agent_dir=agent_dir, session_dir=None, cwd=None)
+    assert listed.first_message == "stays"
+
+
+def test_they_go_to_the_trash_with_their_session_and_nothing_stays(begin, full_disk, agent_dir):
+    other, manager = begin(), begin()
+    with full_disk():
+        say(other, "kept")
+        with suppress(StorageFailedError):
+            record = PendingEntry("waits", {"type": "custom", "customType": "secret"})
+            manager.add_pending(record, create_file=False, keep_on_failure=True)
+        say(manager, "secret", "a secret too long to keep" * reserve.RESERVE_BYTES)
+        kill(manager)
+        kill(other)
+    trashed = trash_session(manager.session_file, agent_dir=agent_dir)
+    assert b"secret" not in (agent_dir / "pi-rpc" / "reserve").read_bytes()
+    assert records_in(trashed)[1:] == manager.get_entries()[:2]
+    assert records_in(Path(f"{trashed}.pending"))[-1]["entry"] == record.fields
+    assert reopened(other, agent_dir).get_entries() == other.get_entries()
+
+
+def test_a_session_can_be_deleted_while_the_disk_is_full(closed, full_disk, agent_dir):
+    with full_disk():
+        trashed = trash_session(closed.session_file, agent_dir=agent_dir)
+    assert (agent_dir / "pi-rpc" / "reserve").read_bytes().strip(b"\0 \n") == b"0"
+    assert records_in(trashed)[1:] == closed.get_entries()[:1]
