@@ -176,6 +176,21 @@ async def test_no_key_or_local_path_is_kept_even_if_a_message_lands_inside_it(
     await check()
 
 
+async def test_a_key_from_the_command_line_is_hidden_and_the_recording_plays(
+    record, check, recording, agent_dir
+):
+    key = "own-0123456789-of-the-command-line"
+    with ScriptedModel(["Hello."]) as model:
+        own = {"baseUrl": model.base_url, "api": "anthropic-messages", "models": [{"id": "m"}]}
+        (agent_dir / "models.json").write_text(json.dumps({"providers": {"own": own}}))
+        with record(flags=["--model=own/m", f"--api-key={key}"]) as (peer, _):
+            await peer.refusal("no/method", text=key)  # No session has learnt the key yet.
+            await peer.call("session/prompt", text="Hi", wait=True)
+            await finish(peer)
+    assert key not in recording.read_text()
+    await check()
+
+
 async def test_a_session_with_a_real_models_thinking_is_resumed(record, check, tmp_path, project):
     header, user, reply, *_ = shipped("stats-add-up-the-session").header.sessions["stored.jsonl"]
     reply["message"]["content"].insert(

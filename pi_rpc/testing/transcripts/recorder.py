@@ -69,7 +69,9 @@ class Recorder:
         self._numbers = count(1)
         self._transcriber = transcriber = Transcriber(self._write, ALL_SECRETS)
         # Making this also learns the keys, before any message can hold one.
-        self._models = ModelRuntime(factory.home, environ=factory.environ)
+        self._models = ModelRuntime(
+            factory.home, environ=factory.environ, api_keys=factory.api_keys
+        )
         self._used = {model.key: model for model in configured_models(self._models)}
         self._setup = RecordedSetup(
             factory,
@@ -200,7 +202,7 @@ class _RecordingFactory(SessionFactory):
     async def create_services(
         self, cwd: Path, works_in: Path | None = None
     ) -> AgentSessionServices:
-        models = _RecordingModels(self.home, environ=self.environ)
+        models = _RecordingModels(self.home, environ=self.environ, api_keys=self.api_keys)
         models.recorder = self.recorder
         services = await SessionFactory.create_services(
             replace(self, model_runtime=models), cwd, works_in
