@@ -1,6 +1,6 @@
 """How long a private copy of a 20,000-file repository takes, beside `git worktree add`.
 
-Run it as `python tests/benchmarks/copies.py [ROUNDS]`. A copy is timed from the request for a fork
+Run it as `python -m tests.benchmarks.copies [ROUNDS]`. A copy is timed from the request for a fork
 to a session that is ready in it. The two take turns, so that both meet the same load.
 """
 
@@ -19,6 +19,7 @@ import anyio
 from pi_rpc import create_agent_session_runtime
 from pi_rpc.runtime.factory import SessionFactory
 from pi_rpc.runtime.targets import fork_target
+from tests.benchmarks.loop_pauses import loop_pauses
 
 FILES = 20_000
 
@@ -42,22 +43,11 @@ def cpu_seconds():
 
 async def timed(work):
     """Gives the result, with the time, the CPU time and the event loop's longest pause in ms."""
-    pauses = [0.0]
-
-    async def beat():
-        while True:
-            last = time.perf_counter()
-            await anyio.sleep(0.001)
-            pauses.append(time.perf_counter() - last - 0.001)
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(beat)
-        await anyio.lowlevel.checkpoint()
+    async with loop_pauses(0.001) as pauses:
         start, cpu_start = time.perf_counter(), cpu_seconds()
         result = await work
         elapsed, cpu = time.perf_counter() - start, cpu_seconds() - cpu_start
-        tasks.cancel_scope.cancel()
-    return result, (elapsed * 1000, cpu * 1000, max(pauses) * 1000)
+    return result, (elapsed * 1000, cpu * 1000, max(pauses))
 
 
 def git(root, *arguments):

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import anyio
 
+from tests.benchmarks.loop_pauses import loop_pauses
+
 WORDS = ["api", "cache", "client", "config", "event", "model", "parser", "session", "store", "view"]
 QUERIES = ["", "s", "session", "sesspar", "cache view", "pkg7/model", "sesison", "qqqq"]
 ROUNDS = 21
@@ -31,14 +33,6 @@ def fill(project):
 async def measure(project):
     from pi_rpc import create_agent_session
 
-    pauses = [0.0]
-
-    async def watch_the_loop():
-        while True:
-            started = time.perf_counter()
-            await anyio.sleep(0.005)
-            pauses.append((time.perf_counter() - started - 0.005) * 1000)
-
     async def timed(query):
         started, used = time.perf_counter(), time.process_time()
         await session.search_files(query)
@@ -48,8 +42,7 @@ async def measure(project):
         clock, processor = map(statistics.median, zip(*times, strict=True))
         print(f"{what}: median {clock:.1f}, of which on a processor {processor:.1f}")
 
-    async with create_agent_session(cwd=project) as session, anyio.create_task_group() as tasks:
-        tasks.start_soon(watch_the_loop)
+    async with create_agent_session(cwd=project) as session, loop_pauses(0.005) as pauses:
         report("first search", [await timed("session")])
         for query in QUERIES:
             report(repr(query), [await timed(query) for _ in range(ROUNDS)])
@@ -59,7 +52,6 @@ async def measure(project):
             times.append(await timed("added"))
         report("after a file is added", times)
         print(f"the loop's longest pause: {max(pauses):.0f}")
-        tasks.cancel_scope.cancel()
 
 
 if __name__ == "__main__":
