@@ -6,7 +6,9 @@ from functools import cache
 from hashlib import sha256
 from html import escape
 from importlib.resources import files
-from typing import TYPE_CHECKING
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from pi_rpc.session.export.document import (
     Code,
@@ -21,10 +23,6 @@ from pi_rpc.session.export.document import (
 )
 from pi_rpc.session.export.text import demoted, is_too_deep, markdown_parser, printable
 from pi_rpc.types.entries import Entry, SessionHeader
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
-    from markdown_it.token import Token
 
 _START = """\
 <!doctype html>
@@ -140,13 +138,13 @@ def _text(text: str) -> str:
 
 
 @cache
-def _parser() -> "MarkdownIt":
+def _parser() -> MarkdownIt:
     parser = markdown_parser(html=False)
     parser.add_render_rule("image", _image_as_text)
     return parser
 
 
-def _image_as_text(_renderer: object, tokens: "Sequence[Token]", index: int, *_: object) -> str:
+def _image_as_text(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
     """Only names an image, since loading it would tell its host who is reading."""
     image = tokens[index]
     return _text(f"![{image.content}]({image.attrs['src']})")

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
-from typing import TYPE_CHECKING
+
+from markdown_it import MarkdownIt
+from markdown_it.common.normalize_url import validateLink
 
 from pi_rpc.session.export.document import (
     Code,
@@ -21,9 +23,6 @@ from pi_rpc.session.export.text import demoted, is_too_deep, markdown_parser, pr
 from pi_rpc.types.entries import Entry, SessionHeader
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.model_input import fenced
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
 
 _INLINE_MARKUP = re.compile(r"[\\`*\[\]~|#]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_MARKUP = re.compile(r"\s|[-+>]|\d+[.)]")
@@ -132,8 +131,6 @@ def _escape_opener(match: re.Match[str]) -> str:
 
 def _is_inert(prose: str) -> bool:
     """Checks the escaping, which goes by pattern, with a parser that allows everything."""
-    from markdown_it.common.normalize_url import validateLink
-
     definitions: JsonObject = {}
     tokens = _parser(html=True).parse(prose, definitions)
     everything = [*tokens, *(child for token in tokens for child in token.children or ())]
@@ -146,8 +143,13 @@ def _is_inert(prose: str) -> bool:
     )
 
 
+class _AnyLinkParser(MarkdownIt):
+    """Reads every link as a link, as the least careful viewer would."""
+
+    def validateLink(self, url: str) -> bool:  # noqa: N802
+        return True
+
+
 @cache
-def _parser(*, html: bool) -> "MarkdownIt":
-    parser = markdown_parser(html=html)
-    parser.validateLink = lambda url: True  # type: ignore[method-assign]
-    return parser
+def _parser(*, html: bool) -> MarkdownIt:
+    return markdown_parser(html=html, kind=_AnyLinkParser)

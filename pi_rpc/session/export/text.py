@@ -1,13 +1,11 @@
 """Makes a session's text fit to show in either format."""
 
 import re
-from typing import TYPE_CHECKING
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from pi_rpc.types.jsonio import without_surrogates
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
-    from markdown_it.token import Token
 
 # Controls that a terminal would obey, and the two that reverse the text after them.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e]")
@@ -20,14 +18,12 @@ def printable(text: str) -> str:
     return _CONTROL.sub(_spell_out, lines)
 
 
-def markdown_parser(*, html: bool) -> "MarkdownIt":
+def markdown_parser(*, html: bool, kind: type[MarkdownIt] = MarkdownIt) -> MarkdownIt:
     """Returns a parser of CommonMark with tables and strikethrough."""
-    from markdown_it import MarkdownIt
-
-    return MarkdownIt("js-default", {"html": html, "maxNesting": _MAX_NESTING})
+    return kind("js-default", {"html": html, "maxNesting": _MAX_NESTING})
 
 
-def is_too_deep(tokens: "list[Token]") -> bool:
+def is_too_deep(tokens: list[Token]) -> bool:
     """Returns whether the parser met its nesting limit, past which it drops text."""
     return any(token.level >= _MAX_NESTING - 1 for token in tokens)
 
