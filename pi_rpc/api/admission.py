@@ -139,11 +139,11 @@ class Admission:
         self._step_out(ticket, ticket.lines - {_CURRENT})
 
     def leave_inheritance(self, ticket: Ticket) -> None:
-        """Lets sessions be opened from the one addressed, which will hand on nothing new."""
+        """Lets sessions be opened from the one addressed, since what they inherit is settled."""
         self._step_out(ticket, {line for line in ticket.lines if line[0] == "inheritance"})
 
     def settle_on(self, ticket: Ticket, session: AgentSession) -> None:
-        """Notes the session that a request has got, which it may have had to open first."""
+        """Moves a request from the line for the current session to the lines of its own session."""
         if ticket.scope in ("session", "settings") and _CURRENT in ticket.lines:
             ticket.session_id = session.session_id
             self._join_session(ticket, session.session_id)
@@ -152,7 +152,7 @@ class Admission:
                 self.leave_inheritance(ticket)
 
     def introduce(self, session: AgentSession, when_known: Callable[[], None]) -> None:
-        """Takes in a new session, and calls back once the request that opened it has left."""
+        """Registers a new session, and calls back once its opening request leaves the line."""
         self._introduced.add(session)
         opener = _own_ticket.get(None)
         if opener is None or opener not in self._in_line:
@@ -277,7 +277,7 @@ class Admission:
                 self._free_reads(line)
 
     def _pass_through_current(self) -> set[_Line]:
-        """Gives their session to the requests that no switch is ahead of. Returns their lines."""
+        """Moves requests that wait for no switch to their session's lines, and returns those."""
         joined: set[_Line] = set()
         while _CURRENT in self._lines and not (first := self._lines[_CURRENT][0]).started:
             current = first.sessions.peek(None)

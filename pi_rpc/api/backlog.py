@@ -2,8 +2,8 @@
 
 Accepting a prompt takes some milliseconds on the event loop, since it is stored first. So once a
 few sessions have been given work by one read of input, the work of further sessions is put off
-until that input has been read, and then starts one request at a time. No session can tell: its
-request starts at once when another one arrives for it, or an answer that may be for it.
+until that input has been read, and then starts one request at a time. Order is kept: a session's
+request starts at once when another request, or an answer that may concern it, arrives.
 """
 
 from collections.abc import Callable, Coroutine, Iterator

@@ -45,7 +45,7 @@ class _Merger:
     def __init__(self, first: _Update, run_id: str | None) -> None:
         self._first = first
         self.run_id = run_id
-        is_reply = first.type == "message_update"  # Of which nothing may be left out.
+        is_reply = first.type == "message_update"  # No part of a reply may be left out.
         self.pieces = OutputTail(sys.maxsize if is_reply else _OUTPUT_CHARS_PER_EVENT)
 
     def take(self) -> _Update | None:
@@ -56,9 +56,7 @@ class _Merger:
         if first.type == "message_update":
             piece = {**first.assistant_message_event, "delta": delta}
             return first.model_copy(update={"assistant_message_event": piece})
-        return first.model_copy(
-            update={"delta": delta, "skipped_bytes": skipped_bytes or first.skipped_bytes}
-        )
+        return first.model_copy(update={"delta": delta, "skipped_bytes": skipped_bytes or None})
 
 
 class EventStream:
@@ -183,7 +181,7 @@ class StreamingFrontend(Frontend):
     def __init__(self, link: ClientLink, admission: Admission, tasks: TaskGroup) -> None:
         self.link = link
         self.streams: WeakValueDictionary[str, EventStream] = WeakValueDictionary()
-        """They are keyed by session id. Each lives as long as its session's subscription."""
+        """The streams, by session id. Each lives as long as its session's subscription."""
         self._admission = admission
         self._tasks = tasks
 

@@ -19,11 +19,11 @@ from pi_rpc.types.messages import (
 )
 
 _Row: TypeAlias = tuple[str, Message]
-"""A message, after the id of its entry."""
+"""The id of an entry, and its message."""
 
 
 class Drawable(Protocol):
-    """An open session, or what a replay knows of one."""
+    """Has what a page is made from. It is an open session, or what a replay knows of one."""
 
     @property
     def session_manager(self) -> SessionManager: ...
@@ -64,11 +64,15 @@ def history_page(
     return _page(session, rows[::-1], running, next_cursor)
 
 
+def with_entry_id(message: Message, entry_id: str) -> Message:
+    return cast("Message", {**message, "entryId": entry_id})
+
+
 def _page(
     session: Drawable, rows: Sequence[_Row], running: Collection[str], next_cursor: str | None
 ) -> History:
     return History(
-        messages=[cast("Message", {**message, "entryId": id}) for id, message in rows],
+        messages=[with_entry_id(message, id) for id, message in rows],
         tool_calls=list(_calls(session, rows, running)),
         next_cursor=next_cursor,
     )

@@ -19,7 +19,7 @@ class LiveView:
         self._blocks: list[tuple[JsonObject, list[str]]] = []
         self._tools: dict[str, tuple[ToolExecutionStart, OutputTail]] = {}
         self.started_at: dict[str, int] = {}
-        """This has the time at which each running call began, by the call's id."""
+        """The time at which each running call began, by the call's id."""
         self.attempts: dict[int, Attempt] = {}
 
     def apply(self, event: SessionEvent) -> None:

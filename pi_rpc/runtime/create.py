@@ -1,4 +1,4 @@
-"""Gives a Python program its ways to get a session."""
+"""The functions with which a Python program creates sessions, runtimes and services."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager

@@ -41,8 +41,8 @@ class Inheritance:
     ) -> Callable[[str], SessionFactory]:
         """Returns a function from a session's id to its factory. It reads `previous` at once.
 
-        A fork has its source's rights and model. Any other has the usual rights restricted, and
-        the user's model in place of the start-up option's.
+        A fork has its source's rights and model. Any other session has the factory's rights, less
+        what the user took away, and the model that the user chose in place of the start-up one.
         """
         if previous:
             self._note_users_model(previous)

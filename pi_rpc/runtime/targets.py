@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 class Target:
     reason: Literal["new", "resume", "fork"]
     question: HookEvent
-    """The present session's extensions are asked this first."""
+    """The current session's extensions get this event first, and may veto the switch."""
     open: Callable[[], Awaitable[SessionManager]]
     makes_file: bool = False
     editor_input: QueueItem | None = None
@@ -182,7 +182,7 @@ def fork_target(
 ) -> Target:
     """Returns a fork, with `worktree` in a private copy of the files as they were at the entry.
 
-    Whoever gives the files has also seen to it that the source stands still.
+    A caller that passes the files must itself keep the source from changing.
     """
     if isinstance(worktree, bool):
         source.phases.require_idle()

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 
 async def prepare_checkpoints(sessions: OpenSessions) -> None:
-    """Keeps what it has found for a while, so that a session can take it over. It never fails."""
+    """Scans the project, and keeps the result a while for a session to use. It never fails."""
     factory, current = sessions.factory, sessions.peek(None)
     cwd = current.cwd if current else sessions.default_cwd
     try:

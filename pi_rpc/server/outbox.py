@@ -9,7 +9,7 @@ from pi_rpc.types.wire_text import as_valid_unicode
 
 
 class Tap(Protocol):
-    """Hears of everything in the order in which it takes effect. It never raises."""
+    """Is told of every message, in the order in which they take effect. It never raises."""
 
     def received(self, frames: list[Frame], framing: Framing) -> None:
         """Hears the frames of one read, before any of them is handled."""

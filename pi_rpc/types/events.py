@@ -434,6 +434,11 @@ class DiagnosticEvent(Diagnostic):
 
     type: Literal["diagnostic"] = "diagnostic"
 
+    def summary(self) -> str:
+        """Returns the message for the user, after the path if the message does not name that."""
+        is_named = self.path is None or self.path in self.message
+        return self.message if is_named else f"{self.path}: {self.message}"
+
 
 class Notice(Record):
     """Something to tell the user: an extension's words, or that a resumed session has input."""

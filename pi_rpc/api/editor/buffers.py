@@ -15,13 +15,14 @@ from typing import Literal, TypeAlias
 
 import anyio
 
+from pi_rpc.api.editor.text_edits import plain_text
 from pi_rpc.types.jsonio import without_surrogates
 from pi_rpc.workspace.charsets import decode_text
 from pi_rpc.workspace.disk_files import read_file
 from pi_rpc.workspace.positions import PositionEncoding, path_of
 
 Standing: TypeAlias = Literal["saved", "unsaved", "superseded"]
-"""A superseded buffer holds no work of the user's, and its file is the better copy."""
+"""A buffer is superseded if it differs from its file but holds no work of the user's."""
 
 _Stamp: TypeAlias = tuple[int, int] | None
 
@@ -31,9 +32,12 @@ _COARSE_STEP_NS = 2_000_000_000
 
 
 class Buffer:
-    """It reads its file in place, so that a verdict is about one instant. No read is much larger
-    than the text, which has just been parsed in place too. Reads and comparisons are remembered,
-    since every command asks about every buffer."""
+    """Holds one open document, and compares it with its file.
+
+    It reads the file on the event loop, so that neither can change during a comparison. No read is
+    much larger than the text, which was parsed on the loop too. Reads and comparisons are cached,
+    since every command asks about every buffer.
+    """
 
     def __init__(self, uri: str, text: str, version: int) -> None:
         self.uri = uri
@@ -56,7 +60,7 @@ class Buffer:
 
     @property
     def text(self) -> str:
-        """Includes an edit of ours that the editor has accepted and not yet reported."""
+        """Returns the text, with any edit of ours that the editor has accepted but not reported."""
         if not self.in_sync:
             raise OSError(
                 "our copy of the editor's text is out of step. Ask the user to save or reopen it"
@@ -113,9 +117,9 @@ class Buffer:
         self._assumed = text, self.version + 1
 
     def holds(self, text: str) -> bool:
-        """Returns whether it is this text, but for what editors do to line ends."""
+        """Returns whether the buffer has this text, apart from its line ends."""
         return self.in_sync and (
-            _plain(self.text).removesuffix("\n") == _plain(text).removesuffix("\n")
+            plain_text(self.text).removesuffix("\n") == plain_text(text).removesuffix("\n")
         )
 
     @property
@@ -145,7 +149,7 @@ class Buffer:
         return verdict
 
     def _read_file(self) -> bytes:
-        """Reads the file as an editor does, to which a missing one is empty."""
+        """Returns the file's bytes. A missing file counts as empty, as it does in an editor."""
         longest_match = 4 * len(self.reported_text) + 1024 * 1024
         now, stamp = time.time_ns(), _stamp_of(self.path)
         if (stamp, longest_match) == self._last_read_under:
@@ -161,7 +165,7 @@ class Buffer:
 
 
 class Buffers:
-    """They belong to a connection, and all its sessions share them."""
+    """Holds the open documents of one connection, which all its sessions share."""
 
     def __init__(self) -> None:
         self.encoding: PositionEncoding = "utf-16"
@@ -183,9 +187,7 @@ class Buffers:
         return found[0] if found else None
 
     def named(self, uri: str) -> Buffer | None:
-        """Returns the buffer that was opened under this URI, or else under another for the same
-        file.
-        """
+        """Returns the buffer with this URI, or else one that has the same file."""
         return self.by_uri.get(uri) or (self.at(path) if (path := path_of(uri)) else None)
 
     def unsaved_paths(self) -> set[Path]:
@@ -225,8 +227,8 @@ def _is_settled(stamp: _Stamp, now_ns: int) -> bool:
 
 
 def _could_show(text: str, data: bytes) -> bool:
-    shown = _plain(text)
-    return any(shown in (each, each + "\n") for each in map(_plain, _decodings(data)))
+    shown = plain_text(text)
+    return any(shown in (each, each + "\n") for each in map(plain_text, _decodings(data)))
 
 
 def _decodings(data: bytes) -> Iterator[str]:
@@ -235,8 +237,3 @@ def _decodings(data: bytes) -> Iterator[str]:
         return  # Every encoding reads it alike.
     yield data.decode("latin-1")  # Vim shows it so, whatever we take it for.
     yield decode_text(data)
-
-
-def _plain(text: str) -> str:
-    text = text.removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -22,7 +22,7 @@ class Finding(NamedTuple):
 
 
 def findings_in(answer: object, text: str) -> list[Finding]:
-    """Returns the errors in the client's answer about `text`. Nonsense is a `ValidationError`."""
+    """Returns the errors in the client's answer about `text`, or raises `ValidationError`."""
     lines = dict(enumerate(split_lines(text)))
     return [
         Finding(
@@ -36,7 +36,7 @@ def findings_in(answer: object, text: str) -> list[Finding]:
 
 
 def introduced(before: list[Finding], after: list[Finding]) -> list[EditorDiagnostic]:
-    """Returns the new errors. Each old one accounts for one of its kind, by line if it can."""
+    """Returns the errors that match no old one, by kind and line first and then by kind alone."""
     before, after = _unpaired(before, after, lambda each: (each.kind, each.line_text))
     before, after = _unpaired(before, after, lambda each: each.kind)
     return sorted((each.diagnostic for each in after), key=lambda each: each.range.start.line)

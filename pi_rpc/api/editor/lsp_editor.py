@@ -29,7 +29,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 
 APPLY_DEADLINE = 5.0
 REPORT_DEADLINE = 2.0
-"""For the `didChange` that follows an edit."""
+"""How long to wait for the `didChange` that follows an edit."""
 SAVE_DEADLINE = 5.0
 DIAGNOSTICS_DEADLINE = 2.0
 
@@ -115,7 +115,10 @@ class LspEditor(Editor):
         return notes
 
     def _buffer_for(self, path: Path) -> Buffer | None:
-        """Reads come from where writes go, so that a write to the disk keeps the file's bytes."""
+        """Returns the buffer through which a file is read and written, or `None` for the disk.
+
+        Reads come from where writes go, so that a write to the disk keeps the file's bytes.
+        """
         buffer = self._buffers.at(path)
         standing = buffer and buffer.standing()
         edits_and_saves = self._can.applies_edits and self._can.saves

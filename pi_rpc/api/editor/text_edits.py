@@ -29,10 +29,16 @@ def text_edits(old: str, new: str, encoding: PositionEncoding) -> list[TextEdit]
     return edits
 
 
-def with_line_ends_of(model: str, text: str) -> str:
-    """Returns the text with each line end made the same as the model's first."""
-    first = _LINE_END.search(model)
+def with_line_ends_of(example: str, text: str) -> str:
+    """Returns the text with each line end made the same as the example's first."""
+    first = _LINE_END.search(example)
     return _LINE_END.sub(first[0], text) if first else text
+
+
+def plain_text(text: str) -> str:
+    """Returns the text with LF line ends and no byte order mark, since editors change both."""
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _last_line_end(text: str) -> str:

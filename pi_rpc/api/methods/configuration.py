@@ -15,6 +15,7 @@ from pi_rpc.api.params import (
 from pi_rpc.api.results import Commands, ListedModel, ListedTool, Models, Tools, page_of
 from pi_rpc.providers.model import Model
 from pi_rpc.providers.model_runtime import ModelRuntime
+from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.types.errors import AuthRequiredError, BusyError, NoModelError
 from pi_rpc.types.state import SessionState
 
@@ -86,10 +87,16 @@ async def reload(call: Call, params: ReloadParams) -> SessionState:
 @method("commands/list", "read")
 async def list_commands(call: Call, params: PageParams) -> Commands:
     """What a prompt can start with a slash."""
+    session = await session_with_all_commands(call)
+    commands, cursor = page_of(session.commands, attrgetter("name"), params)
+    return Commands(commands=commands, next_cursor=cursor)
+
+
+async def session_with_all_commands(call: Call) -> AgentSession:
+    """Returns the call's session once its MCP servers have listed their prompts as commands."""
     session = await call.session()
-    if session.services.mcp.is_starting:
+    if session.services.mcp.is_starting:  # Many clients ask for the commands only once.
         call.let_others_in()
         with call.signal.scope(), call.connection.admission.closing.scope():
             await session.services.mcp.wait_for_prompts()
-    commands, cursor = page_of(session.commands, attrgetter("name"), params)
-    return Commands(commands=commands, next_cursor=cursor)
+    return session

@@ -1,12 +1,11 @@
 """These methods read a session's history, move in it and compact it."""
 
 from operator import attrgetter, itemgetter
-from typing import cast
 
 import anyio
 
 from pi_rpc.api.connection import Call, method
-from pi_rpc.api.history_pages import context_page, history_page
+from pi_rpc.api.history_pages import context_page, history_page, with_entry_id
 from pi_rpc.api.history_params import (
     ApplyParams,
     BranchParams,
@@ -36,7 +35,6 @@ from pi_rpc.api.results import (
     page_of,
 )
 from pi_rpc.session.stats import SessionStats
-from pi_rpc.store.model_context import SessionContext
 from pi_rpc.types.errors import (
     AuthRequiredError,
     BusyError,
@@ -48,7 +46,6 @@ from pi_rpc.types.errors import (
     ProviderFailedError,
     StorageFailedError,
 )
-from pi_rpc.types.messages import Message
 from pi_rpc.types.state import BranchResult, CompactionResult, SessionState, UndoRestoreResult
 from pi_rpc.types.worktree import ApplyResult
 
@@ -103,7 +100,8 @@ async def messages(call: Call, params: PageParams) -> Messages:
     """The current context: what the next request is made from."""
     context = (await call.session()).session_manager.context
     indexes, cursor = page_of(range(len(context.messages)), context.entry_ids.__getitem__, params)
-    return Messages(messages=[_with_entry_id(context, i) for i in indexes], next_cursor=cursor)
+    page = [with_entry_id(context.messages[i], context.entry_ids[i]) for i in indexes]
+    return Messages(messages=page, next_cursor=cursor)
 
 
 @method("session/entries", "read")
@@ -239,7 +237,3 @@ async def export(call: Call, params: ExportParams) -> Exported:
     session = await call.session()
     path = await session.export(params.path, params.format, overwrite=params.overwrite)
     return Exported(path=str(path))
-
-
-def _with_entry_id(context: SessionContext, index: int) -> Message:
-    return cast("Message", {**context.messages[index], "entryId": context.entry_ids[index]})

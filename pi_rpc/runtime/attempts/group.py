@@ -135,7 +135,7 @@ class Attempts:
             self._source.phases.release(self._activity, AttemptsEnd(result=self.result))
 
     async def _open_all(self, working: TaskGroup) -> None:
-        """Sets each to work as soon as it has its copy. All copies are of one snapshot."""
+        """Starts each attempt as soon as it has its copy. All copies are of one snapshot."""
         source = self._source
         try:
             prompt_id = self._store_prompt()
@@ -213,7 +213,7 @@ class Attempts:
         return "conflict" if self._passed else "nonePassed"
 
     async def _close_if_applied(self) -> None:
-        """Closes them all once one is applied. Otherwise they stay, for the client to choose."""
+        """Closes the attempts if one was applied. Otherwise they stay, for the client to choose."""
         if self._winner:
             async with anyio.create_task_group() as closing:
                 for attempt in self._attempts:

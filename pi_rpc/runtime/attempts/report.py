@@ -1,4 +1,4 @@
-"""Writes what came of the attempts into their source's history, so that the talk can go on."""
+"""Writes the outcome of the attempts into their source's history, for the model to read."""
 
 from pi_rpc.session.history_writer import HistoryWriter
 from pi_rpc.types.attempts import Attempt, AttemptsResult

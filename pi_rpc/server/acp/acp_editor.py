@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 
 from pi_rpc.api.client_link import Ask, ClientFailedError
-from pi_rpc.api.editor.text_edits import with_line_ends_of
+from pi_rpc.api.editor.text_edits import plain_text, with_line_ends_of
 from pi_rpc.server.acp.acp_params import FileAbilities
 from pi_rpc.types.jsonio import JsonObject, without_surrogates
 from pi_rpc.workspace.atomic import FileChangedError
@@ -44,7 +44,7 @@ class _Versions:
 
     @property
     def is_unsaved(self) -> bool:
-        return self.shown is not None and _plain(self.shown) != _plain(self.stored or "")
+        return self.shown is not None and plain_text(self.shown) != plain_text(self.stored or "")
 
     @property
     def current(self) -> str | None:
@@ -91,7 +91,7 @@ class AcpEditor(Editor):
 
     async def replace_unsaved_text(self, path: Path, old: str, new: str) -> None:
         versions = await self._versions(path)
-        if versions is None or _plain(versions.shown or "") != _plain(old):
+        if versions is None or plain_text(versions.shown or "") != plain_text(old):
             raise FileChangedError
         await self._send(path, versions.in_form_shown(new))
         await self._restore_form(path, new)
@@ -176,7 +176,7 @@ class AcpEditor(Editor):
         saved = None
         with suppress(OSError):
             saved = await self._stored(path)
-        if saved is None or _plain(saved) != _plain(text):
+        if saved is None or plain_text(saved) != plain_text(text):
             return [_DIFFERS]
         if saved != text:
             await self.disk.write(path, text.encode(), saved.encode())
@@ -196,7 +196,3 @@ def _as_text(data: bytes) -> str | None:
         with suppress(UnicodeDecodeError):
             return data.decode()
     return None
-
-
-def _plain(text: str) -> str:
-    return _CARRIAGE_RETURN.sub("\n", text.removeprefix(_BOM))

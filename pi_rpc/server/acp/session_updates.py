@@ -236,9 +236,8 @@ class SessionUpdates:
             wait = f"{event.delay_ms / 1000:.0f} s"
             self.notice("warning", f"{attempt} in {wait}: {event.error_message}")
         elif event.type == "diagnostic":
-            path, message = event.path or "", event.message
             if event.severity != "info" or self._shows_notices:  # Not worth a place in the chat.
-                self.notice(event.severity, message if path in message else f"{path}: {message}")
+                self.notice(event.severity, event.summary())
         elif event.type == "notice" and event.message != self._shown_waiting:
             self.notice(event.level, event.message)
         elif event.type == "extension_error":

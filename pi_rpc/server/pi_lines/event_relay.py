@@ -163,8 +163,7 @@ def _for_the_user(event: SessionEvent) -> tuple[str, str] | None:
     if event.type == "plan_update" and event.plan:
         return "info", describe_plan(event.plan)
     if event.type == "diagnostic":
-        named = event.path is None or event.path in event.message
-        return event.severity, ("" if named else f"{event.path}: ") + event.message
+        return event.severity, event.summary()
     if (event.type == "agent_settled" or event.type == "session_shutdown") and event.cleared:
         return "warning", describe_undelivered(event.cleared)
     return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pi_rpc.api.connection import method
+from pi_rpc.api.methods.configuration import session_with_all_commands
 from pi_rpc.api.params import PathText
 from pi_rpc.server.pi_lines.pi_frontend import Fields, PiCall
 from pi_rpc.session.agent_session import AgentSession
@@ -74,11 +75,7 @@ async def get_session_stats(call: PiCall, params: Fields) -> JsonObject:
 
 @method("get_commands", "read")
 async def get_commands(call: PiCall, params: Fields) -> JsonObject:
-    session = await call.session()
-    if session.services.mcp.is_starting:  # Their prompts are commands, and front ends ask once.
-        call.let_others_in()
-        with call.signal.scope(), call.connection.admission.closing.scope():
-            await session.services.mcp.wait_for_prompts()
+    session = await session_with_all_commands(call)
     return {"commands": [_pi_command(each, session) for each in session.commands]}
 
 

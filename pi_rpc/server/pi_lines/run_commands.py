@@ -55,7 +55,7 @@ async def prompt(call: PiCall, params: Prompt) -> JsonObject:
 
 
 def _seems_idle(call: PiCall, session: AgentSession) -> bool:
-    """Tells whether we are busy where pi would be idle. Such a prompt is queued unasked."""
+    """Tells whether we are busy where pi would be idle, so that a prompt must be queued."""
     is_unasked = session.run_id is not None and session.run_id == call.frontend.unasked_run
     return session.phase == "shell" or is_unasked or call.frontend.events.run.seems_over
 
@@ -85,7 +85,7 @@ async def clear_queue(call: PiCall, params: Fields) -> JsonObject:
 
 @method("abort", "urgent")
 async def abort(call: PiCall, params: Fields) -> None:
-    """The queue is kept, since the answer cannot hand input back."""
+    """Aborts the run. The queue is kept, since the answer cannot hand input back."""
     session, admission = call.sessions.peek(None), call.connection.admission
     if session is None or not call.frontend.running_commands:
         await abort_work(call, keep_queue=True)

@@ -20,7 +20,7 @@ _HARMLESS_VARIABLE = re.compile(
     "CI|COLUMNS|DEBUG|FORCE_COLOR|LANG|LC_(ALL|COLLATE)|NO_COLOR|NODE_ENV|RUST_(BACKTRACE|LOG)|TZ"
     "|PYTHON(DONTWRITEBYTECODE|HASHSEED|UNBUFFERED)"
 )
-# Whatever follows one of these, it does the job that the user has just seen it asked for.
+# Each of these does one job whatever its arguments, so a proposed rule may allow any arguments.
 _ONE_JOB = re.compile(
     r"(((uv|poetry|pdm) run |npx |(\.?venv/bin/)?(python[\d.]* -m )?)"
     r"(pytest|unittest|mypy|pyright|ruff (check|format)|black|eslint|prettier|tsc|jest|vitest)"

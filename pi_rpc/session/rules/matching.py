@@ -1,4 +1,4 @@
-"""Sets a tool call against rules. All of this looks at the disk, and so blocks."""
+"""Matches a tool call against rules. All of this looks at the disk, and so blocks."""
 
 import os
 import re
@@ -39,7 +39,7 @@ class Needs:
 
     commands: list[Command] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
-    """It redirects output to these."""
+    """The files to which the line redirects its output."""
     is_vouched_for: bool = False
     """This is true if a rule covers some command, or the sandbox covers one that reads."""
 
@@ -196,7 +196,7 @@ def _shares_repository(folder: str, root: str) -> bool:
 
 
 def _held_in(folder: str, pattern: PathPattern, command: Command) -> str | None:
-    """Says so if a command that goes through a whole folder would meet a file of the pattern."""
+    """Returns a doubt if a command that walks a folder may reach a file that matches."""
     top = os.path.realpath(folder)
     paths = (f"{where}/{name}" for where, *names in os.walk(top) for name in names[0] + names[1])
     for path in islice(paths, _MOST_SEARCHED):

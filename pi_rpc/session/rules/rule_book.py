@@ -23,13 +23,13 @@ class _Saved(Record):
 
 
 class RuleBook:
-    """Rules add up, so no source can take away what another denies."""
+    """Holds the rules of every source. They add up, so none can lift what another denies."""
 
     def __init__(self, services: AgentSessionServices, options: SessionOptions) -> None:
         self._services = services
         self._given = PermissionRules.model_validate(r) if (r := options.permission_rules) else None
         self.configured = options.kept_rules + options.restrictions.rules
-        """These are the session's own, which `configure` replaces."""
+        """These are the session's own rules, which `configure` replaces."""
         self._unread: list[Diagnostic] = []
 
     @property
