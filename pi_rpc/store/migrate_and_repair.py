@@ -45,22 +45,28 @@ def _rename_hook_messages(records: list[JsonObject]) -> None:
             message["role"] = "custom"
 
 
-class LinkCheck:
-    """Checks each record as it is read, so that an undamaged file skips the repairs."""
+def sound_tree(records: list[JsonObject]) -> EntryTree | None:
+    """Returns the tree if each record has its own id and names only earlier records.
 
-    def __init__(self) -> None:
-        self.index = TreeIndex()
-        self.is_sound = True
-        """This is true while each record has its own id and names only earlier records."""
-
-    def add(self, record: JsonObject) -> None:
-        known, id, parent = self.index.positions, record.get("id"), record.get("parentId", "")
-        follows = parent is None or (type(parent) is str and parent in known)
-        if follows and type(id) is str and id and id not in known:
-            self.index.add(entry := cast(Entry, record))
-            if record["type"] != "compaction" or boundary_of(entry) in known:
-                return
-        self.is_sound = False
+    So an undamaged file skips the repairs. The loop calls nothing of ours for a message, since
+    that would slow a long resume by a tenth.
+    """
+    entries = cast(list[Entry], records)
+    positions: dict[str, int] = {}
+    parents = []
+    try:
+        for own, entry in enumerate(entries):
+            id, parent = entry["id"], entry["parentId"]
+            parents.append(-1 if parent is None else positions[parent])
+            if type(id) is not str or not id or positions.setdefault(id, own) != own:
+                return None
+            if entry["type"] == "compaction" and boundary_of(entry) not in positions:
+                return None
+    except (KeyError, TypeError):
+        return None
+    index = TreeIndex(positions)
+    index.extend(entries, parents)
+    return EntryTree(entries, index)
 
 
 def with_unique_ids(

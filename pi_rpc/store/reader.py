@@ -14,10 +14,10 @@ from typing import BinaryIO, TypeAlias, TypeGuard, cast
 
 from pi_rpc.store.layout import VERSION
 from pi_rpc.store.migrate_and_repair import (
-    LinkCheck,
     Report,
     compaction_off_its_path,
     migrate,
+    sound_tree,
     with_sound_links,
     with_unique_ids,
 )
@@ -76,13 +76,12 @@ def read_session(path: Path) -> SessionFile:
         if not first_line:
             return SessionFile(stamp)
         header, version = _header(first_line, path, start)
-        links = LinkCheck()
         numbered = enumerate(chain([first_line], file), start)
-        records, lines, unusual = _records(numbered, links, report)
+        records, lines, unusual = _records(numbered, report)
         migrate(records, version)
         found = SessionFile(stamp, header, version)
-        if links.is_sound and version == VERSION:
-            found.tree, found.lines = EntryTree(cast(list[Entry], records), links.index), lines
+        if tree := sound_tree(records):
+            found.tree, found.lines = tree, lines
         else:
             stored, found.lines = with_unique_ids(records, lines, report)
             found.tree = EntryTree(with_sound_links(stored, found.lines, report))
@@ -148,7 +147,7 @@ def _header(line: bytes, path: Path, number: int) -> tuple[SessionHeader, int]:
 
 
 def _records(
-    numbered: Iterable[tuple[int, bytes]], links: LinkCheck, report: Report
+    numbered: Iterable[tuple[int, bytes]], report: Report
 ) -> tuple[list[JsonObject], list[int], set[int]]:
     """Returns the entries, the line of each, and the lines that are not a plain message.
 
@@ -167,7 +166,6 @@ def _records(
         if is_plain_message(record):
             records.append(record)
             lines.append(number)
-            links.add(record)
             continue
         unusual.add(number)
         found, intact = ([record], True) if _is_record(record) else _parse(line)
@@ -178,7 +176,6 @@ def _records(
             if record["type"] != "session":
                 records.append(record)
                 lines.append(number)
-                links.add(record)
             elif header_seen:
                 report(number, "is a second header, and was skipped")
             header_seen = True

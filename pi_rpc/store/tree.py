@@ -81,16 +81,23 @@ class TreeIndex:
     @classmethod
     def of(cls, entries: list[Entry]) -> "TreeIndex":
         index = cls(positions_of(entries))  # A parent may come later in a file.
-        for entry in entries:
-            index.add(entry)
+        index.extend(entries, map(index._parent_of, entries))
         return index
 
     def add(self, entry: Entry) -> None:
-        own, parent = len(self.notable), self.positions.get(entry["parentId"] or "", -1)
-        skips_parent = 0 <= parent < own and not self.notable[parent]
-        self.earlier.append(self.earlier[parent] if skips_parent else parent)
-        self.notable.append(is_notable(entry))
-        self.positions[entry["id"]] = own
+        self.extend([entry], [self._parent_of(entry)])
+        self.positions[entry["id"]] = len(self.notable) - 1
+
+    def extend(self, entries: Iterable[Entry], parents: Iterable[int]) -> None:
+        """Links entries to the positions of their parents, with -1 for none."""
+        notable, earlier = self.notable, self.earlier
+        first = len(notable)
+        notable += map(is_notable, entries)
+        for own, parent in enumerate(parents, first):
+            earlier.append(earlier[parent] if 0 <= parent < own and not notable[parent] else parent)
+
+    def _parent_of(self, entry: Entry) -> int:
+        return self.positions.get(entry["parentId"] or "", -1)
 
 
 class EntryTree:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pi_rpc.store.manager import SessionManager
-from pi_rpc.store.migrate_and_repair import LinkCheck, with_sound_links, with_unique_ids
+from pi_rpc.store.migrate_and_repair import sound_tree, with_sound_links, with_unique_ids
 from pi_rpc.store.tree import positions_of
 from pi_rpc.types.errors import StorageFailedError
 from tests.support.disks import files_limited_to
@@ -73,17 +73,10 @@ def sound_records():
     return [*chain("abc"), entry("compaction", "d", "b") | compaction("a"), *chain("ef")]
 
 
-def checked(records):
-    links = LinkCheck()
-    for record in records:
-        links.add(record)
-    return links
-
-
 def test_branches_roots_and_compactions_need_no_repair():
-    links = checked(sound_records())
-    assert links.is_sound
-    assert links.index.positions == positions_of(sound_records())
+    tree = sound_tree(sound_records())
+    assert {id: tree.position(id) for id in "abcdef"} == positions_of(sound_records())
+    assert [each["id"] for each in tree.notable_ancestry("d")] == ["d"]
 
 
 @pytest.mark.parametrize("field", ["id", "parentId", "firstKeptEntryId"])
@@ -98,4 +91,4 @@ def test_what_the_check_passes_a_repair_would_leave_alone(field, index, value):
         problems.append(problem)
 
     repaired = with_sound_links(*with_unique_ids(records, lines, report), report)
-    assert not checked(records).is_sound or (repaired, problems) == (records, [])
+    assert sound_tree(records) is None or (repaired, problems) == (records, [])
