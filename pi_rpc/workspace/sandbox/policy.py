@@ -86,7 +86,6 @@ class Policy:
 def policy_for(project: Path, options: SandboxOptions) -> Policy:
     """Returns the policy for a project, given by its real path, as the files now are. It blocks."""
     home, may_write = real(Path.home()), options.mode == "workspace"
-    agent_dirs = set(map(real, {options.agent_dir, default_agent_dir(), home / ".pi/agent"}))
     rules = dict.fromkeys(map(real, home_places.temporary_folders()), _WRITABLE)
     if home not in rules and _deepest(rules, home):  # A scratch home is still a home.
         rules[home] = _OUTSIDE if may_write else _READ_ONLY
@@ -106,13 +105,34 @@ def policy_for(project: Path, options: SandboxOptions) -> Policy:
     else:
         rules |= dict.fromkeys([project, *git.directories], _READ_ONLY)
     of_copy = {path: rule for path, rule in rules.items() if copy and _is_within(path, copy.folder)}
-    for folder in agent_dirs:
+    for folder in _agent_dirs(options, home):
         rules = {path: rule for path, rule in rules.items() if not _is_within(path, folder)}
         rules |= dict(_rules_of_agent_dir(folder, rules))
     rules |= of_copy
-    secrets = [real(each) for each in home_places.credentials()]
-    rules |= {each: _CREDENTIAL for each in secrets if not _is_within(each, Path("/dev"))}
+    rules |= _rules_of_credentials()
     return Policy(project, rules, controls, _OUTSIDE if may_write else _READ_ONLY)
+
+
+def may_be_hidden(path: Path, options: SandboxOptions) -> bool:
+    """Tells whether the policy could refuse to read a path. It blocks.
+
+    This is for most reads, which are spared the search for caches and for git's files.
+    """
+    target, rules = Path(os.path.realpath(path)), [*_rules_of_credentials().items()]
+    for folder in _agent_dirs(options, real(Path.home())):
+        rules += _rules_of_agent_dir(folder, {})
+    return bool(_PROCESS_SECRETS.fullmatch(str(target))) or any(
+        rule.access == "hidden" and _is_within(target, place) for place, rule in rules
+    )
+
+
+def _agent_dirs(options: SandboxOptions, home: Path) -> set[Path]:
+    return set(map(real, {options.agent_dir, default_agent_dir(), home / ".pi/agent"}))
+
+
+def _rules_of_credentials() -> dict[Path, Rule]:
+    secrets = map(real, home_places.credentials())
+    return {each: _CREDENTIAL for each in secrets if not _is_within(each, Path("/dev"))}
 
 
 def _add_roots(rules: dict[Path, Rule], project: Path, others: Iterable[Path]) -> None:

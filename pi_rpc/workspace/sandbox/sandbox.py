@@ -152,8 +152,10 @@ class Sandbox:
             return None
 
         def decide() -> str | None:
-            from pi_rpc.workspace.sandbox.policy import policy_for
+            from pi_rpc.workspace.sandbox.policy import may_be_hidden, policy_for
 
+            if not write and not may_be_hidden(path, options):
+                return None
             return policy_for(self._project, options).refusal(path, write=write)
 
         return await run_in_daemon_thread(decide)
