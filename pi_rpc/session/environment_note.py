@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 
 from pi_rpc.session.permissions import PermissionPolicy
@@ -15,7 +16,7 @@ from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.jsonio import without_surrogates
 from pi_rpc.workspace.git_branch import DETACHED, current_branch
 from pi_rpc.workspace.threads import run_in_daemon_thread
-from pi_rpc.workspace.workspace import Workspace
+from pi_rpc.workspace.workspace import Workspace, WorkspaceOptions
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _LONGEST_BRANCH = 200
@@ -41,8 +42,9 @@ class EnvironmentNote:
 
     async def describe(self) -> str:
         """Returns a text that stays the same for as long as the facts do."""
-        cwd, variables = self._workspace.cwd, self._workspace.options().environment or os.environ
-        path = os.pathsep.join(str(cwd / each) for each in os.get_exec_path(variables))
+        cwd, options = self._workspace.cwd, self._workspace.options()
+        variables = options.environment or os.environ
+        path = _absolute_search_path(cwd, variables.get("PATH", os.defpath))
         branch, rg, more_facts = await run_in_daemon_thread(
             lambda: (current_branch(cwd), shutil.which("rg", path=path), self._more_facts())
         )
@@ -52,17 +54,19 @@ class EnvironmentNote:
             facts.append("Git branch: none (detached HEAD)")
         elif branch:
             facts.append(f"Git branch: {quoted(branch[:_LONGEST_BRANCH])}")
-        if (has_rg := await self._commands_find_rg(rg, "BASH_ENV" in variables)) is not None:
+        if (has_rg := await self._commands_find_rg(rg, options)) is not None:
             facts.append("rg is installed." if has_rg else "rg is not installed; use grep.")
         facts += map(without_surrogates, more_facts)
         return "\n".join(["<environment>", *facts, "</environment>"])
 
-    async def _commands_find_rg(self, on_path: str | None, has_start_up_file: bool) -> bool | None:
+    async def _commands_find_rg(
+        self, on_path: str | None, options: WorkspaceOptions
+    ) -> bool | None:
         """Returns `None` if the model runs no commands, or if the answer cannot be had."""
         bash, sandbox = self._tools.active().get("bash"), self._workspace.sandbox
         if not bash or not self._tools.is_builtin(bash) or self._policy.mode == "readOnly":
             return None
-        options = self._workspace.options()
+        has_start_up_file = "BASH_ENV" in (options.environment or os.environ)
         set_up = (options.command_prefix, options.shell_path, has_start_up_file)
         if not on_path and not any(set_up):
             return False
@@ -85,6 +89,11 @@ class EnvironmentNote:
             return _FOUND_BY_STATUS.get(await command.run(ignore, _SHELL_SECONDS))
         except ToolError:
             return None
+
+
+@lru_cache(maxsize=32)
+def _absolute_search_path(cwd: Path, search_path: str) -> str:
+    return os.pathsep.join(str(cwd / each) for each in search_path.split(os.pathsep))
 
 
 def quoted(name: str) -> str:
