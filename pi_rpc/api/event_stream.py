@@ -161,8 +161,7 @@ class EventStream:
     def _post(self, event: WireEvent, run_id: str | None) -> None:
         self.seq += 1
         cost = None if event.type == "message_update" else self._new_cost()
-        # Checking it would build a validator for every kind of event, and find nothing.
-        params = EventParams.model_construct(
+        params = EventParams(
             session_id=self._session.session_id, seq=self.seq, run_id=run_id, cost=cost, event=event
         )
         if self._held is None:

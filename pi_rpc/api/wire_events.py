@@ -64,7 +64,8 @@ class EventParams(Record):
     """The run that it belongs to."""
     cost: RunningCost | None = None
     """The state's `cost`, if it has changed since the session's last event."""
-    event: WireEvent
+    # Checking it would build a validator for every kind of event, and find nothing.
+    event: Verbatim[WireEvent]
     """Told apart by `type`. Pass over types that you do not know."""
 
 
