@@ -32,7 +32,7 @@ class Writer(Protocol):
 
 
 @dataclass
-class _Pending:
+class _PendingRequest:
     response: anyio.Future[JsonObject]
     may_be_put_off: bool
     is_put_off: bool = False
@@ -42,11 +42,11 @@ class PendingRequests:
     """Holds the requests to the client that have no answer yet, in every dialect."""
 
     def __init__(self) -> None:
-        self._by_id: dict[object, _Pending] = {}
+        self._by_id: dict[object, _PendingRequest] = {}
 
     async def wait(self, id: str, *, may_be_put_off: bool = False) -> JsonObject:
         """Returns the client's response to the request that has just been sent with this id."""
-        self._by_id[id] = pending = _Pending(anyio.Future[JsonObject](), may_be_put_off)
+        self._by_id[id] = pending = _PendingRequest(anyio.Future[JsonObject](), may_be_put_off)
         try:
             return await pending.response
         finally:

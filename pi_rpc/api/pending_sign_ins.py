@@ -15,7 +15,7 @@ OPEN_URL_METHOD = "auth/openUrl"
 
 
 @dataclass
-class _Pending:
+class _PendingSignIn:
     redirect: Redirect = field(default_factory=Redirect)
     signal: AbortSignal = field(default_factory=AbortSignal)
     ended: anyio.Event = field(default_factory=anyio.Event)
@@ -32,12 +32,12 @@ class _Pending:
 class PendingSignIns:
     def __init__(self, link: ClientLink) -> None:
         self._link = link
-        self._by_provider: dict[str, _Pending] = {}
+        self._by_provider: dict[str, _PendingSignIn] = {}
 
     async def run(self, logins: Logins, provider: str) -> AuthResult:
         """Runs a sign-in to its end, in place of any that the provider has under way."""
         self.cancel(provider)
-        self._by_provider[provider] = pending = _Pending()
+        self._by_provider[provider] = pending = _PendingSignIn()
         try:
             with pending.signal.scope():
                 pending.outcome = await logins.sign_in(provider, pending.redirect, self._show)

@@ -38,13 +38,13 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TranscriptOutcome:
     path: Path
     seconds: float
     problem: str | None
 
 
-def junit_report(outcomes: Sequence[Outcome]) -> bytes:
+def junit_report(outcomes: Sequence[TranscriptOutcome]) -> bytes:
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root,
@@ -84,7 +84,7 @@ def main(arguments: Arguments) -> int:
     jobs = arguments.jobs or min((os.cpu_count() or 1) + 1, _MOST_JOBS)
     numbers, started = count(1), time.monotonic()
 
-    def report(outcome: Outcome) -> None:
+    def report(outcome: TranscriptOutcome) -> None:
         progress = f"[{next(numbers):{len(str(len(paths)))}}/{len(paths)}]"
         verdict = "FAIL" if outcome.problem else "ok  "
         print(progress, verdict, plain(outcome.path.stem), f"({outcome.seconds:.1f} s)", flush=True)
@@ -138,13 +138,13 @@ async def run_suite(
     paths: Sequence[Path],
     run: Callable[[Transcript], Awaitable[None]],
     jobs: int,
-    on_outcome: Callable[[Outcome], None],
-) -> list[Outcome]:
+    on_outcome: Callable[[TranscriptOutcome], None],
+) -> list[TranscriptOutcome]:
     """Runs the transcripts, `jobs` at a time, and returns their outcomes in the paths' order.
 
     One that fails does not stop the rest. `on_outcome` is called as each ends.
     """
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, TranscriptOutcome] = {}
     remaining = iter(enumerate(paths))
 
     async def work() -> None:
@@ -154,7 +154,7 @@ async def run_suite(
                 await run(load_transcript(path))
             except TranscriptError as error:
                 problem = error.message
-            outcomes[index] = Outcome(path, time.monotonic() - started, problem)
+            outcomes[index] = TranscriptOutcome(path, time.monotonic() - started, problem)
             on_outcome(outcomes[index])
 
     async with anyio.create_task_group() as workers:

@@ -13,7 +13,7 @@ from pi_rpc.workspace.sandbox.probe import start_probe
 if TYPE_CHECKING:
     from pi_rpc.runtime.factory import SessionFactory
     from pi_rpc.runtime.open_sessions import Startup
-    from pi_rpc.testing.transcripts.recorder import Recorder
+    from pi_rpc.testing.transcripts.recorder import TranscriptRecorder
 
 _HINT = (
     "pi-rpc is waiting for JSON-RPC on standard input; Ctrl+D leaves.\n"
@@ -59,8 +59,8 @@ def main(arguments: Arguments) -> NoReturn:
 
 def _recorder_for(
     file: str, arguments: Arguments, factory: "SessionFactory", startup: "Startup"
-) -> "Recorder":
-    from pi_rpc.testing.transcripts.recorder import Recorder
+) -> "TranscriptRecorder":
+    from pi_rpc.testing.transcripts.recorder import TranscriptRecorder
     from pi_rpc.types.errors import InvalidParamsError
     from pi_rpc.workspace.locations import absolute
 
@@ -70,4 +70,6 @@ def _recorder_for(
         raise InvalidParamsError("--record", "cannot be combined with --fork or --session-id.")
     kept = {name: value for name, value in vars(arguments).items() if name not in _NOT_RECORDED}
     in_force = {"session": startup.session, "model": factory.model, "provider": factory.provider}
-    return Recorder(absolute(file), factory, startup, server_argv(Arguments(**kept | in_force)))
+    return TranscriptRecorder(
+        absolute(file), factory, startup, server_argv(Arguments(**kept | in_force))
+    )

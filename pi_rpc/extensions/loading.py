@@ -39,7 +39,7 @@ ENTRY_POINT_GROUP = "pi_rpc.extensions"
 _module_numbers = count(1)
 
 
-class Source(NamedTuple):
+class ExtensionSource(NamedTuple):
     name: str
     """Diagnostics call the extension by this name."""
     load: Callable[[], object]
@@ -49,26 +49,29 @@ class Source(NamedTuple):
     forget: Callable[[], None] = lambda: None
 
 
-def source_at(path: Path) -> Source:
+def source_at(path: Path) -> ExtensionSource:
     """Returns the source for a file or a package.
 
     Each load makes new modules, so sessions share no globals and a reload sees every edit.
     """
     module_name = f"pi_rpc_extension_{next(_module_numbers)}"
     load, forget = partial(_import, path, module_name), partial(_forget, module_name)
-    return Source(str(path), load, lambda: [path], forget)
+    return ExtensionSource(str(path), load, lambda: [path], forget)
 
 
-def installed_sources() -> list[Source]:
+def installed_sources() -> list[ExtensionSource]:
     if not any(map(_mentions_our_group, sys.path)):
         return []  # Spares most start-ups the import of importlib.metadata, and its full scan.
     from importlib.metadata import entry_points
 
     found = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)
-    return [Source(point.value, point.load, partial(_places_of, point.value)) for point in found]
+    return [
+        ExtensionSource(point.value, point.load, partial(_places_of, point.value))
+        for point in found
+    ]
 
 
-def import_setup(source: Source) -> Callable[..., object]:
+def import_setup(source: ExtensionSource) -> Callable[..., object]:
     loaded = source.load()
     setup = getattr(loaded, "setup", loaded)
     if not callable(setup):
@@ -103,7 +106,7 @@ class ExtensionSet:
     def commands(self) -> dict[str, ExtensionCommand]:
         return _first_of_each([extension.commands for extension in self._loaded])
 
-    async def load(self, sources: Sequence[Source], signal: AbortSignal) -> None:
+    async def load(self, sources: Sequence[ExtensionSource], signal: AbortSignal) -> None:
         """Replaces the loaded extensions with these. An abort only shortens the wait for each."""
         for extension in self._loaded:
             self._discard(extension)
@@ -141,7 +144,7 @@ class ExtensionSet:
         command = self.commands.get(name[1:])
         return (command, CommandEvent(name, "".join(arguments).strip())) if command else None
 
-    async def _load_one(self, source: Source, signal: AbortSignal) -> None:
+    async def _load_one(self, source: ExtensionSource, signal: AbortSignal) -> None:
         extension = Extension(source.name)
         extension.on_unload.callback(source.forget)
         try:
@@ -161,7 +164,7 @@ class ExtensionSet:
         self._loaded.append(extension)
 
     async def _set_up(
-        self, extension: Extension, source: Source, signal: AbortSignal
+        self, extension: Extension, source: ExtensionSource, signal: AbortSignal
     ) -> str | None:
         """Imports the extension and runs its `setup`. Returns what went wrong, if anything did."""
         with anyio.move_on_after(UNATTENDED_TIMEOUT), signal.scope(LOADING_GRACE):

@@ -68,7 +68,7 @@ class JoiningTransport(httpx2.AsyncBaseTransport):
         return httpx2.Response(
             response.status,
             headers=response.headers,
-            stream=_Body(response),
+            stream=_JoinedBody(response),
             extensions=response.extensions,
         )
 
@@ -76,7 +76,7 @@ class JoiningTransport(httpx2.AsyncBaseTransport):
         await self._pool.aclose()
 
 
-class _Body(httpx2.AsyncByteStream):
+class _JoinedBody(httpx2.AsyncByteStream):
     def __init__(self, response: httpcore2.Response) -> None:
         self._response = response
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pi_rpc.resources.skills_and_templates import split_arguments
 from pi_rpc.session.mcp_servers import McpServers
 from pi_rpc.tools.mcp.names import PREFIX
-from pi_rpc.tools.mcp.server import Prompt
+from pi_rpc.tools.mcp.server import McpPrompt
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.messages import UserBlock
@@ -14,7 +14,7 @@ from pi_rpc.types.messages import UserBlock
 _QUOTED_VALUE = re.compile(r"""(?<!\S)([\w.-]+=)(["'])""")
 
 
-def usage(prompt: Prompt) -> str:
+def usage(prompt: McpPrompt) -> str:
     """Returns what to type after the name, with the optional arguments in square brackets."""
     return " ".join(f"<{n}>" if needed else f"[{n}]" for n, needed in prompt.arguments.items())
 
@@ -39,7 +39,7 @@ async def fill_prompt(servers: McpServers, text: str) -> Sequence[UserBlock] | N
         raise InvalidParamsError("text", str(error)) from None
 
 
-def _arguments(name: str, prompt: Prompt, typed: str) -> dict[str, str]:
+def _arguments(name: str, prompt: McpPrompt, typed: str) -> dict[str, str]:
     """Reads `name=value` and values in order. The last argument takes all the words left over."""
     given, words = {}, []
     # Quotes count only at the start of a word, so `name="a b"` is read as `"name=a b"`.

@@ -23,7 +23,7 @@ from pi_rpc.resources.mcp_endpoints import resolve, sign_in_for
 from pi_rpc.resources.mcp_tokens import tokens_in_entry
 from pi_rpc.resources.paths import is_file
 from pi_rpc.tools.mcp.endpoints import Endpoint
-from pi_rpc.tools.mcp.server import McpServer, Prompt, ServerHost, about_server, load_library
+from pi_rpc.tools.mcp.server import McpPrompt, McpServer, ServerHost, about_server, load_library
 from pi_rpc.tools.tool import Tool
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.jsonio import JsonObject
@@ -78,7 +78,7 @@ class McpServers:
         return {name: tool for each in self._running for name, tool in each.server.tools.items()}
 
     @property
-    def prompts(self) -> dict[str, Prompt]:
+    def prompts(self) -> dict[str, McpPrompt]:
         return {name: it for each in self._running for name, it in each.server.prompts.items()}
 
     @property

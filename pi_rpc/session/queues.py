@@ -116,14 +116,14 @@ class Input:
 
 
 @dataclass(eq=False)
-class Queued:
+class QueuedInput:
     """Holds an item in a queue. It is also the agent's `Delivery` of that item."""
 
     item: QueueItem
     message: UserMessage | CustomMessage
     entry_id: str
     promise: Promise
-    remove: Callable[[list["Queued"]], None]
+    remove: Callable[[list["QueuedInput"]], None]
     parked: bool = False
     """A parked item outlasted an abort or a limit. It goes with the next run and starts none."""
     taken: bool = False
@@ -191,14 +191,14 @@ class Queues:
         if self._returns_input and prompt:
             self._events.deliver(InputReturned(reason="rewound", items=[prompt]))
 
-    def waiting(self, *queues: QueueName) -> list[Queued]:
+    def waiting(self, *queues: QueueName) -> list[QueuedInput]:
         return [each for each in self._queued if each.item.queue in queues and not each.taken]
 
-    def due(self) -> list[Queued]:
+    def due(self) -> list[QueuedInput]:
         """Returns the items that should start a run."""
         return [each for each in self.waiting("steer", "followUp") if not each.parked]
 
-    def take(self, queue: QueueName, mode: QueueMode) -> list[Queued]:
+    def take(self, queue: QueueName, mode: QueueMode) -> list[QueuedInput]:
         batch = self.waiting(queue)[: None if mode == "all" else 1]
         for queued in batch:
             queued.taken = True
@@ -249,37 +249,37 @@ class Queues:
             self._events.deliver(InputReturned(reason="undelivered", items=items))
         return items
 
-    def _restore(self, record: PendingInput) -> Queued:
+    def _restore(self, record: PendingInput) -> QueuedInput:
         queued = self._queued_from(record, None)
         if record.item.queue == "prompt":  # Its run is gone, so it joins the next one.
             queued.item = record.item.model_copy(update={"queue": "steer"})
         queued.parked = queued.restored = True
         return queued
 
-    def _queued_from(self, record: PendingInput, run_id: str | None) -> Queued:
+    def _queued_from(self, record: PendingInput, run_id: str | None) -> QueuedInput:
         promise = Promise(Submission("queued", run_id, record.item.id))
-        queued = Queued(record.item, record.message, record.entry_id, promise, self._remove)
+        queued = QueuedInput(record.item, record.message, record.entry_id, promise, self._remove)
         promise.on_cancel(lambda: self._cancel(queued))
         return queued
 
-    def _cancel(self, queued: Queued) -> None:
+    def _cancel(self, queued: QueuedInput) -> None:
         if queued.promise.is_abandoned:
             self._handed_back.append(queued.entry_id)
             self._returned(self._hand_back([queued]))
         else:
             self._withdraw([queued])
 
-    def _withdraw(self, leaving: list[Queued]) -> list[QueueItem]:
+    def _withdraw(self, leaving: list[QueuedInput]) -> list[QueueItem]:
         self._manager.remove_pending(queued.entry_id for queued in leaving)
         return self._returned(self._hand_back(leaving))
 
-    def _hand_back(self, leaving: list[Queued]) -> list[QueueItem]:
+    def _hand_back(self, leaving: list[QueuedInput]) -> list[QueueItem]:
         self._remove(leaving)
         for queued in leaving:
             queued.promise.resolve(run_id=None, outcome="cleared", cleared=[queued.item])
         return [queued.item for queued in leaving]
 
-    def _remove(self, leaving: list[Queued]) -> None:
+    def _remove(self, leaving: list[QueuedInput]) -> None:
         if gone := set(leaving):
             self._queued = [queued for queued in self._queued if queued not in gone]
             self._announce()

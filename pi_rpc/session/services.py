@@ -8,7 +8,7 @@ from typing import Literal
 import anyio
 
 from pi_rpc.extensions.hook_table import ResourcesDiscoverEvent
-from pi_rpc.extensions.loading import ExtensionSet, Source, installed_sources, source_at
+from pi_rpc.extensions.loading import ExtensionSet, ExtensionSource, installed_sources, source_at
 from pi_rpc.providers.model_runtime import ModelRuntime
 from pi_rpc.resources.discovery import extension_locations
 from pi_rpc.resources.loader import ResourceLoader, Resources, ResourceScope, missing_extensions
@@ -47,7 +47,7 @@ class AgentSessionServices:
     """This is what the last load decided about the project."""
     _trust_diagnostics: list[Diagnostic] = field(default_factory=list, init=False)
     _failed_extensions: list[Diagnostic] = field(default_factory=list, init=False)
-    _sources: list[Source] = field(default_factory=list, init=False)
+    _sources: list[ExtensionSource] = field(default_factory=list, init=False)
 
     @property
     def settings(self) -> Settings:
@@ -129,7 +129,7 @@ class AgentSessionServices:
         if self.owns_model_runtime:
             await self.model_runtime.aclose()
 
-    def _find_resources(self) -> tuple[ResourceScope, list[Source]]:
+    def _find_resources(self) -> tuple[ResourceScope, list[ExtensionSource]]:
         trust = settle_trust(self.settings_manager, self.cwd, self.agent_dir, self.trust_project)
         self.is_trusted, self._trust_diagnostics = trust.trusted, list(trust.diagnostics)
         scope = ResourceScope(self.cwd, self.agent_dir, self.settings_manager, trust.trusted)

@@ -38,7 +38,7 @@ class Request:
         return value if isinstance(value, dict) else {}
 
 
-class Connection:
+class LoopbackConnection:
     """Talks to one client. A response that is left without `finish()` is cut off."""
 
     def __init__(self, stream: SocketStream) -> None:
@@ -96,7 +96,7 @@ class Connection:
                 await self._stream.send(data)
 
 
-Handler: TypeAlias = Callable[[Request, Connection], Awaitable[None]]
+Handler: TypeAlias = Callable[[Request, LoopbackConnection], Awaitable[None]]
 
 
 @contextmanager
@@ -119,4 +119,4 @@ async def _serve_client(handler: Handler, stream: SocketStream) -> None:
     # anyio has set TCP_NODELAY on the stream.
     async with stream:
         with suppress(h11.RemoteProtocolError, *_HUNG_UP):
-            await Connection(stream).serve(handler)
+            await LoopbackConnection(stream).serve(handler)

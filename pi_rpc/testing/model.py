@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from pi_rpc.providers.local_windows import WINDOW_PATHS
-from pi_rpc.testing.loopback import Connection, Request, serving
+from pi_rpc.testing.loopback import LoopbackConnection, Request, serving
 from pi_rpc.testing.messages_api.handler import Gates, MessagesEndpoint
 from pi_rpc.testing.script import (
     DEFAULT_MODEL,
-    Prompt,
     Reply,
+    RequestText,
     Script,
     ScriptError,
     load_script,
@@ -125,7 +125,7 @@ class ScriptedModel:
             self._raise_problems()
             raise ScriptError(f"The scripted model is not serving, and nothing reached {gate!r}.")
 
-    async def _handle(self, request: Request, connection: Connection) -> None:
+    async def _handle(self, request: Request, connection: LoopbackConnection) -> None:
         if request.method == "GET" and request.path in WINDOW_PATHS:
             # pi-rpc asks any local server for its window, which is no part of a script.
             await connection.start(404, {})
@@ -143,19 +143,19 @@ class ScriptedModel:
         except Exception as error:  # Raised on this thread, it would stop the server unseen.
             report(f"The reply could not be sent: {error!r}")
 
-    def _take_reply(self, request: Request, prompt: Prompt) -> Reply:
+    def _take_reply(self, request: Request, prompt: RequestText) -> Reply:
         reply = self._next_in_script(prompt) or self._ask_fallback(request, prompt)
         if failures := list(reply.expect.failures(prompt)):
             raise ScriptError(f"The script expected another request: {'; '.join(failures)}.")
         return reply
 
-    def _next_in_script(self, prompt: Prompt) -> Reply | None:
+    def _next_in_script(self, prompt: RequestText) -> Reply | None:
         for index, reply in enumerate(self._replies):
             if not any(reply.when.failures(prompt)):
                 return reply if reply.repeat else self._replies.pop(index)
         return None
 
-    def _ask_fallback(self, request: Request, prompt: Prompt) -> Reply:
+    def _ask_fallback(self, request: Request, prompt: RequestText) -> Reply:
         if self._fallback is None:
             cause = "has no reply whose `when` holds" if self._replies else "is exhausted"
             last = prompt.messages[-1][:300]

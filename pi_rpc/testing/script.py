@@ -54,7 +54,7 @@ HeaderValue: TypeAlias = Annotated[str, Field(pattern=r"^([!-~]([ -~]*[!-~])?)?$
 
 
 @dataclass(frozen=True)
-class Prompt:
+class RequestText:
     """Holds a request as plain text, which is how checks see it."""
 
     model: str
@@ -82,7 +82,7 @@ class Checks(Part):
     model: str | None = None
     """The id of the model that is asked."""
 
-    def failures(self, prompt: Prompt) -> Iterator[str]:
+    def failures(self, prompt: RequestText) -> Iterator[str]:
         last = prompt.messages[-1]
         for phrase in self.last_message_contains:
             if phrase not in last:

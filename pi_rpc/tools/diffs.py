@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from pi_rpc.tools.edit_matching import Replacement, replace, shared_length
+from pi_rpc.tools.edit_matching import TextReplacement, replace, shared_length
 from pi_rpc.tools.tool import Preview
 from pi_rpc.types.jsonio import without_surrogates
 from pi_rpc.types.questions import FileChange
@@ -19,7 +19,7 @@ _CONTEXT = 4
 _MAX_COMPARISONS = 1_000_000  # difflib is quadratic. Past this, a block is shown as replaced.
 
 
-class Diff(NamedTuple):
+class TextDiff(NamedTuple):
     numbered: str
     """This form is for people: each line has a sign, its number and its text."""
     patch: str
@@ -37,14 +37,14 @@ class _Change(NamedTuple):
     added: Sequence[str]
 
 
-class _Row(NamedTuple):
+class _DiffRow(NamedTuple):
     sign: str
     old_number: int
     new_number: int
     text: str
 
 
-def diff_of(name: str, text: str, replacements: Sequence[Replacement]) -> Diff:
+def diff_of(name: str, text: str, replacements: Sequence[TextReplacement]) -> TextDiff:
     """Returns the diff of replacements, which must be in order and must change the text."""
     lines = _lines(text)
     changes = [
@@ -53,7 +53,7 @@ def diff_of(name: str, text: str, replacements: Sequence[Replacement]) -> Diff:
     hunks = list(_hunks(lines, changes))
     body = "".join(map(_unified, hunks))
     patch = f"--- {name}\n+++ {name}\n{body}"
-    return Diff(_numbered(hunks, len(lines)), patch, body, changes[0].start + 1)
+    return TextDiff(_numbered(hunks, len(lines)), patch, body, changes[0].start + 1)
 
 
 def make_preview(
@@ -82,15 +82,15 @@ def _lines(text: str) -> list[str]:
 
 
 def _blocks(
-    text: str, lines: Sequence[str], replacements: Sequence[Replacement]
+    text: str, lines: Sequence[str], replacements: Sequence[TextReplacement]
 ) -> Iterator[_Change]:
     """Yields the replacements, widened to whole lines and joined where they share one."""
     starts = list(accumulate(map(len, lines), initial=0))
-    groups: list[tuple[int, int, list[Replacement]]] = []
+    groups: list[tuple[int, int, list[TextReplacement]]] = []
     for replacement in replacements:
         start = bisect_right(starts, replacement.start) - 1
         end = min(bisect_right(starts, replacement.end), len(lines))
-        members: list[Replacement] = []
+        members: list[TextReplacement] = []
         if groups and start < groups[-1][1]:
             start, _, members = groups.pop()
         members.append(replacement)
@@ -113,12 +113,12 @@ def _refine(lines: Sequence[str], block: _Change) -> Iterator[_Change]:
             yield _Change(start + i, start + j, new[k:m])
 
 
-def _hunks(lines: Sequence[str], changes: Sequence[_Change]) -> Iterator[list[_Row]]:
-    def context(start: int, end: int) -> list[_Row]:
+def _hunks(lines: Sequence[str], changes: Sequence[_Change]) -> Iterator[list[_DiffRow]]:
+    def context(start: int, end: int) -> list[_DiffRow]:
         indexes = range(max(start, 0), min(end, len(lines)))
-        return [_Row(" ", index + 1, index + 1 + growth, lines[index]) for index in indexes]
+        return [_DiffRow(" ", index + 1, index + 1 + growth, lines[index]) for index in indexes]
 
-    rows: list[_Row] = []
+    rows: list[_DiffRow] = []
     position = growth = 0
     for start, end, added in changes:
         if rows and start - position > 2 * _CONTEXT:
@@ -126,13 +126,15 @@ def _hunks(lines: Sequence[str], changes: Sequence[_Change]) -> Iterator[list[_R
             rows = []
         rows += context(position if rows else start - _CONTEXT, start)
         first_new = start + 1 + growth
-        rows += [_Row("-", index + 1, first_new, lines[index]) for index in range(start, end)]
-        rows += [_Row("+", end + 1, number, line) for number, line in enumerate(added, first_new)]
+        rows += [_DiffRow("-", index + 1, first_new, lines[index]) for index in range(start, end)]
+        rows += [
+            _DiffRow("+", end + 1, number, line) for number, line in enumerate(added, first_new)
+        ]
         position, growth = end, growth + len(added) - (end - start)
     yield rows + context(position, position + _CONTEXT)
 
 
-def _unified(rows: Sequence[_Row]) -> str:
+def _unified(rows: Sequence[_DiffRow]) -> str:
     def span(first: int, other_sign: str) -> str:
         count = sum(row.sign != other_sign for row in rows)
         return f"{first if count else first - 1},{count}"
@@ -147,7 +149,7 @@ def _unified(rows: Sequence[_Row]) -> str:
     return header + "".join(body)
 
 
-def _numbered(hunks: Sequence[Sequence[_Row]], old_length: int) -> str:
+def _numbered(hunks: Sequence[Sequence[_DiffRow]], old_length: int) -> str:
     last = hunks[-1][-1]
     width = len(str(old_length + max(last.new_number - last.old_number, 0) + 1))
     gap = " " * (width + 2) + "..."

@@ -20,12 +20,12 @@ from pi_rpc.tools.builtin_base import (
     reporting_os_errors,
     resolve_path,
 )
-from pi_rpc.tools.diffs import Diff, diff_of, make_preview
+from pi_rpc.tools.diffs import TextDiff, diff_of, make_preview
 from pi_rpc.tools.edit_matching import (
     Edit,
     Mismatch,
     MismatchError,
-    Replacement,
+    TextReplacement,
     fold,
     match_edits,
     replace,
@@ -88,8 +88,8 @@ class EditPlan(NamedTuple):
     after: bytes
     text: str
     """This is `before` as text."""
-    replacements: Sequence[Replacement]
-    diff: Diff
+    replacements: Sequence[TextReplacement]
+    diff: TextDiff
 
 
 async def plan_edit(workspace: Workspace, arguments: JsonObject) -> EditPlan:

@@ -29,7 +29,7 @@ class Edit(NamedTuple):
     new: str
 
 
-class Replacement(NamedTuple):
+class TextReplacement(NamedTuple):
     """`text` takes the place of the original's characters from `start` up to `end`."""
 
     start: int
@@ -52,13 +52,13 @@ class MismatchError(Exception):
         self.mismatches = mismatches
 
 
-def match_edits(text: str, edits: Sequence[Edit]) -> list[Replacement]:
+def match_edits(text: str, edits: Sequence[Edit]) -> list[TextReplacement]:
     """Returns a replacement for each edit, in the text's order, or raises `MismatchError`."""
     document = _Document(text)
     outcomes = [document.match(edit, index) for index, edit in enumerate(edits)]
     mismatches = [outcome for outcome in outcomes if isinstance(outcome, Mismatch)]
     found = sorted(
-        (each, index) for index, each in enumerate(outcomes) if isinstance(each, Replacement)
+        (each, index) for index, each in enumerate(outcomes) if isinstance(each, TextReplacement)
     )
     for (first, other), (second, index) in pairwise(found):
         if second.start < first.end:
@@ -70,7 +70,7 @@ def match_edits(text: str, edits: Sequence[Edit]) -> list[Replacement]:
 
 
 def replace(
-    text: str, replacements: Sequence[Replacement], start: int = 0, end: int | None = None
+    text: str, replacements: Sequence[TextReplacement], start: int = 0, end: int | None = None
 ) -> str:
     """Returns `text[start:end]` with the replacements made."""
     pieces = []
@@ -129,7 +129,7 @@ class _Document:
     def line_at(self, offset: int) -> int:
         return bisect_right(self._starts, offset) - 1
 
-    def match(self, edit: Edit, index: int) -> Replacement | Mismatch:
+    def match(self, edit: Edit, index: int) -> TextReplacement | Mismatch:
         if not edit.old:
             return Mismatch(index, "is empty. To insert, quote a nearby line in both texts.")
         wanted = split_lines(edit.old)
@@ -141,7 +141,7 @@ class _Document:
             return Mismatch(index, self._describe_matches(spans))
         start, end = spans[0]
         text = self._new_text(start, end, wanted, split_lines(edit.new))
-        return Replacement(start, end, text, loose=not exact)
+        return TextReplacement(start, end, text, loose=not exact)
 
     def _new_text(self, start: int, end: int, old: Sequence[str], new: Sequence[str]) -> str:
         """Returns the new text. Unchanged lines at either end stay as the file has them."""

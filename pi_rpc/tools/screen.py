@@ -45,7 +45,7 @@ def without_escapes(filtered: str) -> str:
     return _ESCAPED_MOVE.sub("", filtered) if "\x1b" in filtered else filtered
 
 
-class Screen:
+class TerminalScreen:
     """Draws filtered output. Text is settled once it is out of the cursor's reach."""
 
     def __init__(self) -> None:

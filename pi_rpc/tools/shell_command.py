@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pi_rpc.tools.builtin_base import require_cwd
 from pi_rpc.tools.output_file import OutputFile
-from pi_rpc.tools.screen import EscapeFilter, Screen, without_escapes
+from pi_rpc.tools.screen import EscapeFilter, TerminalScreen, without_escapes
 from pi_rpc.tools.tool import ToolError
 from pi_rpc.tools.truncation import Excerpt
 from pi_rpc.types.jsonio import without_surrogates
@@ -46,7 +46,7 @@ class CommandOutput:
         self._streams_returns = streams_returns
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._filter = EscapeFilter()
-        self._screen = Screen()
+        self._screen = TerminalScreen()
         # Drawing can spoil a key so that it is missed, or put together one that codes had split.
         self._as_printed, self._as_streamed, self._as_drawn = (
             StreamRedactor(secrets) for _ in range(3)

@@ -14,7 +14,7 @@ from pi_rpc.tools.builtin_base import (
 )
 from pi_rpc.tools.diffs import diff_of, make_preview
 from pi_rpc.tools.edit import MAX_EDIT_BYTES, MAX_PATCH_CHARS
-from pi_rpc.tools.edit_matching import Replacement
+from pi_rpc.tools.edit_matching import TextReplacement
 from pi_rpc.tools.file_form import empty_file, is_as_approved, text_file
 from pi_rpc.tools.hidden_keys import check_change
 from pi_rpc.tools.tool import Preview, ToolCall, ToolError
@@ -105,7 +105,7 @@ def _preview(workspace: Workspace, plan: WritePlan) -> Preview:
     name, old, new = workspace.short_name(plan.path), plan.old_text, plan.new_text
     patch = patch_header(name, existed=old is not None, exists=True)
     if new != (base := old or ""):
-        patch += diff_of("", base, [Replacement(0, len(base), new)]).hunks
+        patch += diff_of("", base, [TextReplacement(0, len(base), new)]).hunks
     if plan.existed and old is None:
         note = f"{name} is binary or too large to compare. All of it is replaced with this:\n"
         return make_preview(workspace, plan.path, note + patch, plan.before, None)
@@ -133,7 +133,7 @@ def _details(name: str, plan: WritePlan) -> JsonObject | None:
     old, new = plan.old_text or "", plan.new_text
     if old == new or (plan.existed and plan.old_text is None) or len(new) > MAX_PATCH_CHARS:
         return None
-    patch = diff_of(name, old, [Replacement(0, len(old), new)]).patch
+    patch = diff_of(name, old, [TextReplacement(0, len(old), new)]).patch
     if not plan.existed:
         patch = "--- /dev/null" + patch.removeprefix(f"--- {name}")
     return {"patch": patch} if len(patch) <= MAX_PATCH_CHARS else None

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from rapidfuzz import process
 from rapidfuzz.distance import LCSseq
 
-from pi_rpc.workspace.walking import IGNORE_FILES, Rule, children, inherited_rules
+from pi_rpc.workspace.walking import IGNORE_FILES, IgnoreRule, children, inherited_rules
 
 MAX_ENTRIES = 500_000
 """The listing stops at about this many files and folders, and leaves out the deepest."""
@@ -32,7 +32,7 @@ class _Folder(NamedTuple):
     ignore_files: list[str]
     rule_stamps: tuple[object, ...]
     """These are the stamps of every ignore file that applies, from the outermost on."""
-    rules: Sequence[Rule]
+    rules: Sequence[IgnoreRule]
     files: list[str]
     folded: list[str]
     names: list[str]
@@ -51,7 +51,7 @@ class _Index:
 
     def refresh(self) -> None:
         above = (str(each / name) for each in self._root.parents for name in IGNORE_FILES)
-        rules: Sequence[Rule] = inherited_rules(self._root)
+        rules: Sequence[IgnoreRule] = inherited_rules(self._root)
         waiting = deque([(self._prefix, tuple(map(_stamp, above)), rules)])
         folders: dict[str, _Folder] = {}
         count, changed = 0, False
@@ -71,7 +71,7 @@ class _Index:
             self.names = list(chain.from_iterable(each.names for each in folders.values()))
         self._folders = folders
 
-    def _list(self, path: str, above: tuple[object, ...], rules: Sequence[Rule]) -> _Folder:
+    def _list(self, path: str, above: tuple[object, ...], rules: Sequence[IgnoreRule]) -> _Folder:
         """Takes the stamps first, so that a change during the listing shows next time."""
         stamp = _stamp(path)
         present = (name for name in IGNORE_FILES if os.path.lexists(path + name.partition("/")[0]))

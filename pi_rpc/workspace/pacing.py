@@ -32,7 +32,7 @@ def requests_first() -> Iterator[None]:
         done.set()
 
 
-class Places:
+class WorkSlots:
     """Lets `count` pieces of one kind of work go on at a time in each event loop, in order."""
 
     def __init__(self, count: int) -> None:

@@ -13,12 +13,12 @@ from typing import TypeVar
 import anyio
 import anyio.lowlevel
 
-from pi_rpc.workspace.pacing import Places
+from pi_rpc.workspace.pacing import WorkSlots
 
 T = TypeVar("T")
 
 CALLS_AT_A_TIME = 3
-_places = Places(CALLS_AT_A_TIME)
+_places = WorkSlots(CALLS_AT_A_TIME)
 _MOST_IDLE = CALLS_AT_A_TIME
 _IDLE_SECONDS = 0.5
 _idle: list[SimpleQueue[Callable[[], None]]] = []

@@ -36,7 +36,7 @@ class Glob:
         return self._pattern.match_file(path + _END) is not None
 
 
-class Rule(NamedTuple):
+class IgnoreRule(NamedTuple):
     glob: Glob
     base: str
     """The directory that it applies in, ending with a slash."""
@@ -81,8 +81,8 @@ def is_ignored_folder(root: Path, folder: Path) -> bool:
 
 
 def children(
-    directory: str, rules: Sequence[Rule]
-) -> Iterator[tuple[os.DirEntry[str], bool, Sequence[Rule]]]:
+    directory: str, rules: Sequence[IgnoreRule]
+) -> Iterator[tuple[os.DirEntry[str], bool, Sequence[IgnoreRule]]]:
     """Yields each entry that is not ignored, whether it is a folder, and the rules in force."""
     with os.scandir(directory) as listing:
         entries = {entry.name: entry for entry in listing}
@@ -96,16 +96,16 @@ def children(
             yield entry, is_directory, rules
 
 
-def _is_ignored(path: str, is_directory: bool, rules: Sequence[Rule]) -> bool:
+def _is_ignored(path: str, is_directory: bool, rules: Sequence[IgnoreRule]) -> bool:
     for glob, base in reversed(rules):
         if glob.matches(path.removeprefix(base), is_directory):
             return not glob.negated
     return False
 
 
-def inherited_rules(root: Path) -> list[Rule]:
+def inherited_rules(root: Path) -> list[IgnoreRule]:
     """Returns the rules of the directories above, as far as the top of the repository."""
-    rules: list[Rule] = []
+    rules: list[IgnoreRule] = []
     for parent in root.parents:
         rules = _rules_in(_with_slash(parent)) + rules
         if os.path.lexists(parent / ".git"):
@@ -114,14 +114,14 @@ def inherited_rules(root: Path) -> list[Rule]:
     return []
 
 
-def _rules_in(directory: str) -> list[Rule]:
+def _rules_in(directory: str) -> list[IgnoreRule]:
     rules = []
     for name in IGNORE_FILES:
         for line in _read_lines(Path(directory, name)):
             pattern = re.sub(r"(?<!\\) +$", "", line)
             if pattern and not pattern.startswith("#"):
                 with suppress(ValueError):  # As in git, a malformed line matches nothing.
-                    rules.append(Rule(Glob(pattern), directory))
+                    rules.append(IgnoreRule(Glob(pattern), directory))
     return rules
 
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from pi_rpc.cli.chat import markdown
-from pi_rpc.cli.chat.activity import Activity
+from pi_rpc.cli.chat.activity import ActivityView
 from pi_rpc.cli.chat.markdown import Paragraphs
 from pi_rpc.cli.chat.screen import Screen
-from pi_rpc.cli.chat.transcript import Transcript
+from pi_rpc.cli.chat.transcript import ChatTranscript
 from tests.support.chat_terminal import BACKSPACE, CHAT, CTRL_C, CTRL_S, CTRL_U, chat_in_terminal
 from tests.support.sessions import call, calls, summary, write_settings
 from tests.support.wire import PATIENCE
@@ -198,7 +198,7 @@ def test_an_attachment_in_the_history_is_shown_by_its_title(capsys):
     mark = {"uri": "file:///a.py", "title": "a.py:3-7"}
     content = [{"type": "text", "text": "Why?"}, {"type": "text", "text": "x", "attachment": mark}]
     screen = Screen(interactive=False)
-    Transcript(screen, Activity(screen)).message({"role": "user", "content": content})
+    ChatTranscript(screen, ActivityView(screen)).message({"role": "user", "content": content})
     assert capsys.readouterr().out == "> Why?\n  Attached a.py:3-7\n"
 
 

@@ -9,10 +9,10 @@ import pytest
 from prompt_toolkit.completion import DummyCompleter
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 
-from pi_rpc.cli.chat.activity import Activity
-from pi_rpc.cli.chat.draft import Draft
+from pi_rpc.cli.chat.activity import ActivityView
+from pi_rpc.cli.chat.draft import InputDraft
 from pi_rpc.cli.chat.input_history import InputHistory
-from pi_rpc.cli.chat.questions import Question, Questions, UnclearError, approval_from
+from pi_rpc.cli.chat.questions import Question, Questions, UnclearAnswerError, approval_from
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.types.questions import ApprovalRequest
 from tests.support.chat_terminal import CTRL_C, CTRL_S, CTRL_U, UP, scripted_chat
@@ -141,9 +141,9 @@ def test_the_next_chat_recovers_the_draft_of_one_that_was_killed(project, agent_
 
 def test_the_draft_of_a_running_chat_is_left_alone_and_holds_no_key(tmp_path):
     screen = Screen(interactive=False)
-    questions = Questions(screen, Activity(screen))
+    questions = Questions(screen, ActivityView(screen))
     with closing(InputHistory(tmp_path)) as history:
-        draft = Draft(screen, questions, history, DummyCompleter())
+        draft = InputDraft(screen, questions, history, DummyCompleter())
         draft.add("kept")
         draft.set_aside()
         draft.add("/login anthropic made-up-key")
@@ -184,5 +184,5 @@ def test_a_clear_answer(line, meant):
     ["yes?", "yes but keep it", "yes no", "no problem", "not sure", "yy", "use uv", "a", "s", "."],
 )
 def test_an_unclear_answer_or_one_that_is_not_offered(line):
-    with pytest.raises(UnclearError):
+    with pytest.raises(UnclearAnswerError):
         answer(line)

@@ -23,7 +23,7 @@ def use_mechanism(monkeypatch, name):
         pytest.skip("Landlock is not available")
     if name != "bubblewrap":
         future = probe.Future()
-        future.set_result(probe.Found(name, obstacle="a test says so"))
+        future.set_result(probe.ProbeResult(name, obstacle="a test says so"))
         monkeypatch.setattr(probe, "start_probe", lambda: future)
 
 

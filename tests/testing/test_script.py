@@ -3,9 +3,11 @@ import json
 import pytest
 
 from pi_rpc.testing import ScriptedModel, ScriptError
-from pi_rpc.testing.script import Checks, Prompt, Script
+from pi_rpc.testing.script import Checks, RequestText, Script
 
-PROMPT = Prompt(model="m", system="Be brief.", messages=["first", "last"], tools=["read", "bash"])
+PROMPT = RequestText(
+    model="m", system="Be brief.", messages=["first", "last"], tools=["read", "bash"]
+)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pi_rpc.tools.diffs import diff_of
-from pi_rpc.tools.edit_matching import Edit, Replacement, match_edits, replace
+from pi_rpc.tools.edit_matching import Edit, TextReplacement, match_edits, replace
 from pi_rpc.workspace.charsets import UTF_8
 
 NOISE = [
@@ -76,7 +76,7 @@ def test_the_patch_turns_the_old_text_into_the_new(data):
     text = data.draw(texts) + data.draw(st.sampled_from(["zz", "z\n"]))
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)), min_size=2, max_size=8)))
     spans = zip(cuts[::2], cuts[1::2], strict=False)
-    replacements = [Replacement(start, end, data.draw(texts)) for start, end in spans]
+    replacements = [TextReplacement(start, end, data.draw(texts)) for start, end in spans]
     new = replace(text, replacements)
     if new != text:
         assert apply_patch(text, diff_of("f", text, replacements).patch) == new
@@ -94,6 +94,6 @@ def test_distant_changes_in_a_large_repetitive_file_give_a_small_diff():
 
 def test_a_large_rewrite_is_shown_as_one_replaced_block():
     old, new = ("".join(f"{n}\n{mark}{n}\n" for n in range(5000)) for mark in "ab")
-    diff = diff_of("f", old, [Replacement(0, len(old), new)])
+    diff = diff_of("f", old, [TextReplacement(0, len(old), new)])
     assert diff.patch.count("\n-") == 9999
     assert apply_patch(old, diff.patch) == new

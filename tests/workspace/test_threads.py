@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from pi_rpc.workspace import pacing
-from pi_rpc.workspace.pacing import Places, requests_first
+from pi_rpc.workspace.pacing import WorkSlots, requests_first
 from pi_rpc.workspace.threads import CALLS_AT_A_TIME, run_in_daemon_thread
 from tests.support.wire import PATIENCE
 
@@ -110,7 +110,7 @@ async def test_requests_that_never_stop_do_not_stop_the_calls(monkeypatch):
 
 
 async def test_a_block_frees_its_place_when_it_fails(no_lapses):
-    places = Places(1)
+    places = WorkSlots(1)
     with anyio.fail_after(PATIENCE):
         for _ in range(2):
             with pytest.raises(OSError, match="No start"):

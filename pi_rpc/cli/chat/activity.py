@@ -30,7 +30,7 @@ _BUSY = {
 
 
 @dataclass
-class RunningCall:
+class ActiveCall:
     start: ToolExecutionStart
     since: float | None = field(default_factory=time.monotonic)
     """It is `None` while the call waits for its approval."""
@@ -45,13 +45,13 @@ class RunningCall:
         self.since = time.monotonic()
 
 
-class Activity:
+class ActivityView:
     def __init__(self, screen: Screen) -> None:
         self.state: SessionState | None = None
         self.phase: Phase = "idle"
         self.queue: list[QueueItem] = []
         self.plan: list[PlanStep] = []
-        self.calls: dict[str, RunningCall] = {}
+        self.calls: dict[str, ActiveCall] = {}
         self.reply = Paragraphs(cut_long=screen.interactive)
         self.attempts = AttemptRows()
         self.last_attempts: AttemptsResult | None = None
@@ -80,7 +80,7 @@ class Activity:
             thought = self._passing + piece["delta"] if piece["type"] == "thinking_delta" else ""
             self._passing = thought[-_PREVIEW_CHARS:]
         elif event.type == "tool_execution_start":
-            self.calls[event.tool_call_id] = RunningCall(event)
+            self.calls[event.tool_call_id] = ActiveCall(event)
         elif event.type == "tool_execution_update" and (call := self.calls.get(event.tool_call_id)):
             kept = _CHILD_CHARS if call.start.tool_name == "agent" else _PREVIEW_CHARS
             call.output = (call.output + event.delta)[-kept:]

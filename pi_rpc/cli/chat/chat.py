@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pi_rpc.cli.chat.activity import Activity
+from pi_rpc.cli.chat.activity import ActivityView
 from pi_rpc.cli.chat.mentions import attachments_in
 from pi_rpc.cli.chat.questions import Questions
 from pi_rpc.cli.chat.screen import Screen
-from pi_rpc.cli.chat.transcript import Transcript
+from pi_rpc.cli.chat.transcript import ChatTranscript
 from pi_rpc.client import Client
 from pi_rpc.types.attachments import Attachment
 from pi_rpc.types.errors import AuthRequiredError, NoModelError
@@ -17,7 +17,7 @@ from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.state import SessionState
 
 if TYPE_CHECKING:  # A pipe needs no prompt_toolkit.
-    from pi_rpc.cli.chat.draft import Draft
+    from pi_rpc.cli.chat.draft import InputDraft
 
 _RECENT_MESSAGES = 12
 
@@ -26,7 +26,7 @@ _RECENT_MESSAGES = 12
 class User:
     """Stands for a person at a terminal, who answers questions and has an input line."""
 
-    draft: "Draft"
+    draft: "InputDraft"
     questions: Questions
 
     async def ask_hidden(self, text: str) -> str | None:
@@ -39,7 +39,13 @@ class User:
 
 class Chat:
     def __init__(
-        self, client: Client, screen: Screen, activity: Activity, user: User | None, *, saves: bool
+        self,
+        client: Client,
+        screen: Screen,
+        activity: ActivityView,
+        user: User | None,
+        *,
+        saves: bool,
     ) -> None:
         """A piped chat has no `user`. With `saves`, a choice of model becomes the default."""
         self.client = client
@@ -47,7 +53,7 @@ class Chat:
         self.activity = activity
         self.user = user
         self.saves = saves
-        self.transcript = Transcript(screen, activity)
+        self.transcript = ChatTranscript(screen, activity)
         self.listed_sessions: list[str] = []
         self.after_restore: tuple[str | None, str | None] | None = None
         """This holds the session's leaf before the last restore, and its leaf after it."""

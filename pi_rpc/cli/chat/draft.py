@@ -19,7 +19,7 @@ from pi_rpc.types.messages import ImageBlock
 from pi_rpc.types.state import QueueItem
 
 
-class Draft:
+class InputDraft:
     def __init__(
         self, screen: Screen, questions: Questions, history: InputHistory, completer: Completer
     ) -> None:

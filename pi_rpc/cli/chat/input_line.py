@@ -25,7 +25,7 @@ from pi_rpc.cli.chat.commands import COMMANDS, handle
 from pi_rpc.cli.chat.input_history import holds_key
 from pi_rpc.cli.chat.links import file_named
 from pi_rpc.cli.chat.mentions import mention
-from pi_rpc.cli.chat.questions import UnclearError, takeover_or_fork
+from pi_rpc.cli.chat.questions import UnclearAnswerError, takeover_or_fork
 from pi_rpc.cli.session_setup import open_session
 from pi_rpc.client import Event, ServerExitedError
 from pi_rpc.types.errors import PiRpcError, SessionLockedError
@@ -190,7 +190,7 @@ class InputLine:
     def _answer(self, line: str) -> None:
         try:
             self._questions.answer(line)
-        except UnclearError as unclear:
+        except UnclearAnswerError as unclear:
             self._draft.remember(line)
             self._chat.screen.say(f"Not understood: {line}", "yellow")
             self._chat.screen.tell(f"{unclear} The up arrow brings your words back.", "yellow")

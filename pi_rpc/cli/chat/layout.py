@@ -27,7 +27,7 @@ from prompt_toolkit.layout.processors import (
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from pi_rpc.cli.chat.activity import Activity
+from pi_rpc.cli.chat.activity import ActivityView
 from pi_rpc.cli.chat.chat import User
 from pi_rpc.cli.chat.mentions import attachments_in, mention_of
 from pi_rpc.cli.chat.screen import Screen
@@ -37,7 +37,7 @@ STYLE = Style.from_dict({"quiet": "ansibrightblack", "ask": "bold ansiyellow"})
 _MENU_ROWS = 8
 
 
-def around(user: User, activity: Activity, screen: Screen) -> Layout:
+def around(user: User, activity: ActivityView, screen: Screen) -> Layout:
     draft, questions = user.draft, user.questions
 
     def preview() -> list[str]:

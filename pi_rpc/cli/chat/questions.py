@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import anyio
 
-from pi_rpc.cli.chat.activity import Activity
+from pi_rpc.cli.chat.activity import ActivityView
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.terminal import one_line
 from pi_rpc.tools.ask import OWN_WORDS
@@ -34,7 +34,7 @@ _COURTESY = "please|thanks|thank you"
 _INSTEAD = re.compile(r"(?:(?:n|no|nope|deny)\s*(?:[,.:;!]+|\s-)|n\s)\s*(\S.*)", re.I | re.S)
 
 
-class UnclearError(Exception):
+class UnclearAnswerError(Exception):
     """The line does not answer the question. The message says what would."""
 
 
@@ -43,7 +43,7 @@ class Question(Generic[T]):
     lines: Sequence[str]
     """These stay above the input line until the question is answered."""
     read: Callable[[str], T]
-    """This returns what a line means, or raises `UnclearError`."""
+    """This returns what a line means, or raises `UnclearAnswerError`."""
     is_hidden: bool = False
     is_own: bool = False
     """Whether a command of the chat asks it, so that Ctrl+C dismisses it and stops no run."""
@@ -53,14 +53,14 @@ class Question(Generic[T]):
 
 
 class Questions:
-    def __init__(self, screen: Screen, activity: Activity) -> None:
+    def __init__(self, screen: Screen, activity: ActivityView) -> None:
         self.open: Question[Any] | None = None
         self._screen = screen
         self._activity = activity
         self._turn = anyio.Lock()
 
     def answer(self, line: str) -> None:
-        """Answers the open question. Raises `UnclearError` if the line does not."""
+        """Answers the open question. Raises `UnclearAnswerError` if the line does not."""
         if question := self.open:
             if not (question.can_be_skipped and line.strip() == SKIP):
                 question.answer = question.read(line)
@@ -151,7 +151,7 @@ class Questions:
 
 def _yes_or_no(line: str) -> bool:
     if (meaning := meaning_of(line)) not in ("yes", "no"):
-        raise UnclearError("Answer y or n.")
+        raise UnclearAnswerError("Answer y or n.")
     return meaning == "yes"
 
 
@@ -161,7 +161,7 @@ def takeover_or_fork(line: str) -> Literal["takeover", "fork"]:
             return "takeover"
         case "f" | "fork":
             return "fork"
-    raise UnclearError("Answer t or f.")
+    raise UnclearAnswerError("Answer t or f.")
 
 
 def approval_from(line: str, request: ApprovalRequest) -> Approval:
@@ -175,10 +175,12 @@ def approval_from(line: str, request: ApprovalRequest) -> Approval:
         case "save" if request.rules:
             return Approval(decision="allowAndSave")
         case "always" | "save":
-            raise UnclearError("That is not offered for this call. Answer y or n.")
+            raise UnclearAnswerError("That is not offered for this call. Answer y or n.")
     if instead := _INSTEAD.fullmatch(line.strip()):
         return Approval(decision="deny", reason=instead[1])
-    raise UnclearError('Answer y or n. To refuse and say what to do instead, begin with "n,".')
+    raise UnclearAnswerError(
+        'Answer y or n. To refuse and say what to do instead, begin with "n,".'
+    )
 
 
 def meaning_of(line: str) -> _Meaning | None:
@@ -191,7 +193,7 @@ def meaning_of(line: str) -> _Meaning | None:
 
 def _any_words(line: str) -> str:
     if not line.strip():
-        raise UnclearError(f"Type an answer, or {SKIP}.")
+        raise UnclearAnswerError(f"Type an answer, or {SKIP}.")
     return line
 
 
@@ -202,4 +204,4 @@ def _choice(options: list[str], line: str) -> str:
         return chosen
     if OWN_WORDS in options and not line.strip().isdecimal():
         return _any_words(line)
-    raise UnclearError(f"Answer with a number from 1 to {len(options)}, or {SKIP}.")
+    raise UnclearAnswerError(f"Answer with a number from 1 to {len(options)}, or {SKIP}.")

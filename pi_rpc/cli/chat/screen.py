@@ -24,7 +24,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @dataclass(frozen=True)
-class Fold:
+class FoldedText:
     title: str
     text: str
     is_markdown: bool = False
@@ -39,7 +39,7 @@ class Screen:
         self.cwd = Path("/")
         """Relative paths are read from this, the session's directory."""
         self.console = console(plain=not interactive)
-        self._folds: dict[int, Fold] = {}
+        self._folds: dict[int, FoldedText] = {}
         self._last_fold = self._next_to_unfold = 0
         self._burst_seconds = self._last_drawn = 0.0
 
@@ -98,13 +98,13 @@ class Screen:
         if shown != whole:
             hidden = len(whole) - len(shown)
             what = counted(hidden, "earlier line") if hidden else "long lines"
-            command = self._fold(Fold(title, "\n".join(whole)))
+            command = self._fold(FoldedText(title, "\n".join(whole)))
             shown.insert(0, f"({what}: {command})")
         self.say("\n".join(f"  {line}" for line in shown), "dim")
 
     def folded(self, title: str, text: str) -> None:
         """Prints one line in place of some Markdown."""
-        self.say(f"{title} ({self._fold(Fold(title, text, is_markdown=True))})", "dim")
+        self.say(f"{title} ({self._fold(FoldedText(title, text, is_markdown=True))})", "dim")
 
     def unfold(self, number: int | None = None) -> bool:
         """Prints a fold, and returns whether there is one. By default it goes from the last up."""
@@ -125,7 +125,7 @@ class Screen:
         sys.stdout.write(code)
         sys.stdout.flush()
 
-    def _fold(self, fold: Fold) -> str:
+    def _fold(self, fold: FoldedText) -> str:
         self._last_fold, self._next_to_unfold = self._last_fold + 1, 0
         self._folds[self._last_fold] = fold
         self._folds.pop(self._last_fold - _KEPT_FOLDS, None)
@@ -138,7 +138,7 @@ class Screen:
 
 def as_drawn(output: str) -> str:
     """Returns a command's output as a terminal would show it, with no escape codes."""
-    screen = terminal_output.Screen()
+    screen = terminal_output.TerminalScreen()
     return screen.feed(terminal_output.EscapeFilter().feed(output)) + screen.unsettled
 
 

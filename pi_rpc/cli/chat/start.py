@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import anyio
 
 from pi_rpc.cli.arguments import Arguments, server_argv
-from pi_rpc.cli.chat.activity import Activity
+from pi_rpc.cli.chat.activity import ActivityView
 from pi_rpc.cli.chat.chat import Chat, User
 from pi_rpc.cli.chat.commands import handle
 from pi_rpc.cli.chat.questions import Questions
@@ -43,7 +43,7 @@ def main(arguments: Arguments) -> int:
 async def _chat(arguments: Arguments) -> int:
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     screen = Screen(interactive=interactive)
-    activity = Activity(screen)
+    activity = ActivityView(screen)
     async with spawn(*server_argv(arguments), on_stderr=print_stderr) as client:
         try:
             converse = _interactive if interactive else _piped
@@ -72,11 +72,11 @@ def _resume_command(arguments: Arguments, session_id: str) -> str:
 
 
 async def _interactive(
-    client: Client, screen: Screen, activity: Activity, arguments: Arguments
+    client: Client, screen: Screen, activity: ActivityView, arguments: Arguments
 ) -> int:
     # A pipe needs no prompt_toolkit.
     from pi_rpc.cli.chat.completion import Completer
-    from pi_rpc.cli.chat.draft import Draft
+    from pi_rpc.cli.chat.draft import InputDraft
     from pi_rpc.cli.chat.input_history import history_for
     from pi_rpc.cli.chat.input_line import InputLine
 
@@ -87,7 +87,7 @@ async def _interactive(
                 "A chat was killed with text unsent. The up arrow brings it back.", "yellow"
             )
         questions = Questions(screen, activity)
-        user = User(Draft(screen, questions, history, Completer(client)), questions)
+        user = User(InputDraft(screen, questions, history, Completer(client)), questions)
         chat = Chat(client, screen, activity, user, saves=not arguments.scripted_model)
         async with background_tasks() as tasks:
             line = InputLine(chat, user, tasks)
@@ -96,7 +96,9 @@ async def _interactive(
     return STOPPED_BY + line.ended_by if line.ended_by else 0
 
 
-async def _piped(client: Client, screen: Screen, activity: Activity, arguments: Arguments) -> int:
+async def _piped(
+    client: Client, screen: Screen, activity: ActivityView, arguments: Arguments
+) -> int:
     """Sends each line of a pipe as a turn, once the turn before it has ended."""
     chat, said = Chat(client, screen, activity, None, saves=False), set[str]()
 

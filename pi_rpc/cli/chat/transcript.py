@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pi_rpc.api.results import StoredToolCall
 from pi_rpc.cli.attempts_view import print_comparison
-from pi_rpc.cli.chat.activity import Activity
+from pi_rpc.cli.chat.activity import ActivityView
 from pi_rpc.cli.chat.markdown import Paragraphs
 from pi_rpc.cli.chat.screen import Screen, duration
 from pi_rpc.cli.terminal import counted, one_line
@@ -29,8 +29,8 @@ _GIST_CHARS = 60
 _NAMED_FILES = 5
 
 
-class Transcript:
-    def __init__(self, screen: Screen, activity: Activity) -> None:
+class ChatTranscript:
+    def __init__(self, screen: Screen, activity: ActivityView) -> None:
         self._screen = screen
         self._activity = activity
         self._others: set[str] = set()

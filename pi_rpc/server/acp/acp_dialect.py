@@ -157,7 +157,7 @@ async def list_(call: AcpCall, params: acp.ListSessions) -> JsonObject:
 
 
 @method("session/close")
-async def close(call: AcpCall, params: acp.Close) -> JsonObject:
+async def close(call: AcpCall, params: acp.CloseSession) -> JsonObject:
     if (updates := call.frontend.updates.get(params.session_id)) is None:
         return {}
     if updates.turn:
@@ -169,7 +169,7 @@ async def close(call: AcpCall, params: acp.Close) -> JsonObject:
 
 
 @method("session/prompt")
-async def prompt(call: AcpCall, params: acp.Prompt) -> JsonObject:
+async def prompt(call: AcpCall, params: acp.PromptRequest) -> JsonObject:
     return await take_turn(call, _updates(call), params)
 
 

@@ -11,7 +11,7 @@ from pi_rpc.api.client_link import ClientFailedError, ClientLink
 from pi_rpc.api.event_stream import StreamingFrontend, StreamOptions
 from pi_rpc.api.wire_events import EventParams
 from pi_rpc.server.acp.acp_editor import AcpEditor
-from pi_rpc.server.acp.acp_params import ClientCapabilities
+from pi_rpc.server.acp.acp_params import AcpCapabilities
 from pi_rpc.server.acp.session_updates import SessionUpdates
 from pi_rpc.server.acp.subagents import Subagent
 from pi_rpc.server.acp.tool_calls import kind_of, proposal, verbatim
@@ -37,10 +37,10 @@ class AcpFrontend(StreamingFrontend):
         super().__init__(link, admission, tasks)
         self.updates: dict[str, SessionUpdates] = {}
         """Has an item for each open session, under its id."""
-        self.client = ClientCapabilities()
+        self.client = AcpCapabilities()
         self._shows_only_titles = False
 
-    def declare(self, capabilities: ClientCapabilities, name: str) -> None:
+    def declare(self, capabilities: AcpCapabilities, name: str) -> None:
         """Takes note of what the client can do."""
         self.client = capabilities
         # It shows no text of a call, and one fixed label and key for each kind of option.

@@ -77,7 +77,7 @@ class _Auth(_Abilities):
     terminal: bool = False
 
 
-class ClientCapabilities(_Abilities):
+class AcpCapabilities(_Abilities):
     fs: FileAbilities = Field(default_factory=FileAbilities)
     session: _SessionAbilities = Field(default_factory=_SessionAbilities)
     elicitation: _Elicitation = Field(default_factory=_Elicitation)
@@ -100,7 +100,7 @@ class _ClientInfo(_Abilities):
 
 class Initialize(_Abilities):
     client_info: _ClientInfo = Field(default_factory=_ClientInfo)
-    client_capabilities: ClientCapabilities = Field(default_factory=ClientCapabilities)
+    client_capabilities: AcpCapabilities = Field(default_factory=AcpCapabilities)
 
 
 class Authenticate(Lenient):
@@ -112,7 +112,7 @@ class _Pair(Lenient):
     value: str
 
 
-class McpServer(Lenient):
+class McpServerParams(Lenient):
     name: str
     type: str = "stdio"
     command: str | None = None
@@ -144,7 +144,7 @@ def _with_meta(params: object, *names: str) -> object:
 
 class Opening(Lenient):
     cwd: _Directory
-    mcp_servers: list[McpServer] = Field(default_factory=list)
+    mcp_servers: list[McpServerParams] = Field(default_factory=list)
 
 
 class NewSession(Opening):
@@ -170,7 +170,7 @@ class OpenSession(SessionParams, Lenient):
     session_id: str
 
 
-class Close(Lenient):
+class CloseSession(Lenient):
     """This does not derive from `OpenSession`, since the session may be closed already."""
 
     session_id: str
@@ -185,12 +185,12 @@ class SetOption(OpenSession):
     value: str
 
 
-class Text(Lenient):
+class TextContent(Lenient):
     type: Literal["text"]
     text: str
 
 
-class Image(Lenient):
+class ImageContent(Lenient):
     type: Literal["image"]
     data: str
     mime_type: str
@@ -225,8 +225,8 @@ def _kind_of(block: object) -> str:
 
 
 Block: TypeAlias = Annotated[
-    Annotated[Text, Tag("text")]
-    | Annotated[Image, Tag("image")]
+    Annotated[TextContent, Tag("text")]
+    | Annotated[ImageContent, Tag("image")]
     | Annotated[Link, Tag("resource_link")]
     | Annotated[Embedded, Tag("resource")]
     | Annotated[OtherBlock, Tag("other")],
@@ -234,7 +234,7 @@ Block: TypeAlias = Annotated[
 ]
 
 
-class Prompt(OpenSession):
+class PromptRequest(OpenSession):
     prompt: list[Block]
     limits: LimitsParams | None = None
     cursor: CursorParams | None = None

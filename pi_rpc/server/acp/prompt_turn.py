@@ -5,10 +5,10 @@ from contextlib import suppress
 from pi_rpc.api.connection import Call
 from pi_rpc.api.jsonrpc import ERROR_CODES, Id, response_to
 from pi_rpc.api.methods.running import abort_work, answer_with, submit
-from pi_rpc.server.acp.acp_params import Prompt
+from pi_rpc.server.acp.acp_params import PromptRequest
 from pi_rpc.server.acp.config_options import has_own_command
 from pi_rpc.server.acp.content import PromptInput, prompt_input
-from pi_rpc.server.acp.session_updates import SessionUpdates, Turn
+from pi_rpc.server.acp.session_updates import PromptTurn, SessionUpdates
 from pi_rpc.types.errors import (
     AbortedError,
     AuthRequiredError,
@@ -59,7 +59,7 @@ def acp_response(id: Id, outcome: object) -> JsonObject:
     return response_to(id, outcome, _CODES)
 
 
-async def take_turn(call: Call, updates: SessionUpdates, params: Prompt) -> JsonObject:
+async def take_turn(call: Call, updates: SessionUpdates, params: PromptRequest) -> JsonObject:
     session, given = updates.session, prompt_input(params.prompt)
     ours: JsonObject = {}
     if session.phase != "idle" or (updates.turn and not updates.turn.cancelled):
@@ -91,7 +91,9 @@ async def take_turn(call: Call, updates: SessionUpdates, params: Prompt) -> Json
     return {"stopReason": reason, **({"_meta": {"pi": ours}} if ours else {})}
 
 
-async def _work(call: Call, turn: Turn, given: PromptInput, params: Prompt) -> JsonObject:
+async def _work(
+    call: Call, turn: PromptTurn, given: PromptInput, params: PromptRequest
+) -> JsonObject:
     """Does what the prompt asks, and returns its `output` under that key if it has one."""
     session = await call.session()
     first_word, *rest = given.text.split(maxsplit=1) or [""]
@@ -125,7 +127,7 @@ async def _work(call: Call, turn: Turn, given: PromptInput, params: Prompt) -> J
     return {"output": result.output} if "output" in result.model_fields_set else {}
 
 
-def _cleared(turn: Turn) -> list[JsonObject]:
+def _cleared(turn: PromptTurn) -> list[JsonObject]:
     return [item.to_json() for item in turn.cleared]
 
 
@@ -137,7 +139,7 @@ def stop_reason_of(error: RunError | None) -> str:
     return {"refusal": "refusal", "limit": "max_turn_requests"}.get(error.kind, "error")
 
 
-def _stop_reason(turn: Turn) -> str:
+def _stop_reason(turn: PromptTurn) -> str:
     if turn.cancelled:
         return "cancelled"
     if turn.error is None:

@@ -47,7 +47,7 @@ _CHANGE_THE_STATE = frozenset(
 
 
 @dataclass
-class Turn:
+class PromptTurn:
     """Records what happens while a prompt waits for its response."""
 
     cancelled: bool = False
@@ -67,7 +67,7 @@ class SessionUpdates:
         self, session: AgentSession, link: ClientLink, files: AcpEditor, *, shows_notices: bool
     ) -> None:
         self.session = session
-        self.turn: Turn | None = None
+        self.turn: PromptTurn | None = None
         self.calls: dict[str, ShownCall] = {}
         """The tool calls that have not ended."""
         self.introduced = anyio.Event()
@@ -101,8 +101,8 @@ class SessionUpdates:
             self.refresh()
 
     @contextmanager
-    def prompted(self) -> Iterator[Turn]:
-        self.turn = turn = Turn()
+    def prompted(self) -> Iterator[PromptTurn]:
+        self.turn = turn = PromptTurn()
         while self._held_notices:
             self._say(self._held_notices.popleft())
         try:
@@ -134,7 +134,7 @@ class SessionUpdates:
         if queue := self.session.state().queue:
             self.notice("warning", describe_waiting(queue))
 
-    def hand_back(self, turn: Turn | None, items: list[QueueItem]) -> None:
+    def hand_back(self, turn: PromptTurn | None, items: list[QueueItem]) -> None:
         """Hands input back. Few clients read `_meta`, so it also goes where it can be copied."""
         if turn:
             turn.cleared += items

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pi_rpc.launch import python_command
 from pi_rpc.runtime.factory import SessionFactory
-from pi_rpc.server.acp.acp_params import ClientCapabilities
+from pi_rpc.server.acp.acp_params import AcpCapabilities
 from pi_rpc.types.errors import NoModelError
 from pi_rpc.types.jsonio import JsonObject
 
@@ -18,7 +18,7 @@ _NO_CREDENTIALS = (
 )
 
 
-def auth_methods(client: ClientCapabilities, agent_dir: Path) -> list[JsonObject]:
+def auth_methods(client: AcpCapabilities, agent_dir: Path) -> list[JsonObject]:
     """Returns the one method. ACP allows a `terminal` one only for a client that can run it."""
     if not client.auth.terminal:
         advice = "Run `pi-rpc login` in a terminal first"

@@ -16,11 +16,11 @@ from pi_rpc.types.jsonio import JsonObject, encode_json
 from pi_rpc.types.messages import text_of
 
 
-class Cursor(Fields):
+class EntriesFields(Fields):
     since: str | None = None
 
 
-class Export(Fields):
+class ExportFields(Fields):
     output_path: PathText | None = None
 
 
@@ -52,7 +52,7 @@ async def get_fork_messages(call: PiCall, params: Fields) -> JsonObject:
 
 
 @method("get_entries", "read")
-async def get_entries(call: PiCall, params: Cursor) -> JsonObject:
+async def get_entries(call: PiCall, params: EntriesFields) -> JsonObject:
     manager = (await call.session()).session_manager
     return {"entries": manager.get_entries(params.since), "leafId": manager.leaf_id}
 
@@ -80,7 +80,7 @@ async def get_commands(call: PiCall, params: Fields) -> JsonObject:
 
 
 @method("export_html")
-async def export_html(call: PiCall, params: Export) -> JsonObject:
+async def export_html(call: PiCall, params: ExportFields) -> JsonObject:
     session = await call.session()
     stem = session.session_file.stem if session.session_file else session.session_id
     path = params.output_path or f"pi-session-{stem}.html"

@@ -105,7 +105,7 @@ class Fields(Params):
     id: Any = None
 
 
-class Work(Fields, SessionParams):
+class WorkFields(Fields, SessionParams):
     """The fields of a command that an abort cancels while it waits for its turn."""
 
     model_config = ConfigDict(extra="ignore")

@@ -6,7 +6,7 @@ from pi_rpc.api.connection import method
 from pi_rpc.api.methods.running import abort_work, submit
 from pi_rpc.api.params import CursorParams, Image, LimitsParams
 from pi_rpc.server.pi_lines.event_relay import bash_command_id, pi_compaction
-from pi_rpc.server.pi_lines.pi_frontend import Fields, PiCall, Work
+from pi_rpc.server.pi_lines.pi_frontend import Fields, PiCall, WorkFields
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.types.errors import AbortedError, InvalidParamsError, NothingToCompactError
 from pi_rpc.types.events import CompactionEnd, CompactionStart
@@ -23,7 +23,7 @@ class LenientCursor(CursorParams):
     model_config = ConfigDict(extra="ignore")
 
 
-class Input(Work):
+class InputFields(WorkFields):
     message: str = ""
     images: list[LenientImage] = Field(default_factory=list)
     limits: LimitsParams | None = None  # This and the next two are our own.
@@ -31,21 +31,21 @@ class Input(Work):
     output_schema: SchemaParam | None = None
 
 
-class Prompt(Input):
+class PromptFields(InputFields):
     streaming_behavior: StreamingBehavior | None = None
 
 
-class Bash(Work):
+class BashFields(WorkFields):
     command: str
     exclude_from_context: bool = False
 
 
-class Compact(Work):
+class CompactFields(WorkFields):
     custom_instructions: str | None = None
 
 
 @method("prompt")
-async def prompt(call: PiCall, params: Prompt) -> JsonObject:
+async def prompt(call: PiCall, params: PromptFields) -> JsonObject:
     session = await call.session()
     is_retry = params.message.strip() == "/retry" and not params.images  # pi has no such command.
     if is_retry and session.interrupted and all(each.name != "retry" for each in session.commands):
@@ -61,12 +61,12 @@ def _seems_idle(call: PiCall, session: AgentSession) -> bool:
 
 
 @method("steer")
-async def steer(call: PiCall, params: Input) -> JsonObject:
+async def steer(call: PiCall, params: InputFields) -> JsonObject:
     return await _queue(call, params, "steer")
 
 
 @method("follow_up")
-async def follow_up(call: PiCall, params: Input) -> JsonObject:
+async def follow_up(call: PiCall, params: InputFields) -> JsonObject:
     return await _queue(call, params, "followUp")
 
 
@@ -103,7 +103,7 @@ async def abort_retry(call: PiCall, params: Fields) -> None:
 
 
 @method("bash")
-async def bash(call: PiCall, params: Bash) -> JsonObject:
+async def bash(call: PiCall, params: BashFields) -> JsonObject:
     session = await call.session()
     call.let_others_in()
     bash_command_id.set(params.id)
@@ -123,7 +123,7 @@ async def abort_bash(call: PiCall, params: Fields) -> None:
 
 
 @method("compact")
-async def compact(call: PiCall, params: Compact) -> JsonObject:
+async def compact(call: PiCall, params: CompactFields) -> JsonObject:
     session = await interrupt(call)
     call.let_others_in()
     try:
@@ -149,7 +149,7 @@ async def interrupt(call: PiCall) -> AgentSession:
     return session
 
 
-async def _queue(call: PiCall, params: Input, behavior: StreamingBehavior) -> JsonObject:
+async def _queue(call: PiCall, params: InputFields, behavior: StreamingBehavior) -> JsonObject:
     """Queues input. pi has no word here for input that started a run."""
     result = await _submit(call, params, behavior)
     if result.disposition == "started":
@@ -157,7 +157,9 @@ async def _queue(call: PiCall, params: Input, behavior: StreamingBehavior) -> Js
     return {"disposition": "handled" if result.disposition == "handled" else "queued"}
 
 
-async def _submit(call: PiCall, params: Input, behavior: StreamingBehavior | None) -> PromptResult:
+async def _submit(
+    call: PiCall, params: InputFields, behavior: StreamingBehavior | None
+) -> PromptResult:
     if not (params.message.strip() or params.images):
         raise InvalidParamsError("message", "is blank")
     images = [image.to_block() for image in params.images]

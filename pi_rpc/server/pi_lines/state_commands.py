@@ -10,24 +10,24 @@ from pi_rpc.types.state import QueueMode
 _NULL = b"null"
 
 
-class Name(Fields):
+class NameFields(Fields):
     name: str
 
 
-class ModelName(Fields):
+class ModelFields(Fields):
     provider: str
     model_id: str
 
 
-class Level(Fields):
+class LevelFields(Fields):
     level: ThinkingLevel
 
 
-class Mode(Fields):
+class ModeFields(Fields):
     mode: QueueMode
 
 
-class Switch(Fields):
+class EnabledFields(Fields):
     enabled: bool = False
 
 
@@ -52,7 +52,7 @@ async def get_state(call: PiCall, params: Fields) -> JsonObject:
 
 
 @method("set_session_name")
-async def set_session_name(call: PiCall, params: Name) -> None:
+async def set_session_name(call: PiCall, params: NameFields) -> None:
     if not params.name.strip():
         raise InvalidParamsError("name", "is blank")
     (await call.session()).rename(params.name)
@@ -65,7 +65,7 @@ async def get_available_models(call: PiCall, params: Fields) -> JsonObject:
 
 
 @method("set_model")
-async def set_model(call: PiCall, params: ModelName) -> JsonObject:
+async def set_model(call: PiCall, params: ModelFields) -> JsonObject:
     session, key = await call.session(), f"{params.provider}/{params.model_id}"
     model = session.services.model_runtime.find(params.provider, params.model_id) or session.model
     if model is None or model.key != key:  # The one in use need not be listed.
@@ -96,7 +96,7 @@ async def get_available_thinking_levels(call: PiCall, params: Fields) -> JsonObj
 
 
 @method("set_thinking_level")
-async def set_thinking_level(call: PiCall, params: Level) -> None:
+async def set_thinking_level(call: PiCall, params: LevelFields) -> None:
     (await call.session()).configure(thinking_level=params.level)
 
 
@@ -112,22 +112,22 @@ async def cycle_thinking_level(call: PiCall, params: Fields) -> JsonObject | byt
 
 
 @method("set_steering_mode")
-async def set_steering_mode(call: PiCall, params: Mode) -> None:
+async def set_steering_mode(call: PiCall, params: ModeFields) -> None:
     await _choose(call, {"steering_mode": params.mode})
 
 
 @method("set_follow_up_mode")
-async def set_follow_up_mode(call: PiCall, params: Mode) -> None:
+async def set_follow_up_mode(call: PiCall, params: ModeFields) -> None:
     await _choose(call, {"follow_up_mode": params.mode})
 
 
 @method("set_auto_compaction")
-async def set_auto_compaction(call: PiCall, params: Switch) -> None:
+async def set_auto_compaction(call: PiCall, params: EnabledFields) -> None:
     await _choose(call, {"auto_compaction": params.enabled})
 
 
 @method("set_auto_retry")
-async def set_auto_retry(call: PiCall, params: Switch) -> None:
+async def set_auto_retry(call: PiCall, params: EnabledFields) -> None:
     await _choose(call, {"auto_retry": params.enabled})
 
 

@@ -8,32 +8,32 @@ from pi_rpc.api.params import PathText
 from pi_rpc.runtime.first_session import start_at, unwritten_file
 from pi_rpc.runtime.open_sessions import SwitchResult
 from pi_rpc.runtime.targets import Target, fork_target
-from pi_rpc.server.pi_lines.pi_frontend import PiCall, Work
+from pi_rpc.server.pi_lines.pi_frontend import PiCall, WorkFields
 from pi_rpc.server.pi_lines.run_commands import interrupt
 from pi_rpc.types.jsonio import JsonObject
 
 
-class New(Work):
+class NewFields(WorkFields):
     parent_session: PathText | None = None
 
 
-class Stored(Work):
+class SwitchFields(WorkFields):
     session_path: PathText
 
 
-class ForkPoint(Work):
+class ForkFields(WorkFields):
     entry_id: str
 
 
 @method("new_session")
-async def new_session(call: PiCall, params: New) -> JsonObject:
+async def new_session(call: PiCall, params: NewFields) -> JsonObject:
     await interrupt(call)
     target = new_target(call, None, params.parent_session)
     return await _switch(call, replace(target, takes_users_model=False))  # As in pi.
 
 
 @method("switch_session")
-async def switch_session(call: PiCall, params: Stored) -> JsonObject:
+async def switch_session(call: PiCall, params: SwitchFields) -> JsonObject:
     sessions = call.sessions
     targets, reference = sessions.targets(None), params.session_path
     is_open = any(targets.names(reference, each) for each in sessions.sessions)
@@ -47,14 +47,14 @@ async def switch_session(call: PiCall, params: Stored) -> JsonObject:
 
 
 @method("fork")
-async def fork(call: PiCall, params: ForkPoint) -> JsonObject:
+async def fork(call: PiCall, params: ForkFields) -> JsonObject:
     # This raises for a mistyped id, before the run is stopped.
     (await call.session()).session_manager.get_entry(params.entry_id)
     return await _switch(call, fork_target(await interrupt(call), params.entry_id, "before"))
 
 
 @method("clone")
-async def clone(call: PiCall, params: Work) -> JsonObject:
+async def clone(call: PiCall, params: WorkFields) -> JsonObject:
     return await _switch(call, fork_target(await interrupt(call), None, "at"))
 
 

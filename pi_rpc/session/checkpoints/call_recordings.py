@@ -16,7 +16,7 @@ from pi_rpc.session.checkpoints.unsaved_text import as_saved
 from pi_rpc.workspace.checkpoints.changes import Change, Changes, Version, compare
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, Mark
 from pi_rpc.workspace.checkpoints.running_calls import RunningCall, Span
-from pi_rpc.workspace.checkpoints.snapshots import Snapshot
+from pi_rpc.workspace.checkpoints.snapshots import FileSnapshot
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.command_files import NamedFiles
 from pi_rpc.workspace.processes import Process
@@ -85,7 +85,7 @@ class CommandRecording:
         workspace: Workspace,
         named: NamedFiles,
         edited: set[str],
-        earlier: Snapshot | None,
+        earlier: FileSnapshot | None,
         jobs: Callable[[], list[Process]],
     ) -> None:
         """`edited` files are recorded even if ignored. `earlier` is the run's last snapshot."""
@@ -100,7 +100,7 @@ class CommandRecording:
         self._changed_ns: dict[str, int] = {}
         self._before_ns = 0
         self._is_plain = False
-        self.snapshot: Snapshot | None = None
+        self.snapshot: FileSnapshot | None = None
         """The latest that was taken."""
 
     async def begin(self, running: RunningCall) -> None:
@@ -148,7 +148,7 @@ class CommandRecording:
         return TimedRecord(record, span)
 
     def _record(
-        self, before: Snapshot, after: Snapshot, changes: Changes, evidence: Evidence
+        self, before: FileSnapshot, after: FileSnapshot, changes: Changes, evidence: Evidence
     ) -> ChangeRecord:
         root = self._store.root
         authors = {path: evidence.author(str(root / path), each) for path, each in changes.items()}
@@ -200,7 +200,7 @@ class CommandRecording:
         name = self._store.name_of(Path(path))
         return None if name is None or Path(name).is_absolute() else name
 
-    def _unrecorded_inputs(self, before: Snapshot) -> dict[str, tuple[int, str] | None]:
+    def _unrecorded_inputs(self, before: FileSnapshot) -> dict[str, tuple[int, str] | None]:
         """Returns what the command reads and no checkpoint holds."""
         named, root, now = self._named, self._store.root, time.time_ns()
         sources: dict[str, tuple[int, str] | None] = {}
@@ -228,7 +228,7 @@ class CommandRecording:
                 changed_ns = self._changed_ns.get(str(path))
                 self._workspace.seen.changed_by_command(path, before, new.blob, changed_ns)
 
-    def _already_changing(self, before: Snapshot, changes: Changes) -> set[str]:
+    def _already_changing(self, before: FileSnapshot, changes: Changes) -> set[str]:
         """Returns the unnamed files that had changed since the run's last command."""
         earlier = self._earlier.files if self._earlier else before.files
         busy = (
@@ -255,7 +255,7 @@ def digest_of(place: Path, until_ns: int) -> str:
     return digest.hexdigest()
 
 
-def _checked_out(before: Snapshot, after: Snapshot) -> tuple[str, ...]:
+def _checked_out(before: FileSnapshot, after: FileSnapshot) -> tuple[str, ...]:
     old, new = before.listing.heads, after.listing.heads
     return tuple(f"{top}/" for top in old if top in new and old[top].commit != new[top].commit)
 

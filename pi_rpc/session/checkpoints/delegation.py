@@ -62,7 +62,7 @@ class DelegatedWork:
         return {owner: _merged(self._parts[owner]) for owner in paths}
 
 
-class _Step(NamedTuple):
+class _TimedChange(NamedTuple):
     change: Change
     span: Span
 
@@ -81,8 +81,8 @@ def _merged(parts: Sequence[TimedRecord]) -> ChangeRecord:
     for path, own in by_path.items():
         # A command that only reads sees what a sibling's command does meanwhile.
         own = [each for each in own if each.record.marks.get(path) != "unlikely"] or own
-        seen = [_Step(r.buffers.get(path) or r.changes[path], span) for r, span in own]
-        if stored := [_Step(r.changes[path], span) for r, span in own if path in r.changes]:
+        seen = [_TimedChange(r.buffers.get(path) or r.changes[path], span) for r, span in own]
+        if stored := [_TimedChange(r.changes[path], span) for r, span in own if path in r.changes]:
             changes[path] = _whole(stored)
         if any(path in r.buffers for r, _ in own):
             buffers[path] = _whole(seen)
@@ -102,13 +102,13 @@ def _merged(parts: Sequence[TimedRecord]) -> ChangeRecord:
     )
 
 
-def _whole(steps: Sequence[_Step]) -> Change:
+def _whole(steps: Sequence[_TimedChange]) -> Change:
     """Returns the change from the first look at a file to the last."""
     last = max(reversed(steps), key=lambda each: each.span.ended_ns)
     return Change(steps[0].change.before, last.change.after)
 
 
-def _has_gap(steps: Sequence[_Step]) -> bool:
+def _has_gap(steps: Sequence[_TimedChange]) -> bool:
     """Tells whether someone else changed the file while none of these calls was running."""
     known, covered_ns = {steps[0].change.before}, 0
     for change, span in steps:

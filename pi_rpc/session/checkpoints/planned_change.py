@@ -10,7 +10,7 @@ from typing import NamedTuple
 import anyio
 from anyio import to_thread
 
-from pi_rpc.session.checkpoints.restore_plan import Plan, some
+from pi_rpc.session.checkpoints.restore_plan import RestorePlan, some
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.checkpoints.unsaved_text import as_saved, as_shown
 from pi_rpc.types.abort import AbortSignal
@@ -34,7 +34,7 @@ class PlannedChange:
 
     checkpoints: SessionCheckpoints
     store: CheckpointStore
-    plan: Plan
+    plan: RestorePlan
 
     @asynccontextmanager
     async def made(

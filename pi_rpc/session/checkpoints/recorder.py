@@ -23,7 +23,7 @@ from pi_rpc.types.abort import AbortSignal, background_tasks
 from pi_rpc.types.jsonio import JsonObject
 from pi_rpc.types.messages import Message, ToolCallBlock
 from pi_rpc.workspace.checkpoints.records import ChangeRecord
-from pi_rpc.workspace.checkpoints.snapshots import Snapshot
+from pi_rpc.workspace.checkpoints.snapshots import FileSnapshot
 from pi_rpc.workspace.command_files import NamedFiles, named_by_command, named_by_text
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
@@ -42,7 +42,7 @@ class Recorder:
         """Keeps the contents from being pruned until the records that name them are written."""
         self._ended: list[tuple[str, str, ChangeRecord | None]] = []
         """The id, key and record of each call that has ended and whose result is not stored."""
-        self._snapshot: Snapshot | None = None
+        self._snapshot: FileSnapshot | None = None
         self._steps: list[ChangeRecord] = []
         self._missed_some = False
         self.last_changed_files = False

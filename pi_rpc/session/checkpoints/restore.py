@@ -11,7 +11,7 @@ import anyio
 from anyio import to_thread
 
 from pi_rpc.session.checkpoints.planned_change import PlannedChange, shielded
-from pi_rpc.session.checkpoints.restore_plan import Plan, Planner, some
+from pi_rpc.session.checkpoints.restore_plan import Planner, RestorePlan, some
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.checkpoints.timeline import (
     Timeline,
@@ -52,7 +52,7 @@ class Restore:
         self._force = force
         self._cut_short: list[ToolCallBlock] = []
 
-    async def preview(self, signal: AbortSignal) -> Plan:
+    async def preview(self, signal: AbortSignal) -> RestorePlan:
         """Returns what the restore would do now."""
         async with AsyncExitStack() as stack:
             with self._checkpoints.as_request(signal):
@@ -63,7 +63,7 @@ class Restore:
         self._refuse_unless_forced(await self.preview(signal))
 
     @asynccontextmanager
-    async def applied(self, signal: AbortSignal) -> AsyncIterator[Plan]:
+    async def applied(self, signal: AbortSignal) -> AsyncIterator[RestorePlan]:
         """Restores the files, and undoes that if the block raises."""
         async with AsyncExitStack() as stack:
             with self._checkpoints.as_request(signal):
@@ -72,7 +72,7 @@ class Restore:
             async with _made(self._checkpoints, plan, signal):
                 yield plan
 
-    def _refuse_unless_forced(self, plan: Plan) -> None:
+    def _refuse_unless_forced(self, plan: RestorePlan) -> None:
         if self._force:
             return
         plan.refuse_conflicts()
@@ -83,7 +83,7 @@ class Restore:
                 f"calls did to files: {calls}. Force the restore to put back all else."
             )
 
-    async def _plan(self, stack: AsyncExitStack) -> Plan:
+    async def _plan(self, stack: AsyncExitStack) -> RestorePlan:
         if not (await self._checkpoints.timeline()).is_empty:
             await stack.enter_async_context(self._store.in_use())
         timeline, moment = await self._timeline()  # Only now can nothing be pruned.
@@ -181,7 +181,7 @@ def last_restore_time(checkpoints: SessionCheckpoints) -> int:
 @asynccontextmanager
 async def _made(
     checkpoints: SessionCheckpoints,
-    plan: Plan,
+    plan: RestorePlan,
     signal: AbortSignal,
     undoing: ChangeRecord | None = None,
 ) -> AsyncIterator[None]:
@@ -206,7 +206,7 @@ async def _made(
 
 
 async def _write_records(
-    checkpoints: SessionCheckpoints, plan: Plan, last: str | None, rollback: AsyncExitStack
+    checkpoints: SessionCheckpoints, plan: RestorePlan, last: str | None, rollback: AsyncExitStack
 ) -> None:
     manager, records = checkpoints.manager, checkpoints.store.records
     key = restore_key(manager.session_id, manager.get_entries()[-1]["id"])

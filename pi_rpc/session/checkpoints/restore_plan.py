@@ -54,7 +54,7 @@ class FilePlan:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RestorePlan:
     files: Mapping[str, FilePlan] = field(default_factory=dict)
     already_done: ChangeRecord = field(default_factory=ChangeRecord)
     """Files that the user has put back. They are recorded too, so that they can be redone."""
@@ -116,7 +116,7 @@ class Planner:
         *,
         chosen: bool = False,
         in_editor: Collection[str] = (),
-    ) -> Plan:
+    ) -> RestorePlan:
         """Plans each file by itself. `chosen` means that the user named these files.
 
         The files `in_editor` go through the editor if they are open, even if they are saved.
@@ -136,15 +136,15 @@ class Planner:
                 files[path] = _with_reservations(each, history, head, chosen=chosen)
             elif history.shown.left != history.shown.wanted and not unsaved:
                 done[path] = Change(history.shown.left, on_disk[path])
-        return Plan(files, ChangeRecord(done), texts, heads)
+        return RestorePlan(files, ChangeRecord(done), texts, heads)
 
     def finish(
         self,
-        plan: Plan,
+        plan: RestorePlan,
         only_copies: Callable[[IsGone], Collection[Version]] = lambda is_gone: (),
         removed: Collection[str] = (),
         left_out: Iterable[FileHistory] | None = None,
-    ) -> Plan:
+    ) -> RestorePlan:
         """Adds what depends on all the files together. It blocks.
 
         `left_out` is given if the user chose files, and holds those that they did not.

@@ -23,7 +23,7 @@ from pi_rpc.types.errors import AbortedError, NotFoundError, StorageFailedError
 from pi_rpc.types.messages import ToolCallBlock
 from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.checkpoints import running_calls
-from pi_rpc.workspace.checkpoints.changes import Limits
+from pi_rpc.workspace.checkpoints.changes import CheckpointLimits
 from pi_rpc.workspace.checkpoints.git import UnavailableError
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.checkpoints.users_git import top_of
@@ -195,7 +195,7 @@ class SessionCheckpoints:
             shared=True,
         )
 
-    def _limits(self) -> Limits:
+    def _limits(self) -> CheckpointLimits:
         return _limits_of(self._services.settings.checkpoints, self.workspace.cwd)
 
     def _own_files(self, directory: Path) -> "_OwnFiles":
@@ -216,10 +216,10 @@ def store_for_coming_session(
     )
 
 
-def _limits_of(settings: CheckpointSettings, cwd: Path) -> Limits:
+def _limits_of(settings: CheckpointSettings, cwd: Path) -> CheckpointLimits:
     # A large folder outside a repository, such as a home folder, is seldom a project to copy.
     files, size = _IN_A_REPOSITORY if top_of(cwd) else _ELSEWHERE
-    return Limits(
+    return CheckpointLimits(
         max_files=files if settings.max_files is None else settings.max_files,
         max_file_bytes=settings.max_file_bytes,
         max_total_bytes=size if settings.max_total_bytes is None else settings.max_total_bytes,

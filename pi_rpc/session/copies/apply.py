@@ -13,7 +13,7 @@ from anyio import to_thread
 from pi_rpc.resources.paths import is_folder
 from pi_rpc.session.checkpoints.planned_change import Backup, PlannedChange, shielded
 from pi_rpc.session.checkpoints.restore import say_how_to_recover
-from pi_rpc.session.checkpoints.restore_plan import Plan, Planner
+from pi_rpc.session.checkpoints.restore_plan import Planner, RestorePlan
 from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 from pi_rpc.session.checkpoints.timeline import histories_undoing
 from pi_rpc.session.copies.applies import Applied, Applies
@@ -204,7 +204,7 @@ class Applier:
             async with PlannedChange(checkpoints, store, plan).made(signal):
                 await shielded(partial(applies.remove, applied))
 
-    async def _undoing(self, record: ChangeRecord, store: CheckpointStore) -> Plan:
+    async def _undoing(self, record: ChangeRecord, store: CheckpointStore) -> RestorePlan:
         planner = Planner(store, self.checkpoints.workspace.editor)
         plan = await planner.plan(histories_undoing(record, store.root), in_editor=record.buffers)
         return await run_in_daemon_thread(partial(planner.finish, plan))

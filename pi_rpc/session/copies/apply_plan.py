@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from pi_rpc.session.checkpoints.restore_plan import FilePlan, Plan
+from pi_rpc.session.checkpoints.restore_plan import FilePlan, RestorePlan
 from pi_rpc.session.checkpoints.unsaved_text import as_saved
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.worktree import ApplyFile
@@ -34,7 +34,7 @@ _UNSAVED = "It has unsaved changes, and this change cannot be made through the e
 
 @dataclass(frozen=True)
 class ApplyPlan:
-    plan: Plan
+    plan: RestorePlan
     merged: Collection[str]
     contents: dict[str, bytes]
 
@@ -115,7 +115,9 @@ class ApplyPlanner:
             for path, outcome in sorted(outcomes.items())
             if outcome.conflict or outcome.version != self._ours[path]
         }
-        plan = Plan(files, unsaved=self._unsaved, heads=await self._store.heads_around(files))
+        plan = RestorePlan(
+            files, unsaved=self._unsaved, heads=await self._store.heads_around(files)
+        )
         in_the_way = await run_in_daemon_thread(
             partial(restoring.obstructed, self._store.root, plan.record.changes)
         )
@@ -173,6 +175,6 @@ class ApplyPlanner:
         return version
 
 
-def _with_conflicts(plan: Plan, paths: Iterable[str], why: str) -> Plan:
+def _with_conflicts(plan: RestorePlan, paths: Iterable[str], why: str) -> RestorePlan:
     refused = {p: replace(plan.files[p], conflict=plan.files[p].conflict or why) for p in paths}
     return replace(plan, files={**plan.files, **refused})

@@ -64,7 +64,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Note:
+class Remark:
     text: str
     kind: Literal["remark", "failure", "label", "change"] = "remark"
 
@@ -81,7 +81,7 @@ class Fold:
     parts: list["Part"] = field(default_factory=list)
 
 
-Part: TypeAlias = Text | Prose | Code | Picture | Note | Fold
+Part: TypeAlias = Text | Prose | Code | Picture | Remark | Fold
 
 
 @dataclass
@@ -134,14 +134,14 @@ class _Outline:
             self._add_message(message, _time(entry.get("timestamp")))
         elif entry["type"] == "model_change":
             model = _model_name(entry.get("provider"), entry.get("modelId"))
-            self._continue(Section("settings")).append(Note(f"Model: {model}", "change"))
+            self._continue(Section("settings")).append(Remark(f"Model: {model}", "change"))
         elif entry["type"] == "thinking_level_change":
             level = entry.get("thinkingLevel") or "off"
-            self._continue(Section("settings")).append(Note(f"Thinking level: {level}", "change"))
+            self._continue(Section("settings")).append(Remark(f"Thinking level: {level}", "change"))
 
     def add_label(self, label: str) -> None:
         parts = self.sections[-1].parts if self.sections else self._continue(Section("settings"))
-        parts.append(Note(f"Label: {label}", "label"))
+        parts.append(Remark(f"Label: {label}", "label"))
 
     def _continue(self, section: Section) -> list[Part]:
         """Returns the parts of the last section if it is like this one, or else starts this one."""
@@ -184,11 +184,11 @@ class _Outline:
             elif block["text"].strip():
                 yield Prose(block["text"])
         if message["stopReason"] == "error":
-            yield Note(f"Failed: {message.get('errorMessage') or 'no reason given'}", "failure")
+            yield Remark(f"Failed: {message.get('errorMessage') or 'no reason given'}", "failure")
         elif message["stopReason"] == "aborted":
-            yield Note("Aborted.", "failure")
+            yield Remark("Aborted.", "failure")
         elif message["stopReason"] == "length":
-            yield Note("Cut off at the output limit.", "failure")
+            yield Remark("Cut off at the output limit.", "failure")
 
     def _call(self, call: ToolCallBlock) -> Fold:
         arguments = dict(call["arguments"])
@@ -242,19 +242,19 @@ def _attached(body: str) -> list[Part]:
     if not (found := _FENCED.fullmatch(body)):
         return [Code(body, "Content")] if body else []
     note = found["note"].strip()
-    return [Code(found["text"], "Content"), *([Note(note)] if note else [])]
+    return [Code(found["text"], "Content"), *([Remark(note)] if note else [])]
 
 
-def _picture(image: ImageBlock) -> Picture | Note:
+def _picture(image: ImageBlock) -> Picture | Remark:
     data = "".join(image["data"].split())
     if image["mimeType"] in _IMAGE_TYPES and _BASE64.fullmatch(data):
         return Picture(f"data:{image['mimeType']};base64,{data}")
-    return Note(f"An image that cannot be shown ({_shortened(image['mimeType'])}).")
+    return Remark(f"An image that cannot be shown ({_shortened(image['mimeType'])}).")
 
 
 def _thinking(block: ThinkingBlock) -> Iterator[Part]:
     if block.get("redacted"):
-        yield Note("The provider withheld some thinking.")
+        yield Remark("The provider withheld some thinking.")
     elif block["thinking"].strip():
         yield Fold("thinking", "Thinking", parts=[Prose(block["thinking"])])
 
@@ -280,12 +280,12 @@ def _shell(message: BashExecutionMessage) -> Fold:
     if fold.subject != command:
         fold.parts.append(Code(command, "Command"))
     fold.parts.append(
-        Code(message["output"], "Output") if message["output"] else Note("No output.")
+        Code(message["output"], "Output") if message["output"] else Remark("No output.")
     )
     if message["truncated"]:
-        fold.parts.append(Note("Only the end of the output was kept."))
+        fold.parts.append(Remark("Only the end of the output was kept."))
     if message.get("excludeFromContext"):
-        fold.parts.append(Note("Not shown to the model."))
+        fold.parts.append(Remark("Not shown to the model."))
     return fold
 
 

@@ -13,10 +13,10 @@ from markdown_it.token import Token
 from pi_rpc.session.export.document import (
     Code,
     Fold,
-    Note,
     Part,
     Picture,
     Prose,
+    Remark,
     Section,
     Text,
     document_of,
@@ -94,7 +94,7 @@ def _part(part: Part) -> str:
             return f"<figure>{label}<pre><code>{code}</code></pre></figure>"
         case Picture(url):
             return f'<img src="{url}" alt="Image">'
-        case Note(text, kind):
+        case Remark(text, kind):
             return f'<p class="note {kind}">{_text(text)}</p>'
         case Fold():
             return _fold(part)

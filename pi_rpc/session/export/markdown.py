@@ -11,10 +11,10 @@ from markdown_it.common.normalize_url import validateLink
 from pi_rpc.session.export.document import (
     Code,
     Fold,
-    Note,
     Part,
     Picture,
     Prose,
+    Remark,
     Section,
     Text,
     document_of,
@@ -68,7 +68,7 @@ def _part(part: Part) -> str:
             return f"{_emphasised(caption)}\n\n{fenced(printable(text), language)}"
         case Picture(url):
             return f"![Image]({url})"
-        case Note(text, kind):
+        case Remark(text, kind):
             return _emphasised(text, "**" if kind in ("failure", "label") else "*")
         case Fold():
             return _fold(part)

@@ -26,7 +26,7 @@ from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.options import SessionSettings
 from pi_rpc.session.phase import Phases
 from pi_rpc.session.plan import SessionPlan
-from pi_rpc.session.queues import Input, Promise, Queued, Queues, Submission
+from pi_rpc.session.queues import Input, Promise, QueuedInput, Queues, Submission
 from pi_rpc.session.runs.interruption import Leftover
 from pi_rpc.session.runs.recovery import Recovery
 from pi_rpc.session.runs.run import DirectDelivery, Run
@@ -253,7 +253,7 @@ class RunDriver:
         by_user = run.signal.aborted and not (run.error or self.queues.is_closing)
         return self.ends_aborts_with_reply and by_user
 
-    def _first_waiting(self) -> list[Queued]:
+    def _first_waiting(self) -> list[QueuedInput]:
         return self.queues.waiting("steer") or self.queues.waiting("followUp")
 
     def _begin_turn(self, run: Run) -> TurnSetup:

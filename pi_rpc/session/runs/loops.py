@@ -33,7 +33,7 @@ class Loop(NamedTuple):
     """This is false when the model is to be told, and true when it has gone on regardless."""
 
 
-class _Step(NamedTuple):
+class _CallFingerprint(NamedTuple):
     tool: str
     ending: str
     digest: bytes
@@ -41,10 +41,10 @@ class _Step(NamedTuple):
 
 class LoopDetector:
     def __init__(self) -> None:
-        self._seen: set[_Step] = set()
-        self._repeats: Counter[_Step] = Counter()
+        self._seen: set[_CallFingerprint] = set()
+        self._repeats: Counter[_CallFingerprint] = Counter()
         self._calls: list[ToolCallBlock] = []
-        self._steps: set[_Step] = set()
+        self._steps: set[_CallFingerprint] = set()
         self._made_progress = False
         self._has_warned = False
 
@@ -60,7 +60,9 @@ class LoopDetector:
             )
             text = _comparable(call, message)
             ending = "failed" if message["isError"] else "succeeded"
-            self._steps.add(_Step(call["name"], ending, hashlib.sha256(text.encode()).digest()))
+            self._steps.add(
+                _CallFingerprint(call["name"], ending, hashlib.sha256(text.encode()).digest())
+            )
 
     def end_turn(self) -> Loop | None:
         """Returns a loop when it is first seen, and again when it has gone on too long."""

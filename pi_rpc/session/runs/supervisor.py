@@ -16,7 +16,7 @@ from pi_rpc.session.history_writer import HistoryWriter
 from pi_rpc.session.model_choice import ModelChoice
 from pi_rpc.session.output_schema import OutputSchema
 from pi_rpc.session.phase import Phases
-from pi_rpc.session.queues import Input, Queued
+from pi_rpc.session.queues import Input, QueuedInput
 from pi_rpc.session.runs.limit_choice import choose_limits, why_unpriced
 from pi_rpc.session.runs.loops import Loop
 from pi_rpc.session.runs.run import Run, reminder
@@ -114,7 +114,7 @@ class Supervisor:
         for each in terms.output_schemas or ():
             self._request_answer(run, each.item_id, each.json_schema)
 
-    def join(self, run: Run, inputs: Sequence[PendingInput | Queued]) -> None:
+    def join(self, run: Run, inputs: Sequence[PendingInput | QueuedInput]) -> None:
         """Takes on the terms of input that is about to be delivered."""
         for item in (each.item for each in inputs):
             run.is_answered = False

@@ -7,7 +7,7 @@ from itertools import count
 
 import anyio
 
-from pi_rpc.testing.loopback import Connection, Request
+from pi_rpc.testing.loopback import LoopbackConnection, Request
 from pi_rpc.testing.messages_api.requests import Conversation, RefusalError, error_body
 from pi_rpc.testing.messages_api.responses import (
     ApiBlock,
@@ -20,7 +20,7 @@ from pi_rpc.testing.messages_api.responses import (
     text_in,
 )
 from pi_rpc.testing.messages_api.rules import check_request
-from pi_rpc.testing.script import Gate, HttpError, Prompt, Reply, Script, ScriptError
+from pi_rpc.testing.script import Gate, HttpError, Reply, RequestText, Script, ScriptError
 from pi_rpc.types.jsonio import JsonObject, encode_json
 
 
@@ -68,7 +68,7 @@ _WRITE_BYTES = 64 * 1024
 class MessagesEndpoint:
     def __init__(
         self,
-        take_reply: Callable[[Request, Prompt], Reply],
+        take_reply: Callable[[Request, RequestText], Reply],
         gates: Gates,
         script: Script,
     ) -> None:
@@ -80,7 +80,7 @@ class MessagesEndpoint:
         self._call_numbers = count(1)
 
     async def answer(
-        self, request: Request, connection: Connection, report: Callable[[str], None]
+        self, request: Request, connection: LoopbackConnection, report: Callable[[str], None]
     ) -> None:
         """Answer one request. `report` hears of a refusal before the client does."""
         try:
@@ -90,7 +90,7 @@ class MessagesEndpoint:
             status = error.status if isinstance(error, RefusalError) else 400
             await _send_error(connection, HttpError(status=status, message=str(error)))
 
-    async def _answer(self, request: Request, connection: Connection) -> None:
+    async def _answer(self, request: Request, connection: LoopbackConnection) -> None:
         if (request.method, request.path) != ("POST", "/v1/messages"):
             raise RefusalError(f"Not found: {request.method} {request.path}", 404)
         conversation = check_request(
@@ -141,7 +141,7 @@ class MessagesEndpoint:
         }
 
     async def _stream(
-        self, connection: Connection, reply: Reply, events: Iterator[bytes | Cue | Gate]
+        self, connection: LoopbackConnection, reply: Reply, events: Iterator[bytes | Cue | Gate]
     ) -> None:
         await connection.start(200, {"content-type": "text/event-stream; charset=utf-8", **_LABEL})
         pending = bytearray()
@@ -179,13 +179,13 @@ def _whole_content(reply: Reply, blocks: list[ApiBlock]) -> list[JsonObject]:
         raise ScriptError("A call with broken arguments needs a streaming request.") from None
 
 
-async def _send_error(connection: Connection, error: HttpError) -> None:
+async def _send_error(connection: LoopbackConnection, error: HttpError) -> None:
     body = error_body(error.status, error.message, error.type) if error.body is None else error.body
     await _send(connection, error.status, body, error.headers)
 
 
 async def _send(
-    connection: Connection, status: int, body: JsonObject | str, headers: Mapping[str, str]
+    connection: LoopbackConnection, status: int, body: JsonObject | str, headers: Mapping[str, str]
 ) -> None:
     is_text = isinstance(body, str)
     given = {name.lower(): value for name, value in headers.items()}

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, T
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from pi_rpc.testing.script import Prompt
+from pi_rpc.testing.script import RequestText
 from pi_rpc.types.jsonio import JsonObject, encode_json, without_surrogates
 
 _TYPES = {
@@ -154,7 +154,7 @@ class _ThinkingConfig(TypedDict, total=False):
     block_binding: _BlockBinding
 
 
-class _Body(_Cacheable, total=False):
+class _RequestBody(_Cacheable, total=False):
     __pydantic_config__ = ConfigDict(extra="forbid", strict=True)  # type: ignore[misc]
 
     model: Required[Annotated[str, Field(min_length=1)]]
@@ -187,8 +187,8 @@ def checked_body(value: object) -> JsonObject:
 
 
 @cache
-def _adapter() -> TypeAdapter[_Body]:
-    return TypeAdapter(_Body)
+def _adapter() -> TypeAdapter[_RequestBody]:
+    return TypeAdapter(_RequestBody)
 
 
 THINKING_TYPES = ("thinking", "redacted_thinking")
@@ -213,7 +213,7 @@ class Piece(NamedTuple):
 
 
 @dataclass
-class Turn:
+class RoleTurn:
     """Holds consecutive messages of one role, which the API reads as one."""
 
     place: str
@@ -232,11 +232,11 @@ class Conversation:
         self.model: str = body["model"]
         self.tools = _pieces("tools", "tools", body.get("tools", []))
         system = _pieces("system", "prompt", body.get("system", []))
-        self.turns: list[Turn] = []
+        self.turns: list[RoleTurn] = []
         for index, message in enumerate(body["messages"]):
             place, role = f"messages.{index}", message["role"]
             if not self.turns or self.turns[-1].role != role:
-                self.turns.append(Turn(place, role))
+                self.turns.append(RoleTurn(place, role))
             self.turns[-1].blocks += _pieces(f"{place}.content", role, message["content"])
         blocks = [block for turn in self.turns for block in turn.blocks]
         # The model reads a deferred tool only where a message offers it.
@@ -265,9 +265,9 @@ class Conversation:
             elif piece.type == "tool_result":
                 yield from (inner for inner in result_blocks(piece) if inner.type == block_type)
 
-    def as_prompt(self) -> Prompt:
+    def as_prompt(self) -> RequestText:
         instructions = [piece for piece in self.pieces if piece.owner in ("prompt", "system")]
-        return Prompt(
+        return RequestText(
             model=self.model,
             system=_text_of(instructions),
             messages=[_text_of(turn.blocks) for turn in self.turns if turn.role != "system"],

@@ -15,7 +15,7 @@ from pi_rpc.testing.messages_api.requests import (
     Conversation,
     Piece,
     RefusalError,
-    Turn,
+    RoleTurn,
     changed_tool,
     check_seals,
     checked_body,
@@ -218,7 +218,7 @@ def _check_tool_changes(conversation: Conversation, headers: Mapping[str, str]) 
             require(name in known, place, f"the `tool_reference` {name!r} names no declared tool")
 
 
-def _check_system_turns(turns: list[Turn]) -> None:
+def _check_system_turns(turns: list[RoleTurn]) -> None:
     # One that has no content only sets the effort, and may stand anywhere.
     turns = [turn for turn in turns if turn.role != "system" or turn.blocks]
     roles = ["", *(turn.role for turn in turns), "assistant"]
@@ -263,7 +263,7 @@ def _check_content(conversation: Conversation, traits: Traits) -> None:
         require(block.value["text"].strip(), block.place, rule)
 
 
-def _check_final_turn(turn: Turn, traits: Traits) -> None:
+def _check_final_turn(turn: RoleTurn, traits: Traits) -> None:
     if turn.role == "assistant":
         rule = "This model does not support prefill. The conversation must end with a user message"
         require(traits.prefill, turn.place, rule)
@@ -275,7 +275,7 @@ def _check_final_turn(turn: Turn, traits: Traits) -> None:
 def _check_tool_pairs(conversation: Conversation) -> None:
     repeated = _repeated(call.value["id"] for call in conversation.blocks_of_type("tool_use"))
     require(not repeated, "messages", f"`tool_use` ids must be unique: {repeated}")
-    edge = Turn("messages", "user")
+    edge = RoleTurn("messages", "user")
     for before, turn in pairwise([edge, *conversation.turns, edge]):
         calls = [call.value["id"] for call in before.of_type("tool_use")]
         results = turn.of_type("tool_result")
@@ -326,7 +326,7 @@ def _check_signatures(conversation: Conversation, traits: Traits) -> None:
             )
 
 
-def _start_of_tool_loop(turns: list[Turn]) -> Turn | None:
+def _start_of_tool_loop(turns: list[RoleTurn]) -> RoleTurn | None:
     """Returns the first assistant turn since the user last spoke, if only tool results followed."""
     start = None
     for before, turn in pairwise(turns):

@@ -55,7 +55,7 @@ _MAX_BACKLOG = 200_000
 _MAX_PARSED_BYTES = 1024 * 1024
 
 
-class Recorder:
+class TranscriptRecorder:
     """Acts as the server's `Tap`. If anything fails, recording stops and the connection goes on."""
 
     def __init__(
@@ -186,7 +186,7 @@ class Recorder:
 
 
 class _RecordingModels(ModelRuntime):
-    recorder: Recorder
+    recorder: TranscriptRecorder
 
     async def stream(self, request: ModelRequest, reply: Reply) -> None:
         if self.unavailable_reason(request.model):  # Then no model is asked.
@@ -197,7 +197,7 @@ class _RecordingModels(ModelRuntime):
 
 @dataclass(frozen=True, kw_only=True)
 class _RecordingFactory(SessionFactory):
-    recorder: Recorder
+    recorder: TranscriptRecorder
 
     async def create_services(
         self, cwd: Path, works_in: Path | None = None

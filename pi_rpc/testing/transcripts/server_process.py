@@ -26,7 +26,7 @@ _READ_SIZE = 256 * 1024
 _POLL_SECONDS = 0.005
 
 
-class Process(Protocol):
+class ProcessHandle(Protocol):
     """A server's process leads a process group of its own."""
 
     pid: int
@@ -39,7 +39,7 @@ class Launcher(Protocol):
 
     def spawn(
         self, flags: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdio: Sequence[int]
-    ) -> Process: ...
+    ) -> ProcessHandle: ...
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class ServerCommand:
 
     def spawn(
         self, flags: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdio: Sequence[int]
-    ) -> Process:
+    ) -> ProcessHandle:
         stdin, stdout, stderr = stdio
         return subprocess.Popen(
             [*self.argv, *flags],
@@ -67,7 +67,7 @@ class ServerProcess:
     def __init__(self, framing: Framing) -> None:
         self.seqs = SeqCheck()
         self._decoder = FrameDecoder(framing=framing)
-        self._process: Process | None = None
+        self._process: ProcessHandle | None = None
         self._problem: DepartureError | None = None
         self._output_ended = False
         self._changed = anyio.Event()

@@ -19,7 +19,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from pi_rpc.tools.fetch.page import Page
+    from pi_rpc.tools.fetch.page import FetchedPage
 
 TIME_LIMIT_SECONDS = 30
 _LONG_PAGES_KEPT = 3
@@ -61,7 +61,7 @@ def _title(arguments: JsonObject) -> str:
 
 
 async def _run(
-    admit: Admit, long_pages: dict[Url, "Page"], workspace: Workspace, call: ToolCall
+    admit: Admit, long_pages: dict[Url, "FetchedPage"], workspace: Workspace, call: ToolCall
 ) -> ToolResult:
     """Returns a part of a page. Long pages are kept, so that all parts are of one version."""
     url, offset = url_of(call.arguments), call.arguments.get("offset") or 0
@@ -83,7 +83,7 @@ async def _run(
     return ToolResult.text(with_notes(part, notes) or "[The response is empty.]", details)
 
 
-async def _load(workspace: Workspace, url: Url, admit: Admit) -> "Page":
+async def _load(workspace: Workspace, url: Url, admit: Admit) -> "FetchedPage":
     await run_in_daemon_thread(partial(import_module, "pi_rpc.tools.fetch.page"))
     from pi_rpc.tools.fetch.page import load_page
 

@@ -33,13 +33,13 @@ _ERROR_CHARS = 2000
 
 
 @dataclass(frozen=True)
-class Page:
+class FetchedPage:
     url: Url
     text: str
     notes: list[str]
 
 
-async def load_page(workspace: Workspace, url: Url, admit: Admit) -> Page:
+async def load_page(workspace: Workspace, url: Url, admit: Admit) -> FetchedPage:
     """Returns a page's text, with HTML as Markdown, or raises `ToolError`."""
     got = await download(url, admit)
     text, notes = await run_in_daemon_thread(partial(_decoded, got)), []
@@ -57,7 +57,7 @@ async def load_page(workspace: Workspace, url: Url, admit: Admit) -> Page:
         raise ToolError(answer.strip())
     if got.is_cut:
         notes.append(f"Only the first {MAX_BODY_BYTES >> 20} MB were downloaded.")
-    return Page(got.url, text, notes)
+    return FetchedPage(got.url, text, notes)
 
 
 def _decoded(got: Download) -> str:

@@ -31,7 +31,7 @@ from pi_rpc.tools.mcp.endpoints import (
 from pi_rpc.tools.mcp.http import explain_http, open_http, open_sse
 from pi_rpc.tools.mcp.oauth import explain_request
 from pi_rpc.tools.mcp.outbox import never_blocking
-from pi_rpc.tools.mcp.schemas import ListedTool, read_tools
+from pi_rpc.tools.mcp.schemas import McpToolListing, read_tools
 from pi_rpc.tools.mcp.stdio import StdioTransport
 from pi_rpc.types.abort import AbortSignal, background_tasks
 from pi_rpc.types.errors import describe_exception, describe_invalid
@@ -60,7 +60,7 @@ _RELISTEN_PAUSE_SECONDS = 2
 class ServerListing:
     """Holds all that a server offers."""
 
-    tools: Sequence[ListedTool]
+    tools: Sequence[McpToolListing]
     prompts: Sequence[JsonObject]
     has_resources: bool
     instructions: str
@@ -88,7 +88,7 @@ class McpConnection:
         self._on_listed = on_listed
         self._stdio: StdioTransport | None = None
         self._client: Client | None = None
-        self._tools: list[ListedTool] = []
+        self._tools: list[McpToolListing] = []
         self._calls = OpenCalls(endpoint.timeout)
         self._turn = anyio.Lock()
         self._over_sse = False

@@ -25,7 +25,7 @@ _METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 
 
 @dataclass(frozen=True)
-class ListedTool:
+class McpToolListing:
     """Holds a tool as its server lists it."""
 
     name: str
@@ -37,34 +37,36 @@ class ListedTool:
     """If false, providers refuse one of its parameter names, so only a search can offer it."""
 
 
-def read_tools(listed: Iterable[object], secrets: Collection[str] = ()) -> list[ListedTool]:
+def read_tools(listed: Iterable[object], secrets: Collection[str] = ()) -> list[McpToolListing]:
     """Returns a server's tools, with any token hidden that it put in a description or a schema."""
     hide = partial(redact, secrets=secrets)
     return [_read_tool(each if isinstance(each, dict) else {}, hide) for each in listed]
 
 
-def _read_tool(tool: JsonObject, hide: Callable[[str], str]) -> ListedTool:
+def _read_tool(tool: JsonObject, hide: Callable[[str], str]) -> McpToolListing:
     name, schema = tool.get("name"), tool.get("inputSchema") or {}
     if not isinstance(name, str) or not name.strip() or without_surrogates(name) != name:
-        return ListedTool("", "", {}, "it has no usable name")
+        return McpToolListing("", "", {}, "it has no usable name")
     if not isinstance(schema, dict):
-        return ListedTool(name, "", {}, "its schema is not an object")
+        return McpToolListing(name, "", {}, "its schema is not an object")
     texts = (tool.get("description"), tool.get("title"), name)
     description = next(text for text in texts if isinstance(text, str) and text.strip())
     description = without_surrogates(hide(description)[:_MAX_DESCRIPTION_CHARS])
     execution = tool.get("execution")
     if isinstance(execution, dict) and execution.get("taskSupport") == "required":
-        return ListedTool(name, description, {}, "it runs only as a task, which is not supported")
+        return McpToolListing(
+            name, description, {}, "it runs only as a task, which is not supported"
+        )
     try:
         schema = with_strings_cleaned(schema, hide)
         parameters = as_2020_12({"type": "object", "properties": {}} | schema)
         if defect := _defect(parameters):
-            return ListedTool(name, description, {}, defect)
+            return McpToolListing(name, description, {}, defect)
     except (RecursionError, ValueError):
         defect = "its schema is nested too deeply, or has a malformed reference"
-        return ListedTool(name, description, {}, defect)
+        return McpToolListing(name, description, {}, defect)
     is_declarable = all(map(_PARAMETER_NAME.fullmatch, _parameter_names(parameters)))
-    return ListedTool(name, description, parameters, is_declarable=is_declarable)
+    return McpToolListing(name, description, parameters, is_declarable=is_declarable)
 
 
 def _defect(schema: JsonObject) -> str | None:

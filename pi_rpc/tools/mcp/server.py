@@ -31,7 +31,7 @@ from pi_rpc.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from pi_rpc.tools.mcp.connection import McpConnection, ServerListing
     from pi_rpc.tools.mcp.elicitation import ServerQuestions
-    from pi_rpc.tools.mcp.schemas import ListedTool
+    from pi_rpc.tools.mcp.schemas import McpToolListing
 
 _Send: TypeAlias = Callable[["McpConnection"], Awaitable[JsonObject]]
 
@@ -61,7 +61,7 @@ class ServerHost(NamedTuple):
     on_change: Callable[[], None]
 
 
-class Prompt(NamedTuple):
+class McpPrompt(NamedTuple):
     """Holds a server's prompt, which the user calls as a slash command."""
 
     description: str
@@ -95,7 +95,7 @@ class McpServer:
     ) -> None:
         self.name = name
         self.tools: dict[str, Tool] = {}
-        self.prompts: dict[str, Prompt] = {}
+        self.prompts: dict[str, McpPrompt] = {}
         self.instructions = ""
         self.failure: str | None = None
         """If the server is not connected, this says why."""
@@ -198,7 +198,7 @@ class McpServer:
         self._reader = names[_READER] if adds_reader and names[_READER] in self.tools else None
         return problems
 
-    def _tool(self, name: str, listed: "ListedTool", exposure: Exposure) -> Tool:
+    def _tool(self, name: str, listed: "McpToolListing", exposure: Exposure) -> Tool:
         """Returns the tool. It is never `read_only`, since a server's claim cannot be checked."""
 
         async def execute(call: ToolCall) -> ToolResult:
@@ -243,7 +243,7 @@ class McpServer:
             exposure=exposure,
         )
 
-    def _prompt(self, listed: JsonObject) -> Prompt:
+    def _prompt(self, listed: JsonObject) -> McpPrompt:
         async def get(arguments: dict[str, str]) -> Sequence[UserBlock]:
             filled = await self._request(lambda it: it.get_prompt(listed["name"], arguments))
             if not filled["messages"]:
@@ -255,7 +255,7 @@ class McpServer:
             without_surrogates(each["name"]): each.get("required", False)
             for each in listed.get("arguments", ())
         }
-        return Prompt(
+        return McpPrompt(
             " ".join(about.split())[:_MAX_DESCRIPTION_CHARS], arguments, self._source, get
         )
 

@@ -8,7 +8,7 @@ from pi_rpc.types.state import FileStatus
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class CheckpointLimits:
     max_files: int
     max_file_bytes: int
     max_total_bytes: int

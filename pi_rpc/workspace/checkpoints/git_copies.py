@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pi_rpc.types.collector import collector_paused
-from pi_rpc.workspace.checkpoints.changes import Limits, Version
+from pi_rpc.workspace.checkpoints.changes import CheckpointLimits, Version
 from pi_rpc.workspace.checkpoints.git import Git
 from pi_rpc.workspace.checkpoints.known_files import Known, signature_when_read
 from pi_rpc.workspace.checkpoints.objects import blob_ids_of, blob_sizes_in
@@ -29,7 +29,7 @@ class GitCopies(NamedTuple):
 
 
 async def find_git_copies(
-    git: Git, root: Path, tops: Iterable[Path], paths: Collection[str], limits: Limits
+    git: Git, root: Path, tops: Iterable[Path], paths: Collection[str], limits: CheckpointLimits
 ) -> GitCopies | None:
     """Looks for these files in the repositories with these top folders."""
     sources = sorted({common_dir(top) / "objects" for top in tops if is_top(top)})
@@ -51,7 +51,9 @@ async def find_git_copies(
     return GitCopies(await run_in_daemon_thread(match), sources)
 
 
-def _signatures(root: Path, paths: Iterable[str], limits: Limits) -> dict[str, tuple[int, ...]]:
+def _signatures(
+    root: Path, paths: Iterable[str], limits: CheckpointLimits
+) -> dict[str, tuple[int, ...]]:
     """Returns those of the plain files that cannot change from now on without a new signature."""
     prefix, now = os.path.join(root, ""), time.time_ns()  # noqa: PTH118
     found, room = {}, limits.max_total_bytes // 2

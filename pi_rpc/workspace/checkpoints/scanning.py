@@ -12,7 +12,7 @@ from pathlib import Path
 from anyio import Event, to_thread
 
 from pi_rpc.types.collector import collector_paused
-from pi_rpc.workspace.checkpoints.changes import Limits, Version
+from pi_rpc.workspace.checkpoints.changes import CheckpointLimits, Version
 from pi_rpc.workspace.checkpoints.git import Git, UnavailableError
 from pi_rpc.workspace.checkpoints.git_copies import GitCopies
 from pi_rpc.workspace.checkpoints.known_files import (
@@ -37,7 +37,7 @@ class Scan:
         git: Git,
         root: Path,
         known: KnownFiles,
-        limits: Limits,
+        limits: CheckpointLimits,
         doubted: Container[str] = (),
         *,
         maps_are_doubted: bool = False,

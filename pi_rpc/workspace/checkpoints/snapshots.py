@@ -15,7 +15,7 @@ Versions = dict[str, Version | None]
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class FileSnapshot:
     """The files at one time. It is in layers, so that most of it is shared with the one before."""
 
     listing: Listing
@@ -29,7 +29,7 @@ class Snapshot:
     def files(self) -> Mapping[str, Version | None]:
         return ChainMap(self.asked, self.recent, self.base)
 
-    def differences(self, other: "Snapshot") -> set[str]:
+    def differences(self, other: "FileSnapshot") -> set[str]:
         """Returns the paths whose versions differ. It blocks."""
         paths = {*self.recent, *self.asked, *other.recent, *other.asked}
         if self.base is not other.base:
@@ -38,7 +38,7 @@ class Snapshot:
         mine, theirs = self.files, other.files
         return {path for path in paths if mine.get(path) != theirs.get(path)}
 
-    def followed_by(self, listing: Listing, found: Versions) -> tuple["Snapshot", Versions]:
+    def followed_by(self, listing: Listing, found: Versions) -> tuple["FileSnapshot", Versions]:
         """Returns the next snapshot, and those of the found versions that are new. It blocks."""
         changed = {
             path: new if new and _is_listed(new) else None
@@ -48,7 +48,7 @@ class Snapshot:
         base, recent = self.base, self.recent | changed
         if len(recent) > _MOST_RECENT:
             base, recent = {path: each for path, each in (base | recent).items() if each}, {}
-        return Snapshot(listing, base, recent), changed
+        return FileSnapshot(listing, base, recent), changed
 
 
 class Total(NamedTuple):

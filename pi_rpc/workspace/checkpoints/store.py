@@ -21,7 +21,7 @@ from anyio import to_thread
 from pi_rpc.workspace.checkpoints import locks, pruning
 from pi_rpc.workspace.checkpoints.changes import (
     Changes,
-    Limits,
+    CheckpointLimits,
     Version,
     blob_sizes,
     compare,
@@ -37,13 +37,13 @@ from pi_rpc.workspace.checkpoints.objects import (
 )
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, ChangeRecords, record_name
 from pi_rpc.workspace.checkpoints.scanning import Scan
-from pi_rpc.workspace.checkpoints.snapshots import Snapshot
-from pi_rpc.workspace.checkpoints.tree import Tree
+from pi_rpc.workspace.checkpoints.snapshots import FileSnapshot
+from pi_rpc.workspace.checkpoints.tree import ProjectTree
 from pi_rpc.workspace.checkpoints.users_git import Head, top_of
 from pi_rpc.workspace.environment import Environment
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
-_shared: "WeakValueDictionary[object, Tree]" = WeakValueDictionary()
+_shared: "WeakValueDictionary[object, ProjectTree]" = WeakValueDictionary()
 
 
 class CheckpointStore:
@@ -53,7 +53,7 @@ class CheckpointStore:
         self,
         environment: Environment,
         stores: Path,
-        limits: Callable[[], Limits],
+        limits: Callable[[], CheckpointLimits],
         *,
         left_out: Callable[[str], bool] = lambda path: False,
         temporary: bool = False,
@@ -65,7 +65,7 @@ class CheckpointStore:
         self.folder = stores / name
         self.git = Git(self.folder / "repository.git", environment)
         self.records = ChangeRecords(self.folder / "records")
-        self._tree = Tree(self.root, self.folder, left_out)
+        self._tree = ProjectTree(self.root, self.folder, left_out)
         if shared:
             key = (self.folder, left_out, asyncio.get_running_loop())
             self._tree = _shared.setdefault(key, self._tree)
@@ -102,11 +102,11 @@ class CheckpointStore:
 
     async def snapshot(
         self, also: Iterable[str] = (), *, doubted: Collection[str] = (), thorough: bool = True
-    ) -> Snapshot:
+    ) -> FileSnapshot:
         """Returns the files that are tracked or not ignored, and these whether they are or not.
 
         Those of `also` that are `doubted` are read whatever their times say.
-        `Tree.update` explains `thorough`.
+        `ProjectTree.update` explains `thorough`.
         """
         found = await self._tree.update(self._limits(), thorough=thorough)
         prefix = os.path.join(self.root, "")  # noqa: PTH118
@@ -115,8 +115,8 @@ class CheckpointStore:
         return replace(found, asked=await self._scan(doubted).of((), names)) if names else found
 
     async def changes_since(
-        self, before: Snapshot, *, thorough: bool = True
-    ) -> tuple[Changes, Snapshot]:
+        self, before: FileSnapshot, *, thorough: bool = True
+    ) -> tuple[Changes, FileSnapshot]:
         """Takes another snapshot, and returns it with what has changed."""
         after = await self.snapshot(also=before.asked, thorough=thorough)
 

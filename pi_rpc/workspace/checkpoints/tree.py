@@ -20,14 +20,14 @@ from typing import TYPE_CHECKING
 import anyio
 
 from pi_rpc.types.abort import background_tasks
-from pi_rpc.workspace.checkpoints.changes import Limits
+from pi_rpc.workspace.checkpoints.changes import CheckpointLimits
 from pi_rpc.workspace.checkpoints.git import Git, UnavailableError
 from pi_rpc.workspace.checkpoints.git_copies import GitCopies, find_git_copies
 from pi_rpc.workspace.checkpoints.known_files import KnownFiles
 from pi_rpc.workspace.checkpoints.listing import Listing, is_within, list_files, list_parts
 from pi_rpc.workspace.checkpoints.mounts import mounts_at
 from pi_rpc.workspace.checkpoints.scanning import Scan
-from pi_rpc.workspace.checkpoints.snapshots import Snapshot, Total, Versions, total_of
+from pi_rpc.workspace.checkpoints.snapshots import FileSnapshot, Total, Versions, total_of
 from pi_rpc.workspace.checkpoints.users_git import Repositories, git_dir, status_of_file, top_of
 from pi_rpc.workspace.environment import LocalEnvironment
 from pi_rpc.workspace.threads import run_in_daemon_thread
@@ -50,10 +50,10 @@ class _AllFiles:
         return True
 
 
-class Tree:
+class ProjectTree:
     def __init__(self, root: Path, folder: Path, left_out: Callable[[str], bool]) -> None:
         self.known = KnownFiles(folder / "known-files.jsonl")
-        self.latest: Snapshot | None = None
+        self.latest: FileSnapshot | None = None
         self._root = root
         self._prefix = os.path.join(root, "")  # noqa: PTH118
         self._left_out = left_out
@@ -66,7 +66,7 @@ class Tree:
         self._close_watcher: Callable[[], object] = lambda: None
         self._conditions: object = None
         """This is all that the listing depends on and the watcher does not see."""
-        self._limits: Limits | None = None
+        self._limits: CheckpointLimits | None = None
         self._unwatchable: set[str] = set()
         self._doubted: set[str] = set()
         """These may have changed with no new times. A scan that takes over must read them too."""
@@ -85,7 +85,7 @@ class Tree:
         if not self._sessions:
             self._stop_watching()
 
-    async def update(self, limits: Limits, *, thorough: bool) -> Snapshot:
+    async def update(self, limits: CheckpointLimits, *, thorough: bool) -> FileSnapshot:
         """Returns the files as they are now. Callers who wait together share one update.
 
         Unless it is `thorough`, it may miss a write through a hard link that is new, in a directory
@@ -107,7 +107,7 @@ class Tree:
             assert self.latest
             return self.latest
 
-    async def prepare(self, limits: Limits) -> None:
+    async def prepare(self, limits: CheckpointLimits) -> None:
         """Does a large repository's first scan ahead of time, and leaves nothing on the disk."""
         if self._is_prepared or sys.platform != "linux":
             return
@@ -129,13 +129,13 @@ class Tree:
         asyncio.get_running_loop().call_later(PREPARED_SECONDS, self._expire, weakref.ref(self))
 
     @staticmethod
-    def _expire(reference: "weakref.ref[Tree]") -> None:
+    def _expire(reference: "weakref.ref[ProjectTree]") -> None:
         if (tree := reference()) and not tree._begun:
             tree._stop_watching()
             tree.latest = tree._unstored = None
             tree._is_prepared = False
 
-    async def _update(self, limits: Limits, thorough: bool) -> None:
+    async def _update(self, limits: CheckpointLimits, thorough: bool) -> None:
         owed: Collection[str] = ()
         ahead, self._unstored = self._unstored, None
         if ahead and ahead.is_outdated:
@@ -152,7 +152,7 @@ class Tree:
             raise UnavailableError(f"{self._root} has more than {limits.max_files:,} files")
 
     async def _scan(
-        self, limits: Limits, git: Git, repositories: Repositories, *, ahead: bool = False
+        self, limits: CheckpointLimits, git: Git, repositories: Repositories, *, ahead: bool = False
     ) -> None:
         is_only_scanned = self.latest and not self._watcher
         self._stop_watching()
@@ -189,9 +189,11 @@ class Tree:
                 versions |= await new_scan(held).of(held & versions.keys(), ())
         self._total = await run_in_daemon_thread(partial(total_of, versions, limits.max_file_bytes))
         self._unwatchable, self._limits = scan.unwatchable, limits
-        self.latest = Snapshot(replace(listing, files=[]), versions)
+        self.latest = FileSnapshot(replace(listing, files=[]), versions)
 
-    async def _git_copies(self, git: Git, listing: Listing, limits: Limits) -> GitCopies | None:
+    async def _git_copies(
+        self, git: Git, listing: Listing, limits: CheckpointLimits
+    ) -> GitCopies | None:
         if self.latest or len(listing.files) - len(self.known.files) < FEWEST_WATCHED:
             return None
         new = await run_in_daemon_thread(
@@ -201,7 +203,9 @@ class Tree:
             return await find_git_copies(git, self._root, listing.tops.values(), new, limits)
         return None
 
-    async def _list(self, git: Git, repositories: Repositories, limits: Limits) -> Listing:
+    async def _list(
+        self, git: Git, repositories: Repositories, limits: CheckpointLimits
+    ) -> Listing:
         # A busy machine does not make a directory large.
         seconds = FIRST_LISTING_SECONDS * max(1, os.getloadavg()[0] / (os.cpu_count() or 1))
         with anyio.move_on_after(None if self.latest else seconds):
@@ -209,7 +213,7 @@ class Tree:
         raise UnavailableError(f"{self._root} is too large to list in {seconds:.0f} seconds")
 
     async def _start_watching(
-        self, git: Git, repositories: Repositories, listing: Listing, limits: Limits
+        self, git: Git, repositories: Repositories, listing: Listing, limits: CheckpointLimits
     ) -> Listing:
         """Lists again until every folder was watched before it was listed, or gives up."""
         with suppress(OSError):
@@ -268,7 +272,9 @@ class Tree:
             found += [await repositories.ignore_rules(top), await repositories.tracked(top)]
         return found
 
-    async def _follow(self, limits: Limits, thorough: bool, owed: Collection[str]) -> bool:
+    async def _follow(
+        self, limits: CheckpointLimits, thorough: bool, owed: Collection[str]
+    ) -> bool:
         """Brings the snapshot up to date from the watcher's news. Returns whether it could."""
         watcher, old = self._watcher, self.latest
         if not (watcher and old):
@@ -310,7 +316,7 @@ class Tree:
         heads = {str(t): h for t in listing.tops.values() if (h := await self.repositories.head(t))}
         listing = replace(listing, files=[], heads=heads)
 
-        def advance() -> tuple[Snapshot, Versions, Total]:
+        def advance() -> tuple[FileSnapshot, Versions, Total]:
             new, changed = old.followed_by(listing, found)
             files, most = old.files, limits.max_file_bytes
             came, went = total_of(changed, most), total_of({p: files.get(p) for p in changed}, most)
@@ -325,7 +331,7 @@ class Tree:
         # Rules that changed with no event, as through a hard link, have not been listed by.
         return not any(_is_rules(path) and not is_within(path, parts) for path in changed)
 
-    def _parts_to_list(self, old: Snapshot, news: "News") -> set[str] | None:
+    def _parts_to_list(self, old: FileSnapshot, news: "News") -> set[str] | None:
         """Returns the files and folders that git must be asked about, or `None` for all."""
         files, hidden = old.files, old.listing.hidden
         parts = {path for path in news.named if not files.get(path)} | news.folders
@@ -338,7 +344,7 @@ class Tree:
         return None if any(is_within(each, parts) for each in old.listing.folders) else parts
 
     async def _list_parts(
-        self, watcher: "Watcher", old: Snapshot, news: "News", parts: set[str]
+        self, watcher: "Watcher", old: FileSnapshot, news: "News", parts: set[str]
     ) -> Listing | None:
         """Returns the old listing brought up to date, with only the files of these parts."""
         if not parts:

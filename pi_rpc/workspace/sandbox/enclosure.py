@@ -21,19 +21,19 @@ import anyio
 import anyio.to_thread
 
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
-from pi_rpc.workspace.pacing import Places
+from pi_rpc.workspace.pacing import WorkSlots
 from pi_rpc.workspace.processes import Child
 from pi_rpc.workspace.sandbox import bubblewrap, home_places, landlock
 from pi_rpc.workspace.sandbox.git_places import real
 from pi_rpc.workspace.sandbox.helper_link import Helper, HelperGoneError
 from pi_rpc.workspace.sandbox.options import SandboxOptions
 from pi_rpc.workspace.sandbox.policy import Policy, policy_for
-from pi_rpc.workspace.sandbox.probe import Found
+from pi_rpc.workspace.sandbox.probe import ProbeResult
 from pi_rpc.workspace.sandbox.watch import Watch
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 # A helper's start keeps a core busy, and the loop waits for each new process to be scheduled.
-_first_starts = Places(os.cpu_count() or 1)
+_first_starts = WorkSlots(os.cpu_count() or 1)
 
 
 class Plan(NamedTuple):
@@ -42,18 +42,18 @@ class Plan(NamedTuple):
     policy: Policy
     watch: Watch
     mounts: list[bubblewrap.Mount]
-    grants: list[landlock.Grant]
+    grants: list[landlock.PathGrant]
     closed_folders: list[Path]
 
 
 class Enclosure:
-    def __init__(self, project: Path, options: SandboxOptions, found: Found) -> None:
+    def __init__(self, project: Path, options: SandboxOptions, found: ProbeResult) -> None:
         self._project = project
         self._options = options
         self._bubblewrap = found.program
         self._helpers: list[Helper] = []
         self._mounts: list[bubblewrap.Mount] = []
-        self._grants: list[landlock.Grant] = []
+        self._grants: list[landlock.PathGrant] = []
         self._ruleset: int | None = None
         self._temporary: str | None = None
         self._lock = anyio.Lock(fast_acquire=True)

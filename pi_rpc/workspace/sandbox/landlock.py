@@ -36,7 +36,7 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 _NAME_SERVICES = ("/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb", "/var/lib/sss/pipes")
 
 
-class Grant(NamedTuple):
+class PathGrant(NamedTuple):
     path: str
     access: int
     inode: int = 0
@@ -60,24 +60,24 @@ def ruleset_for_helper(socket_roots: Iterable[Path], *, network: bool, signals: 
     scopes = (_ABSTRACT_SOCKETS | _SIGNALS * (not signals)) * (abi >= WITH_SCOPES)
     if not (files or net or scopes):
         return None
-    grants = [Grant(str(each), _RESOLVE_UNIX) for each in (*socket_roots, *_NAME_SERVICES)]
-    return _ruleset(files, net, scopes, [Grant("/", _REFER), *grants] if files else [])
+    grants = [PathGrant(str(each), _RESOLVE_UNIX) for each in (*socket_roots, *_NAME_SERVICES)]
+    return _ruleset(files, net, scopes, [PathGrant("/", _REFER), *grants] if files else [])
 
 
-def grants_for(policy: Policy) -> list[Grant]:
+def grants_for(policy: Policy) -> list[PathGrant]:
     """Returns what a command is granted, as the files now are. It blocks."""
     secrets = {path for path, rule in policy.rules.items() if rule.access == "hidden"}
     hidden = sorted(map(str, secrets - _exposed(policy)))
     readable = [str(path) for path, rule in policy.rules.items() if rule.access != "hidden"]
     devices = [*(f"/dev/{name}" for name in _DEVICES), *home_places.accelerators()]
     return [
-        *(Grant(each, _READ_FILE | _WRITE_FILE | _TRUNCATE) for each in devices),
+        *(PathGrant(each, _READ_FILE | _WRITE_FILE | _TRUNCATE) for each in devices),
         *_around(["/", *readable], [*hidden, "/dev"], _READ_FILE),  # Root could read the disk.
         *_around(map(str, _writable(policy)), _walls(policy), _WRITE),
     ]
 
 
-def ruleset_for_commands(grants: Iterable[Grant]) -> int:
+def ruleset_for_commands(grants: Iterable[PathGrant]) -> int:
     return _ruleset(_READ_FILE | _WRITE | _MAKE_DEVICES, 0, 0, grants)
 
 
@@ -117,7 +117,7 @@ def _folders_above(paths: Iterable[str]) -> set[str]:
     return folders
 
 
-def _around(roots: Iterable[str], walls: list[str], access: int) -> Iterator[Grant]:
+def _around(roots: Iterable[str], walls: list[str], access: int) -> Iterator[PathGrant]:
     """Grants the largest places in the roots that neither are nor hold one of the walls."""
     above, seen, left = _folders_above(walls), set(walls), []
     for root in roots:
@@ -128,11 +128,11 @@ def _around(roots: Iterable[str], walls: list[str], access: int) -> Iterator[Gra
             inside = (each for each in entries_of(as_path(path)) if not each.is_symlink())
             left += [(each.path, each.inode()) for each in inside]
         elif path not in seen:
-            yield Grant(path, access, inode)
+            yield PathGrant(path, access, inode)
         seen.add(path)
 
 
-def _ruleset(files: int, net: int, scopes: int, grants: Iterable[Grant]) -> int:
+def _ruleset(files: int, net: int, scopes: int, grants: Iterable[PathGrant]) -> int:
     handled = struct.pack("QQQ", files, net, scopes)
     ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
     try:

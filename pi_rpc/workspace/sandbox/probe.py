@@ -21,7 +21,7 @@ _TRIAL = "--unshare-pid --unshare-ipc --as-pid-1 --ro-bind / / --dev /dev --proc
 _TIMEOUT_SECONDS = 10
 
 
-class Found(NamedTuple):
+class ProbeResult(NamedTuple):
     mechanism: "SandboxMechanism"
     program: str = ""
     obstacle: str = ""
@@ -29,9 +29,9 @@ class Found(NamedTuple):
 
 
 @cache
-def start_probe() -> Future[Found]:
+def start_probe() -> Future[ProbeResult]:
     """Begins the trial in a thread, so that it can overlap with other work."""
-    future = Future[Found]()
+    future = Future[ProbeResult]()
 
     def run() -> None:
         try:
@@ -50,24 +50,26 @@ async def wait_for_probe() -> None:
         await run_in_daemon_thread(probe)
 
 
-def probe() -> Found:
+def probe() -> ProbeResult:
     """Returns the best mechanism. It blocks unless `wait_for_probe` has returned."""
     return start_probe().result()
 
 
-def _find() -> Found:
+def _find() -> ProbeResult:
     if sys.platform != "linux":
-        return Found("none", obstacle="the sandbox needs Linux")
+        return ProbeResult("none", obstacle="the sandbox needs Linux")
     folders = outside_project(os.get_exec_path(), ".")  # The model could put a `bwrap` there.
     program = shutil.which("bwrap", path=os.pathsep.join(folders))
     obstacle = _obstacle_of(program) if program else "bubblewrap is not installed"
     if program and not obstacle:
-        return Found("bubblewrap", program)
+        return ProbeResult("bubblewrap", program)
     from pi_rpc.workspace.sandbox import landlock
 
     if landlock.version() >= landlock.WITH_TRUNCATE:
-        return Found("landlock", obstacle=obstacle)
-    return Found("none", obstacle=f"{obstacle}, and Landlock (Linux 6.2 or later) is not available")
+        return ProbeResult("landlock", obstacle=obstacle)
+    return ProbeResult(
+        "none", obstacle=f"{obstacle}, and Landlock (Linux 6.2 or later) is not available"
+    )
 
 
 def _obstacle_of(program: str) -> str:

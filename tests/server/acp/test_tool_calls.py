@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pi_rpc.server.acp.tool_calls import diffs_in
 from pi_rpc.tools.diffs import diff_of
-from pi_rpc.tools.edit_matching import Replacement
+from pi_rpc.tools.edit_matching import TextReplacement
 from tests.support.acp_client import acp_served, selected
 from tests.support.questions import answer, asked
 from tests.support.sessions import call, calls
@@ -39,7 +39,7 @@ def texts(tool_call):
 @given(*[st.lists(st.sampled_from(["a", "\n", "\r\n", "@@ -1", "\\", "-", "+"]), max_size=4)] * 2)
 def test_a_patch_gives_back_both_of_its_texts(old, new):
     old, new = "".join(old), "".join(new) + "z"
-    (diff,) = diffs_in(diff_of("a", old, [Replacement(0, len(old), new)]).patch, "/a")
+    (diff,) = diffs_in(diff_of("a", old, [TextReplacement(0, len(old), new)]).patch, "/a")
     assert (diff["oldText"], diff["newText"]) == (old, new)
 
 

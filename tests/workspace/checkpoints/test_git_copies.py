@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from pi_rpc.workspace.checkpoints import git_copies, known_files, scanning, tree
-from pi_rpc.workspace.checkpoints.changes import Limits
+from pi_rpc.workspace.checkpoints.changes import CheckpointLimits
 from pi_rpc.workspace.checkpoints.objects import blob_id, blob_ids_of, read_blobs
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
 from tests.support.trees import sh, trust_times
 from tests.support.trees import tree as files_in
 
-LIMITS = Limits(max_files=1000, max_file_bytes=100_000, max_total_bytes=10_000_000)
+LIMITS = CheckpointLimits(max_files=1000, max_file_bytes=100_000, max_total_bytes=10_000_000)
 # The old time keeps git from comparing the file again.
 FILTERED = (
     "git config filter.{0}.clean 'tr 1 2'; echo 'a filter={0}' > .gitattributes;"

@@ -15,14 +15,14 @@ import anyio
 import pytest
 
 from pi_rpc.workspace.checkpoints import known_files, notifications, scanning, tree
-from pi_rpc.workspace.checkpoints.changes import Limits
+from pi_rpc.workspace.checkpoints.changes import CheckpointLimits
 from pi_rpc.workspace.checkpoints.objects import blob_id, loose_files_of, read_blobs
 from pi_rpc.workspace.checkpoints.store import CheckpointStore
 from pi_rpc.workspace.environment import LocalEnvironment
 from tests.support.trees import sh, trust_times
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has inotify.")
-LIMITS = Limits(max_files=1000, max_file_bytes=100_000, max_total_bytes=10_000_000)
+LIMITS = CheckpointLimits(max_files=1000, max_file_bytes=100_000, max_total_bytes=10_000_000)
 SEEDS = int(os.environ.get("CHECKPOINT_SEEDS", "2"))
 
 

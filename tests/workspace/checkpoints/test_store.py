@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pi_rpc.workspace.checkpoints import pruning, restoring, scanning
-from pi_rpc.workspace.checkpoints.changes import Change, Limits, Version, blobs_of, invert
+from pi_rpc.workspace.checkpoints.changes import Change, CheckpointLimits, Version, blobs_of, invert
 from pi_rpc.workspace.checkpoints.git import UnavailableError
 from pi_rpc.workspace.checkpoints.objects import loose_files_of, packs_of, read_blobs
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, record_name
@@ -15,7 +15,7 @@ from pi_rpc.workspace.environment import LocalEnvironment
 from tests.support.disks import files_limited_to
 from tests.support.trees import sh, tree, trust_times, wrap_git
 
-LIMITS = Limits(max_files=100, max_file_bytes=100_000, max_total_bytes=10_000_000)
+LIMITS = CheckpointLimits(max_files=100, max_file_bytes=100_000, max_total_bytes=10_000_000)
 REPOSITORY = "git init -q --template= "
 
 

@@ -190,6 +190,6 @@ async def test_jobs_with_earlier_rights_are_known(box):
 def test_the_probe_falls_back_and_says_why(mechanism, home, monkeypatch):
     break_bubblewrap(home, monkeypatch)
     obstacle = "bubblewrap cannot start (bwrap: no namespaces)"
-    assert probe._find() == probe.Found("landlock", obstacle=obstacle)
+    assert probe._find() == probe.ProbeResult("landlock", obstacle=obstacle)
     monkeypatch.setattr(landlock, "version", lambda: 0)
     assert probe._find().mechanism == "none"

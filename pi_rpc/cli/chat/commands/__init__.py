@@ -2,7 +2,7 @@
 
 from pi_rpc.cli.chat.chat import Chat
 from pi_rpc.cli.chat.commands import attempts, branches, login, running, sessions, settings, showing
-from pi_rpc.cli.chat.commands.command import Command
+from pi_rpc.cli.chat.commands.command import SlashCommand
 from pi_rpc.cli.chat.screen import as_drawn
 from pi_rpc.cli.terminal import complain
 from pi_rpc.client import Client, ServerExitedError
@@ -38,8 +38,8 @@ COMMANDS = {
     **showing.COMMANDS,
     **branches.COMMANDS,
     **sessions.COMMANDS,
-    "/help": Command(_help),
-    "/exit": Command(_exit),
+    "/help": SlashCommand(_help),
+    "/exit": SlashCommand(_exit),
 }
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pi_rpc.cli.attempts_view import conflict_advice
 from pi_rpc.cli.chat.chat import Chat
-from pi_rpc.cli.chat.commands.command import Command, among, number_in
+from pi_rpc.cli.chat.commands.command import SlashCommand, among, number_in
 from pi_rpc.cli.chat.commands.showing import show_files
 from pi_rpc.cli.chat.transcript import APPLY_PROTECTED
 from pi_rpc.cli.terminal import counted
@@ -103,4 +103,4 @@ def _attempt(chat: Chat, number: str) -> Client:
     return chat.client.for_session(session_id)
 
 
-COMMANDS = {"/attempts": Command(_attempts, among(_ACTIONS.items()))}
+COMMANDS = {"/attempts": SlashCommand(_attempts, among(_ACTIONS.items()))}

@@ -5,13 +5,13 @@ from functools import partial
 from pi_rpc.cli.chat.chat import Chat, User
 from pi_rpc.cli.chat.commands.command import (
     VETOED,
-    Command,
     Rows,
+    SlashCommand,
     containing,
     number_in,
     options_in,
 )
-from pi_rpc.cli.chat.questions import UnclearError, meaning_of
+from pi_rpc.cli.chat.questions import UnclearAnswerError, meaning_of
 from pi_rpc.cli.terminal import counted, one_line, prompt_tree
 from pi_rpc.client import Client
 from pi_rpc.store.tree import TreeNode
@@ -107,7 +107,7 @@ def _read_choice(count: int, line: str) -> bool | set[int]:
         return meaning == "yes"
     numbers = {number_in(word, count) or 0 for word in line.replace(",", " ").split()}
     if not numbers or 0 in numbers:
-        raise UnclearError("Answer y or n, or with the numbers of files.")
+        raise UnclearAnswerError("Answer y or n, or with the numbers of files.")
     return numbers
 
 
@@ -150,8 +150,8 @@ def _prompts(nodes: list[TreeNode]) -> list[TreeNode]:
 
 
 COMMANDS = {
-    "/tree": Command(_tree),
-    "/branch": Command(_branch, prompt_choices, switches=True),
-    "/restore": Command(_restore, prompt_choices, switches=True),
-    "/undo": Command(_undo),
+    "/tree": SlashCommand(_tree),
+    "/branch": SlashCommand(_branch, prompt_choices, switches=True),
+    "/restore": SlashCommand(_restore, prompt_choices, switches=True),
+    "/undo": SlashCommand(_undo),
 }

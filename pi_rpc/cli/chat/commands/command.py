@@ -17,7 +17,7 @@ VETOED = "An extension refused."
 
 
 @dataclass(frozen=True)
-class Command:
+class SlashCommand:
     run: Callable[[Chat, str], Awaitable[None]]
     """Its docstring is the command's help."""
     choices: Choices | None = None

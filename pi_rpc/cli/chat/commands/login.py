@@ -1,7 +1,7 @@
 """These commands store an API key or sign in, and undo that."""
 
 from pi_rpc.cli.chat.chat import Chat, User
-from pi_rpc.cli.chat.commands.command import Command, Rows, containing
+from pi_rpc.cli.chat.commands.command import Rows, SlashCommand, containing
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.cli.login import OR_SIGN_IN, WRONG_ADDRESS, open_in_browser
 from pi_rpc.client import Client
@@ -86,6 +86,6 @@ async def _sign_in(client: Client, screen: Screen, user: User, provider: str) ->
 
 
 COMMANDS = {
-    "/login": Command(_login, _providers, switches=True),
-    "/logout": Command(_logout, _logged_in),
+    "/login": SlashCommand(_login, _providers, switches=True),
+    "/logout": SlashCommand(_logout, _logged_in),
 }

@@ -3,7 +3,7 @@
 import time
 
 from pi_rpc.cli.chat.chat import Chat
-from pi_rpc.cli.chat.commands.command import VETOED, Command, Rows, containing, number_in
+from pi_rpc.cli.chat.commands.command import VETOED, Rows, SlashCommand, containing, number_in
 from pi_rpc.cli.chat.screen import duration
 from pi_rpc.cli.terminal import one_line
 from pi_rpc.client import Client
@@ -69,8 +69,8 @@ async def _job_choices(client: Client, typed: str) -> Rows:
 
 
 COMMANDS = {
-    "/followup": Command(_followup),
-    "/retry": Command(_retry),
-    "/compact": Command(_compact),
-    "/jobs": Command(_jobs, _job_choices),
+    "/followup": SlashCommand(_followup),
+    "/retry": SlashCommand(_retry),
+    "/compact": SlashCommand(_compact),
+    "/jobs": SlashCommand(_jobs, _job_choices),
 }

@@ -3,7 +3,7 @@
 from pi_rpc.api.results import Switched
 from pi_rpc.cli.chat.chat import Chat
 from pi_rpc.cli.chat.commands.branches import prompt_choices, prompt_id
-from pi_rpc.cli.chat.commands.command import VETOED, Command, Rows, ending_in
+from pi_rpc.cli.chat.commands.command import VETOED, Rows, SlashCommand, ending_in
 from pi_rpc.cli.terminal import one_line
 from pi_rpc.client import Client
 from pi_rpc.types.errors import ConflictError, SessionLockedError
@@ -93,9 +93,9 @@ async def _export(chat: Chat, argument: str) -> None:
 
 
 COMMANDS = {
-    "/fork": Command(_fork, prompt_choices, switches=True),
-    "/new": Command(_new, switches=True),
-    "/resume": Command(_resume, _found_sessions, switches=True),
-    "/rename": Command(_rename),
-    "/export": Command(_export),
+    "/fork": SlashCommand(_fork, prompt_choices, switches=True),
+    "/new": SlashCommand(_new, switches=True),
+    "/resume": SlashCommand(_resume, _found_sessions, switches=True),
+    "/rename": SlashCommand(_rename),
+    "/export": SlashCommand(_export),
 }

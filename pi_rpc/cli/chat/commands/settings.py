@@ -5,7 +5,14 @@ from typing import TypeVar
 
 from pi_rpc.api.results import ListedModel
 from pi_rpc.cli.chat.chat import Chat
-from pi_rpc.cli.chat.commands.command import Command, Rows, among, containing, ending_in, options_in
+from pi_rpc.cli.chat.commands.command import (
+    Rows,
+    SlashCommand,
+    among,
+    containing,
+    ending_in,
+    options_in,
+)
 from pi_rpc.client import Client
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.models import THINKING_LEVELS
@@ -119,9 +126,9 @@ async def _reload(chat: Chat, argument: str) -> None:
 
 
 COMMANDS = {
-    "/model": Command(_model, _models, switches=True),
-    "/thinking": Command(_thinking, _levels),
-    "/permissions": Command(_permissions, among(_PERMISSIONS.items()), switches=True),
-    "/sandbox": Command(_sandbox, among(_SANDBOXES.items()), switches=True),
-    "/reload": Command(_reload),
+    "/model": SlashCommand(_model, _models, switches=True),
+    "/thinking": SlashCommand(_thinking, _levels),
+    "/permissions": SlashCommand(_permissions, among(_PERMISSIONS.items()), switches=True),
+    "/sandbox": SlashCommand(_sandbox, among(_SANDBOXES.items()), switches=True),
+    "/reload": SlashCommand(_reload),
 }

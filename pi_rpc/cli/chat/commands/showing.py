@@ -2,7 +2,7 @@
 
 from pi_rpc.cli.chat import clipboard, markdown
 from pi_rpc.cli.chat.chat import Chat
-from pi_rpc.cli.chat.commands.command import Command, among, number_in, options_in
+from pi_rpc.cli.chat.commands.command import SlashCommand, among, number_in, options_in
 from pi_rpc.cli.terminal import counted
 from pi_rpc.types.errors import InvalidParamsError
 from pi_rpc.types.messages import text_of
@@ -89,10 +89,10 @@ async def _stats(chat: Chat, _: str) -> None:
 
 
 COMMANDS = {
-    "/diff": Command(_diff, among([("all", "the whole session")])),
-    "/show": Command(_show),
-    "/history": Command(_history),
-    "/plan": Command(_plan),
-    "/copy": Command(_copy, among([("code", "only the last block of code")])),
-    "/stats": Command(_stats),
+    "/diff": SlashCommand(_diff, among([("all", "the whole session")])),
+    "/show": SlashCommand(_show),
+    "/history": SlashCommand(_history),
+    "/plan": SlashCommand(_plan),
+    "/copy": SlashCommand(_copy, among([("code", "only the last block of code")])),
+    "/stats": SlashCommand(_stats),
 }
