@@ -18,7 +18,6 @@ from pi_rpc.runtime.targets import Targets
 from pi_rpc.session.agent_session import AgentSession
 from pi_rpc.session.runs.limit_choice import choose_limits
 from pi_rpc.session.starting_model import Choice, starting_model
-from pi_rpc.store.layout import project_folder
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.errors import AuthRequiredError, InvalidParamsError, NoModelError
 from pi_rpc.types.limits import checked_limits
@@ -69,7 +68,7 @@ def _findings(session: AgentSession, factory: SessionFactory) -> dict[str, objec
         "agent directory": home,
         "files there": ", ".join(name for name in _FILES if (home / name).exists()),
         "variables set": ", ".join(name for name in variables if os.environ.get(name)),
-        "sessions": factory.session_dir_for(session.cwd) or project_folder(home, session.cwd),
+        "sessions": factory.session_folder(session.cwd),
         "model": model and f"{model.key}, thinking {session.thinking_level}",
         "limits": model and f"window {model.context_window:,}, output {model.max_tokens:,} tokens",
         "endpoint": model and _host(runtime.address_of(model)),

@@ -25,7 +25,7 @@ from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.mcp_servers import McpServers
 from pi_rpc.session.options import SessionOptions
 from pi_rpc.session.services import AgentSessionServices, settle_trust
-from pi_rpc.store.layout import worktree_of
+from pi_rpc.store.layout import project_folder, worktree_of
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.entries import HeaderWorktree
@@ -77,6 +77,10 @@ class SessionFactory(SessionOptions):
             return absolute(chosen)
         configured = self.settings_of(cwd).session_dir
         return absolute(configured, project_of(cwd, self.home)) if configured else None
+
+    def session_folder(self, cwd: Path) -> Path:
+        """Returns the folder in which a directory's new sessions are stored."""
+        return self.session_dir_for(cwd) or project_folder(self.home, cwd)
 
     def settings_of(self, cwd: Path) -> Settings:
         """Returns the settings of a directory. Those of a private copy are its project's."""

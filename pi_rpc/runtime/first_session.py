@@ -8,14 +8,13 @@ from pathlib import Path
 import anyio
 
 from pi_rpc.extensions.hook_table import SessionBeforeSwitchEvent
-from pi_rpc.runtime.targets import Target, Targets
+from pi_rpc.runtime.targets import Target, Targets, resume_question
 from pi_rpc.session.children.lineage import pass_on_restrictions
-from pi_rpc.store.layout import file_name, new_header, project_folder
+from pi_rpc.store.layout import file_name, new_header
 from pi_rpc.store.listing import list_sessions
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.reserve import read_whole_session
 from pi_rpc.store.writer import SessionWriter
-from pi_rpc.types.entries import SessionHeader
 from pi_rpc.types.errors import ConflictError, InvalidSessionError
 from pi_rpc.workspace.locations import absolute
 
@@ -54,10 +53,10 @@ class FirstSession:
         header["id"] = self.session_id or header["id"]
         if self.in_memory:
             return SessionManager(header, targets.cwd)
-        writer = _writer_for(header, targets)
+        home, folder = targets.factory.home, targets.factory.session_folder(targets.cwd)
+        writer = SessionWriter(folder / file_name(header), header, home)
         if source is None:
             return SessionManager(header, targets.cwd, writer=writer)
-        home = writer.agent_dir
         found = read_whole_session(source, home)  # It needs no lock, so the source may be open.
         if found.header is None:
             raise InvalidSessionError(source, "It is empty, so there is nothing to fork.")
@@ -87,11 +86,4 @@ async def start_at(path: Path, targets: Targets) -> Target:
         writer = SessionWriter(path, header, targets.factory.home)
         return SessionManager(header, targets.cwd, writer=writer)
 
-    question = SessionBeforeSwitchEvent(reason="resume", target_session_file=str(path))
-    return Target("resume", question, create)
-
-
-def _writer_for(header: SessionHeader, targets: Targets) -> SessionWriter:
-    factory, cwd = targets.factory, targets.cwd
-    folder = factory.session_dir_for(cwd) or project_folder(factory.home, cwd)
-    return SessionWriter(folder / file_name(header), header, factory.home)
+    return Target("resume", resume_question(path), create)

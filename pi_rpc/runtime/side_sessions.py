@@ -14,7 +14,7 @@ from pi_rpc.session.children.child_frontend import ChildFrontend
 from pi_rpc.session.children.link import ParentLink
 from pi_rpc.session.frontend import Frontend
 from pi_rpc.session.options import KeptModel, Restrictions
-from pi_rpc.store.layout import children_folder, project_folder
+from pi_rpc.store.layout import children_folder
 from pi_rpc.types.abort import AbortSignal
 from pi_rpc.types.events import SessionOpen
 from pi_rpc.types.state import StartReason
@@ -67,8 +67,7 @@ class SideSessions:
         )
         file, targets = parent.session_file, Targets(factory, parent.cwd)
         if file:
-            folder = factory.session_dir_for(parent.services.cwd)
-            folder = folder or project_folder(factory.home, parent.services.cwd)
+            folder = factory.session_folder(parent.services.cwd)
             stored_apart = children_folder(folder, link.top_call.session_id)
             targets = Targets(replace(factory, session_dir=stored_apart), parent.cwd)
         frontend = ChildFrontend(self.frontend, link)
