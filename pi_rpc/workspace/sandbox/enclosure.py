@@ -29,7 +29,7 @@ from pi_rpc.workspace.sandbox.helper_link import Helper, HelperGoneError
 from pi_rpc.workspace.sandbox.options import SandboxOptions
 from pi_rpc.workspace.sandbox.policy import Policy, policy_for
 from pi_rpc.workspace.sandbox.probe import ProbeResult
-from pi_rpc.workspace.sandbox.watch import Watch
+from pi_rpc.workspace.sandbox.watch import PlaceWatch
 from pi_rpc.workspace.threads import run_in_daemon_thread
 
 # A helper's start keeps a core busy, and the loop waits for each new process to be scheduled.
@@ -40,7 +40,7 @@ class Plan(NamedTuple):
     """Describes how one command is confined, as the files were when it started."""
 
     policy: Policy
-    watch: Watch
+    watch: PlaceWatch
     mounts: list[bubblewrap.Mount]
     grants: list[landlock.PathGrant]
     closed_folders: list[Path]
@@ -92,9 +92,11 @@ class Enclosure:
             unheld = [each for each in policy.controls if each.parent not in closed]
             self._make_temporary_folder(closed)
             grants = landlock.grants_for(policy)
-            return Plan(policy, Watch(unheld, self._project), [], grants, closed)
+            return Plan(policy, PlaceWatch(unheld, self._project), [], grants, closed)
         unheld = [each for each in policy.controls if each.is_symlink() or not each.exists()]
-        return Plan(policy, Watch(unheld, self._project), bubblewrap.mounts_for(policy), [], [])
+        return Plan(
+            policy, PlaceWatch(unheld, self._project), bubblewrap.mounts_for(policy), [], []
+        )
 
     def close(self) -> None:
         self._close_helpers()

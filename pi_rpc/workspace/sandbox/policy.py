@@ -28,29 +28,29 @@ _START_UP_FILES = """.bashrc .bash_profile .bash_login .bash_aliases .profile .z
     .zshrc .zlogin .gitconfig .config .ssh .pi"""
 
 
-class Rule(NamedTuple):
+class AccessRule(NamedTuple):
     access: Access
     reason: str
     """This finishes a sentence that starts with the path."""
 
 
-_WRITABLE = Rule("write", "is writable")
-_OUTSIDE = Rule("read", "is outside the project")
-_READ_ONLY = Rule("read", "cannot be changed, since the sandbox's mode is readOnly")
-_CONTROL = Rule("read", "is read-only, since it can grant rights or run by itself")
-_ORIGINAL = Rule("read", "is in the original, and this session works in a private copy")
-_CREDENTIAL = Rule("hidden", "may hold credentials")
+_WRITABLE = AccessRule("write", "is writable")
+_OUTSIDE = AccessRule("read", "is outside the project")
+_READ_ONLY = AccessRule("read", "cannot be changed, since the sandbox's mode is readOnly")
+_CONTROL = AccessRule("read", "is read-only, since it can grant rights or run by itself")
+_ORIGINAL = AccessRule("read", "is in the original, and this session works in a private copy")
+_CREDENTIAL = AccessRule("hidden", "may hold credentials")
 
 
 @dataclass(frozen=True)
 class Policy:
     project: Path
-    rules: Mapping[Path, Rule]
+    rules: Mapping[Path, AccessRule]
     controls: list[Path]
     """These are read-only places amid the project's own files. They may be links, or missing."""
-    default: Rule
+    default: AccessRule
 
-    def rule_for(self, path: Path) -> Rule:
+    def rule_for(self, path: Path) -> AccessRule:
         """Returns the rule for a real path."""
         return _deepest(self.rules, path) or self.default
 
@@ -130,12 +130,12 @@ def _agent_dirs(options: SandboxOptions, home: Path) -> set[Path]:
     return set(map(real, {options.agent_dir, default_agent_dir(), home / ".pi/agent"}))
 
 
-def _rules_of_credentials() -> dict[Path, Rule]:
+def _rules_of_credentials() -> dict[Path, AccessRule]:
     secrets = map(real, home_places.credentials())
     return {each: _CREDENTIAL for each in secrets if not _is_within(each, Path("/dev"))}
 
 
-def _add_roots(rules: dict[Path, Rule], project: Path, others: Iterable[Path]) -> None:
+def _add_roots(rules: dict[Path, AccessRule], project: Path, others: Iterable[Path]) -> None:
     rules[project] = _WRITABLE
     caches = _add_unless_planted(rules, home_places.caches())
     _add_unless_planted(rules, others)
@@ -144,7 +144,9 @@ def _add_roots(rules: dict[Path, Rule], project: Path, others: Iterable[Path]) -
             rules[real(program)] = _CONTROL
 
 
-def _add_unless_planted(rules: dict[Path, Rule], roots: Iterable[Path]) -> dict[Path, Rule]:
+def _add_unless_planted(
+    rules: dict[Path, AccessRule], roots: Iterable[Path]
+) -> dict[Path, AccessRule]:
     """Adds writable roots, but none that is reached by a link which the model could have made."""
     added = {}
     for root in roots:
@@ -155,7 +157,9 @@ def _add_unless_planted(rules: dict[Path, Rule], roots: Iterable[Path]) -> dict[
     return added
 
 
-def _controls(project: Path, home: Path, rules: dict[Path, Rule], of_git: list[Path]) -> list[Path]:
+def _controls(
+    project: Path, home: Path, rules: dict[Path, AccessRule], of_git: list[Path]
+) -> list[Path]:
     places = [project / ".pi", *of_git]
     for folder in (project / ".pi", project / ".pi/extensions", *of_git):
         places += [real(each.path) for each in entries_of(folder) if each.is_symlink()]
@@ -172,10 +176,12 @@ def _controls(project: Path, home: Path, rules: dict[Path, Rule], of_git: list[P
     return list(found)
 
 
-def _rules_of_agent_dir(folder: Path, rules: Mapping[Path, Rule]) -> Iterator[tuple[Path, Rule]]:
+def _rules_of_agent_dir(
+    folder: Path, rules: Mapping[Path, AccessRule]
+) -> Iterator[tuple[Path, AccessRule]]:
     """Hides the folder and shows entries of it, so that a key that is stored later is hidden."""
-    yield folder, Rule("hidden", "is in the agent directory, and may hold credentials")
-    shown = Rule("read", "is in the agent directory, which is read-only")
+    yield folder, AccessRule("hidden", "is in the agent directory, and may hold credentials")
+    shown = AccessRule("read", "is in the agent directory, which is read-only")
     yield own_dir(folder, "output"), shown
     for entry in entries_of(folder):
         target = real(entry.path) if entry.is_symlink() else Path(entry)
@@ -186,7 +192,7 @@ def _rules_of_agent_dir(folder: Path, rules: Mapping[Path, Rule]) -> Iterator[tu
             yield target, shown
 
 
-def _deepest(rules: Mapping[Path, Rule], path: Path) -> Rule | None:
+def _deepest(rules: Mapping[Path, AccessRule], path: Path) -> AccessRule | None:
     text = f"{path}/"
     above = [each for each in rules if text.startswith(_with_slash(each))]
     return rules[max(above, key=lambda each: len(str(each)))] if above else None

@@ -28,7 +28,7 @@ from pi_rpc.workspace.threads import run_in_daemon_thread
 
 if TYPE_CHECKING:
     from pi_rpc.workspace.sandbox.enclosure import Enclosure, Plan
-    from pi_rpc.workspace.sandbox.watch import Watch
+    from pi_rpc.workspace.sandbox.watch import PlaceWatch
 
 ADVICE = "If it is needed, repeat the call with outsideSandbox: true, and the user is asked."
 
@@ -87,7 +87,7 @@ class Sandbox:
         self._saves_since = saves_since
         self._enclosures: dict[SandboxOptions, Enclosure] = {}
         self._commands: WeakKeyDictionary[Process, _Command] = WeakKeyDictionary()
-        self._watch_of_jobs: Watch | None = None
+        self._watch_of_jobs: PlaceWatch | None = None
 
     @property
     def confines(self) -> bool:
@@ -243,7 +243,7 @@ class Sandbox:
                 self._outside.on_close(lambda: self._enclosures.pop(options).close())
         return self._enclosures[options]
 
-    async def _look_after(self, command: _Command, watch: "Watch") -> None:
+    async def _look_after(self, command: _Command, watch: "PlaceWatch") -> None:
         try:
             if not (changed := await anyio.to_thread.run_sync(watch.changed)):
                 return
@@ -275,7 +275,7 @@ class Sandbox:
 
 
 def _divide(
-    command: _Command, watch: "Watch", changed: list[Path], saved: list[Path]
+    command: _Command, watch: "PlaceWatch", changed: list[Path], saved: list[Path]
 ) -> tuple[list[Path], list[Path]]:
     from pi_rpc.workspace.sandbox.authorship import Authorship
 

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
 
 if TYPE_CHECKING:
-    from pi_rpc.workspace.sandbox.watch import Watch
+    from pi_rpc.workspace.sandbox.watch import PlaceWatch
 
 
 @contextmanager
-def recording(watch: "Watch", project: Path, agent_dir: Path) -> Iterator[None]:
+def recording(watch: "PlaceWatch", project: Path, agent_dir: Path) -> Iterator[None]:
     """Keeps the record for the length of the block. Without room for one, the command goes on."""
     import fcntl
 
@@ -43,13 +43,13 @@ def changed_unwatched(project: Path, agent_dir: Path) -> list[Path]:
     for record in folder.glob(f"{prefix}*") if os.path.isdir(folder) else ():  # noqa: PTH112
         import fcntl
 
-        from pi_rpc.workspace.sandbox.watch import Watch
+        from pi_rpc.workspace.sandbox.watch import PlaceWatch
 
         with suppress(OSError, ValueError, TypeError), record.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             places, before = json.load(file)
             record.unlink()
-            now = Watch(map(Path, places), project).digests()
+            now = PlaceWatch(map(Path, places), project).digests()
             changed |= {path for path, _ in now.items() ^ dict(before).items()}
     return sorted(map(Path, changed))
 

@@ -38,7 +38,7 @@ class _Entry(NamedTuple):
     """This is a file's bytes or a link's target, if it could be kept."""
 
 
-class Watch:
+class PlaceWatch:
     """Remembers places as they are. All its methods block."""
 
     def __init__(self, places: Iterable[Path], project: Path) -> None:
@@ -72,8 +72,8 @@ class Watch:
             if entry and not stat.S_ISDIR(entry.mode)
         }
 
-    def renewed(self) -> "Watch":
-        return Watch(self._places, self._project)
+    def renewed(self) -> "PlaceWatch":
+        return PlaceWatch(self._places, self._project)
 
     def changed(self) -> list[Path]:
         """Returns the places that are no longer as they were, without those inside them."""
