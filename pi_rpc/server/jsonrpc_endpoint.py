@@ -51,6 +51,18 @@ class JsonRpcEndpoint:
         else:
             self._route(parsed, self._outbox.send)
 
+    def turn_away(self, frame: bytes | Refusal, error: PiRpcError) -> None:
+        """Answers a frame's requests with the error. This touches nothing of the event loop."""
+        parsed = parse_frame(frame) if isinstance(frame, bytes) else frame
+        responses = [
+            response_to(each.id, each.error)
+            if isinstance(each, Refusal)
+            else response_to(each["id"], error)
+            for each in filter(_is_answered, parsed if isinstance(parsed, list) else [parsed])
+        ]
+        if responses:
+            self._outbox.send(encode_json(responses if isinstance(parsed, list) else responses[0]))
+
     def _miss_frame(self, frame: bytes | Refusal) -> None:
         """Lets a dialect take note of a frame that could not be read."""
 
@@ -91,7 +103,7 @@ class JsonRpcEndpoint:
         if self._take_control_message(method, params):
             respond(None)
         else:
-            self.connection.dispatch(method, params, respond, id)
+            self.connection.dispatch(method, params, self._outbox.owing(respond), id)
 
     def _take_notification(self, method: str, params: object) -> None:
         def log_failure(outcome: Result | PiRpcError) -> None:

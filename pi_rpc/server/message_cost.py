@@ -37,7 +37,7 @@ async def refusal_of(frame: bytes) -> Refusal | None:
         quotes += len(parts) - 1
         values += sum(map(outside_strings.count, (b",", b"[", b"{")))
         if max(values, quotes // 4) > MAX_VALUES:  # A value and its key have four at most.
-            return Refusal(_reason(outside_strings), _id_at_either_end(frame))
+            return Refusal(_reason(outside_strings), id_at_either_end(frame))
         await anyio.lowlevel.checkpoint()
     return None
 
@@ -67,7 +67,7 @@ def _reason(structure: bytes) -> TooLargeError:
     return TooLargeError(problem, MAX_VALUES)
 
 
-def _id_at_either_end(frame: bytes) -> Id:
+def id_at_either_end(frame: bytes) -> Id:
     """Returns the message's id if it stands before or after the bulk, as clients put it."""
     with suppress(ValueError):
         head = pydantic_core.from_json(frame[:_END_BYTES], allow_partial=True)

@@ -1,10 +1,14 @@
 """Writes every outgoing message in order, and lets a recorder listen to the connection."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
+from pi_rpc.api.connection import Respond, Result
 from pi_rpc.server.framing import Frame, Framing, frame_message
+from pi_rpc.types.errors import PiRpcError
 from pi_rpc.types.wire_text import as_valid_unicode
 
 
@@ -27,7 +31,10 @@ _HIGH_WATER = 1024 * 1024
 
 
 class Outbox:
-    """Writes in order. `send` never blocks or drops, and `drain` keeps memory bounded."""
+    """Writes in order. `send` never blocks or drops, and `drain` keeps memory bounded.
+
+    At the exit deadline the event loop may be anywhere, so another thread can `take_over`.
+    """
 
     def __init__(self, write: Callable[[bytes], Awaitable[None]], tap: Tap | None = None) -> None:
         self.framing: Framing = "lines"
@@ -36,8 +43,13 @@ class Outbox:
         """The client sent these lone surrogates itself, and gets its own text back as it came."""
         self._write = write
         self._tap = tap
+        self._lock = threading.RLock()
+        self._owed: dict[Respond, None] = {}
+        # An event is queued before its entry is stored, so it is not due until that step is over.
         self._frames: list[bytes] = []
-        self._unwritten = 0
+        self._due: list[bytes] = []
+        self._written = self._unwritten = 0
+        self._is_taken_over = False
         self._broken = False
         # Not anyio's, which cannot be cleared and would be made anew for each write.
         self._has_work = asyncio.Event()
@@ -45,13 +57,47 @@ class Outbox:
 
     def send(self, body: bytes) -> None:
         body = as_valid_unicode(body, keep=self.clients_surrogates)
-        if self._tap:
-            self._tap.sent(body)
-        if not self._broken:
-            frame = frame_message(escape_line_separators(body), self.framing)
-            self._frames.append(frame)
-            self._unwritten += len(frame)
-            self._has_work.set()
+        with self._lock:
+            if self._tap:
+                self._tap.sent(body)
+            if not self._broken:
+                frame = frame_message(escape_line_separators(body), self.framing)
+                self._frames.append(frame)
+                self._unwritten += len(frame)
+                if not self._is_taken_over:
+                    self._has_work.set()
+
+    def owing(self, respond: Respond) -> Respond:
+        """Returns `respond`, and notes that its request is unanswered until a call succeeds."""
+
+        def answer(outcome: Result | PiRpcError) -> None:
+            with self.one_step():
+                respond(outcome)
+                del self._owed[answer]
+
+        self._owed[answer] = None
+        return answer
+
+    @contextmanager
+    def one_step(self) -> Iterator[None]:
+        """Keeps a take-over out of the block. All that was sent up to its end is then due."""
+        with self._lock:
+            yield
+            self._due += self._frames
+            self._frames.clear()
+
+    def take_over(self, error: PiRpcError, patience: float) -> bool:
+        """Shuts other threads out for good, and answers each open request with the error."""
+        if not self._lock.acquire(timeout=patience):
+            return False
+        self._is_taken_over, self._frames = True, []
+        for answer in list(self._owed):
+            answer(error)
+        return True
+
+    def rest(self) -> tuple[int, bytes]:
+        """Returns what a take-over has left to write, after its offset in the whole output."""
+        return self._written, b"".join(self._due + self._frames)
 
     async def drain(self, down_to: int = _HIGH_WATER) -> None:
         while self._unwritten > down_to:
@@ -63,12 +109,16 @@ class Outbox:
             while True:
                 await self._has_work.wait()
                 self._has_work.clear()
-                data, self._frames = b"".join(self._frames), []
-                await self._write(data)
+                with self.one_step():
+                    due = self._due + self._frames
+                await self._write(data := b"".join(due))
+                with self._lock:
+                    del self._due[: len(due)]
+                    self._written += len(data)
                 self.first_written.set()
                 self._count_written(len(data))
         except OSError:
-            self._broken, self._frames = True, []
+            self._broken, self._frames, self._due = True, [], []
             self._count_written(self._unwritten)
 
     def _count_written(self, size: int) -> None:

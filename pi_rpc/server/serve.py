@@ -25,6 +25,8 @@ from pi_rpc.workspace.processes import kill_process_groups
 logger = logging.getLogger(__name__)
 
 _SHUTDOWN_DEADLINE = 1.5
+# After the deadline, a client that takes nothing for this long has stopped reading.
+_LAST_WRITE_PATIENCE = 0.4
 # A request that was sent at the spawn is in the pipe already, so this only has to let it be read.
 _WARM_UP_WHEN_QUIET_FOR = 0.01
 # While a thread works, the loop waits this long after each system call. Python's default is 5 ms.
@@ -40,6 +42,7 @@ def serve(factory: SessionFactory, startup: Startup, mode: str, tap: Tap | None 
 async def _serve(
     stdio: PrivateStdio, factory: SessionFactory, startup: Startup, mode: str, tap: Tap | None
 ) -> None:
+    server = None
     try:
         async with background_tasks() as tasks:
             server = Server(stdio, factory, startup, tasks, mode, tap)
@@ -50,7 +53,7 @@ async def _serve(
                 await server.run()
     except BaseException:
         logger.exception("The server failed")
-        leave(stdio, tap, 1)
+        _answer_and_leave(stdio, tap, server, 1)
     leave(stdio, tap, server.exit_status)
 
 
@@ -66,7 +69,7 @@ def _watch_for_the_end(stdio: PrivateStdio, tap: Tap | None, server: Server) -> 
         if stdio.wait_for_hangup() == "output":  # The end of input is the reader's to find.
             loop.call_soon_threadsafe(told_to_end.set)
         time.sleep(_SHUTDOWN_DEADLINE)
-        leave(stdio, tap, server.exit_status)
+        _answer_and_leave(stdio, tap, server, server.exit_status)
 
     # A thread, so that the deadline holds even if an extension has stalled the event loop.
     threading.Thread(target=keep_deadline, name="deadline", daemon=True).start()
@@ -91,6 +94,19 @@ async def _warm_up_when_quiet(server: Server) -> None:
 async def _end_when(told: asyncio.Event, server: Server) -> None:
     await told.wait()
     server.ending.abort()
+
+
+def _answer_and_leave(
+    stdio: PrivateStdio, tap: Tap | None, server: Server | None, status: int
+) -> NoReturn:
+    """Exits without waiting for the event loop, but leaves no request unanswered."""
+    try:
+        if server:
+            offset, rest = server.give_up(_LAST_WRITE_PATIENCE)
+            kill_process_groups()  # They need not wait for a slow reader.
+            stdio.write_last(offset, rest, _LAST_WRITE_PATIENCE)
+    finally:
+        leave(stdio, tap, status)
 
 
 def leave(stdio: PrivateStdio, tap: Tap | None, status: int) -> NoReturn:

@@ -34,19 +34,18 @@ class PrivateStdio:
         sys.stdout = sys.stderr
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
+        self._writing = threading.Lock()
+        self._written = 0
         self._was_blocking = os.get_blocking(self._output)
         # A terminal's mode is shared with the shell, and a file is always ready.
         if _is_pipe_or_socket(self._output):
             os.set_blocking(self._output, False)
 
-    async def read(self) -> bytes:
-        while True:
-            if _is_readable(self._input):
-                await anyio.lowlevel.checkpoint()
-            else:
-                await anyio.wait_readable(self._input)
-            if (data := self.read_ready()) is not None:
-                return data
+    async def wait_readable(self) -> None:
+        if _is_readable(self._input):
+            await anyio.lowlevel.checkpoint()
+        else:
+            await anyio.wait_readable(self._input)
 
     def read_ready(self) -> bytes | None:
         try:
@@ -60,9 +59,25 @@ class PrivateStdio:
         rest = memoryview(data)
         while rest:
             try:
-                rest = rest[os.write(self._output, rest) :]
+                with self._writing:
+                    count = os.write(self._output, rest)
+                    self._written += count
+                rest = rest[count:]
             except BlockingIOError:
                 await anyio.wait_writable(self._output)
+
+    def write_last(self, offset: int, data: bytes, patience: float) -> None:
+        """Ends the output from any thread, unless the client stops reading for `patience` seconds.
+
+        `data` is the output from `offset` on. A `write` that is under way may have sent its start.
+        """
+        if not self._writing.acquire(timeout=patience):
+            return
+        rest = memoryview(data)[self._written - offset :]
+        with suppress(OSError):
+            os.set_blocking(self._output, False)
+            while rest and select.select([], [self._output], [], patience)[1]:
+                rest = rest[os.write(self._output, rest) :]
 
     def wait_for_hangup(self) -> Literal["input", "output"] | None:
         """Blocks until the client closes a pipe or a socket. There may be input left to read."""

@@ -27,10 +27,13 @@ class Pipe:
     def read_ready(self):
         return self._chunks.popleft() if self._chunks else None
 
-    async def read(self):
+    async def wait_readable(self):
         while not self._chunks:
             self._grew = anyio.Event()
             await self._grew.wait()
+
+    async def read(self):
+        await self.wait_readable()
         return self._chunks.popleft() if self._chunks[0] else b""
 
 
@@ -75,7 +78,8 @@ class MemoryPeer(Peer):
 
 class _Transport:
     def __init__(self, input, write):
-        self.read, self.read_ready, self.write = input.read, input.read_ready, write
+        self.wait_readable, self.read_ready = input.wait_readable, input.read_ready
+        self.write = write
 
 
 @asynccontextmanager

@@ -80,10 +80,18 @@ class PiDialect:
         elif name == "extension_ui_response":
             self.connection.frontend.pending.take_response(id, record)
         elif name in COMMANDS:
-            respond = partial(self._respond, id, name)
+            respond = self._outbox.owing(partial(self._respond, id, name))
             self.connection.dispatch(name, {**record, "id": id}, respond, name)
         else:
             self._respond(id, name, MethodNotFoundError(f"Unknown command: {name}"))
+
+    def turn_away(self, frame: bytes | Refusal, error: PiRpcError) -> None:
+        """Answers a command with the error. This touches nothing of the event loop."""
+        record = _parse(frame) if isinstance(frame, bytes) else None
+        if not isinstance(record, dict) or not isinstance(name := record.get("type"), str):
+            self.receive(frame)  # It is only answered.
+        elif name != "extension_ui_response":
+            self._respond(id_in(record), name, error)
 
     def _opened(self, outcome: Result | PiRpcError) -> None:
         if isinstance(outcome, PiRpcError):
