@@ -11,12 +11,11 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
 
 from pi_rpc.cli.chat.input_history import InputHistory, holds_key
-from pi_rpc.cli.chat.mentions import attachments_in, mention_of
+from pi_rpc.cli.chat.mentions import as_typed
 from pi_rpc.cli.chat.questions import Question, Questions
 from pi_rpc.cli.chat.screen import Screen
 from pi_rpc.types.events import InputReturned
 from pi_rpc.types.messages import ImageBlock
-from pi_rpc.types.state import QueueItem
 
 
 class InputDraft:
@@ -116,13 +115,16 @@ class InputDraft:
         if returned.reason == "rewound":
             self.drop_rewound()
         for item in returned.items:
-            text = self._as_typed(item)
+            text, lost = as_typed(item, self._screen.cwd)
             # Each resume offers a queued item again, until a run begins.
             if item.id in self._resumed and text in _joined(self.aside, self.buffer.text):
                 continue
             if returned.reason == "resumed":
                 self._resumed.add(item.id)
             self.add(text, item.images or ())
+            for words in () if self._is_closed else lost:
+                news = f"The lines of {words} have changed, so the whole file is now attached."
+                self._screen.say(news, "yellow")
             if returned.reason == "rewound":
                 self._rewound = text
 
@@ -159,12 +161,6 @@ class InputDraft:
 
     def _set(self, text: str) -> None:
         self.buffer.document, self._began_at = Document(text), None
-
-    def _as_typed(self, item: QueueItem) -> str:
-        cwd = self._screen.cwd
-        named = {mention_of(each, cwd) for each in attachments_in(item.text, cwd)}
-        mentions = (mention_of(each, cwd) for each in item.attachments or ())
-        return " ".join([item.text, *(each for each in mentions if each not in named)])
 
 
 def _joined(first: str, second: str) -> str:
