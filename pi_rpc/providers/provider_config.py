@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from pi_rpc.providers.catalogue import (
     ANTHROPIC,
@@ -20,7 +20,7 @@ from pi_rpc.providers.catalogue import (
 from pi_rpc.providers.model import Model, PriceTier
 from pi_rpc.providers.openai.compat import Compat
 from pi_rpc.types.errors import InvalidParamsError
-from pi_rpc.types.jsonio import JsonObject
+from pi_rpc.types.jsonio import JsonObject, whole_number
 from pi_rpc.types.models import Prices
 from pi_rpc.types.records import Record
 from pi_rpc.types.state import Diagnostic
@@ -33,7 +33,7 @@ _REPLACED_APIS = {("openai-codex", "openai-codex-responses"), ("mistral", "mistr
 _SHARED_KEYS = ("openai", "openrouter", "deepseek")
 """An entry for one of these that has no key of its own only adds to the built-in provider."""
 
-_Count = Annotated[int, Field(gt=0, strict=True)]
+_Count = Annotated[int, Field(gt=0, strict=True), BeforeValidator(whole_number)]
 _Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 

@@ -143,6 +143,13 @@ def test_pis_keys_for_a_chat_model_load_as_they_are(runtime):
     assert models.diagnostics == []
 
 
+def test_a_count_may_be_written_with_a_point(runtime):
+    override = {"contextWindow": 5e4, "maxTokens": 2048.0}
+    models = runtime(KEY, {"anthropic": {"modelOverrides": {"claude-opus-5-5": override}}})
+    model = models.resolve("claude-opus-5-5")
+    assert (model.context_window, model.max_tokens, models.diagnostics) == (50_000, 2048, [])
+
+
 def test_overrides_change_only_what_they_name(runtime):
     override = {"contextWindow": 50_000, "cost": {"input": 1}, "thinkingLevelMap": {"low": None}}
     models = runtime(KEY, {"anthropic": {"modelOverrides": {"claude-opus-5-5": override}}})
