@@ -58,7 +58,11 @@ def _check_command(pattern: str) -> None:
         shlex.split(pattern)
     except ValueError:
         raise ValueError("a quote or a backslash is left open") from None
-    if found := re.search(r"[|&;<>()`$]", _QUOTED.sub("", pattern)):
+    unquoted = _QUOTED.sub("", pattern)
+    # Text from a web page has no-break spaces, with which a `deny` would silently match nothing.
+    if unseen := next((each for each in unquoted if not each.isprintable()), None):
+        raise ValueError(f"it holds the invisible U+{ord(unseen):04X}. Type it again, or quote it")
+    if found := re.search(r"[|&;<>()`$]", unquoted):
         raise ValueError(
             f"it holds {found[0]}, but a rule is about the words of one command. "
             "Write a rule for each command, and edit(FILE) for a redirection"

@@ -219,3 +219,10 @@ def test_a_proposal_is_narrow_and_covers_its_command(root, command, pattern):
 def test_a_bad_rule_is_refused_with_its_cause(rule, cause):
     with pytest.raises(ValueError, match=cause):
         parse_rule(rule)
+
+
+@pytest.mark.parametrize("blank", ["\xa0", "\u202f", "\u3000", "\u200b "])
+def test_a_pasted_blank_that_parts_no_words_is_refused_unless_quoted(blank):
+    with pytest.raises(ValueError, match=f"U\\+{ord(blank[0]):04X}"):
+        parse_rule(f"bash(git{blank}push *)")
+    assert parse_rule(f"bash(cat 'a{blank}b')").pattern == f"cat 'a{blank}b'"
