@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from pi_rpc.store.layout import claimed, file_in, is_safe_id, new_session_id, project_folder
-from pi_rpc.store.listing import stored_ids
+from pi_rpc.store.listing import forget_session, stored_ids
 from pi_rpc.store.lock import SessionLock
 from pi_rpc.store.manager import SessionManager
 from pi_rpc.store.pending import PENDING, PendingFile
@@ -82,6 +82,7 @@ def trash_session(path: Path, *, agent_dir: Path) -> Path:
         make_private_dirs(trash)
         with claimed(trash / path.name) as target:
             shutil.move(path.resolve(), target)
+        forget_session(path, agent_dir=agent_dir)
         kept_entries.move_to(target)
         pending_target = target.with_name(f"{target.name}.pending")
         if pending.exists():

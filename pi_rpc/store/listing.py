@@ -42,6 +42,7 @@ from pi_rpc.workspace.locations import absolute, make_private_dirs, own_dir
 _FileStats: TypeAlias = dict[Path, os.stat_result]
 
 _CACHE_FORMAT = 2  # Raise it whenever what is cached changes.
+_CACHE_KINDS = _SUMMARIES, _TEXTS = "summaries", "texts"
 _FIRST_MESSAGE_CHARS = 500
 _SPEAKERS = ("user", "assistant")
 _END_OF_TIME_MS = 253_402_300_800_000  # The year 10000, which ISO 8601 cannot spell.
@@ -133,6 +134,17 @@ def stored_ids(*, agent_dir: Path, session_dir: Path | None) -> set[str]:
     return {header["id"] for _, header in _SessionScope(agent_dir, session_dir, None).headers()}
 
 
+def forget_session(path: Path, *, agent_dir: Path) -> None:
+    """Takes a deleted session's text out of the caches of its folder."""
+    for kind in _CACHE_KINDS:
+        old = _load(cache_file := _cache_file(agent_dir, path.parent, kind))
+        new = {key: value for key, value in old.items() if not key.startswith(f"{path.name} ")}
+        if new.keys() != old.keys():
+            with suppress(OSError):
+                cache_file.unlink()  # There may be no room to write the rest.
+            _save(cache_file, new)
+
+
 def _with_queued_text(summary: SessionSummary, agent_dir: Path) -> SessionSummary:
     """Shows the first queued input as the first message of a session that has none yet."""
     pending = PendingFile(agent_dir, summary.session_id, Path(summary.path))
@@ -208,13 +220,13 @@ def _scan(folder: Path) -> Iterable[os.DirEntry[str]]:
 def _cached_summaries(
     agent_dir: Path, folder: Path, files: _FileStats
 ) -> dict[Path, SessionSummary]:
-    values = _cached(agent_dir, _cache_file(agent_dir, folder, "summaries"), files, _summarise)
+    values = _cached(agent_dir, _cache_file(agent_dir, folder, _SUMMARIES), files, _summarise)
     return {path: SessionSummary(path=str(path), **fields) for path, fields in values.items()}
 
 
 def _cached_search_texts(agent_dir: Path, folder: Path, files: _FileStats) -> dict[Path, str]:
     """Returns the case-folded text that a search looks through, for each file."""
-    return _cached(agent_dir, _cache_file(agent_dir, folder, "texts"), files, _searchable_text)
+    return _cached(agent_dir, _cache_file(agent_dir, folder, _TEXTS), files, _searchable_text)
 
 
 def _summarise(header: SessionHeader, tree: EntryTree) -> JsonObject:
@@ -275,11 +287,15 @@ def _cached(
             elif (found := read_session(path)).header:
                 values[path] = new[key] = compute(found.header, found.tree)
     if new.keys() != old.keys():
-        with suppress(OSError):
-            make_private_dirs(cache_file.parent)
-            data = encode_json(new)
-            replace_file(cache_file, _checksum(data) + data, mode=0o600)
+        _save(cache_file, new)
     return values
+
+
+def _save(cache_file: Path, values: JsonObject) -> None:
+    with suppress(OSError):
+        make_private_dirs(cache_file.parent)
+        data = encode_json(values)
+        replace_file(cache_file, _checksum(data) + data, mode=0o600)
 
 
 def _load(cache_file: Path) -> JsonObject:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pi_rpc.store import listing
+from pi_rpc.store.import_and_trash import trash_session
 from pi_rpc.store.layout import project_folder
 from pi_rpc.store.listing import find_session, latest_session, list_sessions
 from pi_rpc.store.manager import SessionManager
@@ -131,6 +132,15 @@ def test_the_cache_is_private_and_disposable(store, scope, agent_dir, spoil):
     cache.unlink()
     cache.mkdir()
     assert list_sessions(**scope) == expected
+
+
+def test_a_deleted_sessions_text_leaves_the_caches(store, scope, agent_dir):
+    deleted = store("one", user("a secret"))
+    store("two", user("a greeting"))
+    assert ids(scope, query="secret") == ["one"]
+    trash_session(deleted, agent_dir=agent_dir)
+    caches = [each.read_text() for each in (agent_dir / "pi-rpc" / "cache").iterdir()]
+    assert [("secret" in each, "greeting" in each) for each in caches] == [(False, True)] * 2
 
 
 @pytest.mark.parametrize(
