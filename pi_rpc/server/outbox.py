@@ -101,6 +101,8 @@ class Outbox:
 
     async def drain(self, down_to: int = _HIGH_WATER) -> None:
         while self._unwritten > down_to:
+            with self.one_step():
+                pass  # The write that is under way may last beyond the deadline.
             await self._made_progress.wait()
 
     async def run(self) -> None:

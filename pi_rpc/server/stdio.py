@@ -76,7 +76,9 @@ class PrivateStdio:
         rest = memoryview(data)[self._written - offset :]
         with suppress(OSError):
             os.set_blocking(self._output, False)
-            while rest and select.select([], [self._output], [], patience)[1]:
+            while rest:
+                # A socket is ready only when nearly empty, so the write tells if there is room.
+                select.select([], [self._output], [], patience)
                 rest = rest[os.write(self._output, rest) :]
 
     def wait_for_hangup(self) -> Literal["input", "output"] | None:

@@ -1,6 +1,8 @@
 """Every request is answered before the process exits, even if its deadline comes first."""
 
 import json
+import subprocess
+import sys
 
 import anyio
 import pytest
@@ -92,3 +94,29 @@ async def test_a_long_answer_is_finished_and_a_batch_is_answered_whole(project, 
         assert long["result"]["queue"][0]["text"] == text
         assert [each["id"] for each in batch + unread] == ["early", "stall", "unread"]
         assert peer.exit_status() == 0
+
+
+LAST_WRITE = """
+import os, select, socket
+from pi_rpc.server.stdio import PrivateStdio
+
+report, (ours, theirs) = os.dup(1), socket.socketpair()
+os.dup2(ours.fileno(), 1)
+stdio, wait, received = PrivateStdio(), select.select, bytearray()
+
+def wait_while_the_client_reads_once(readers, writers, *rest):
+    if writers:
+        received.extend(theirs.recv(65536))
+    return wait(readers, writers, *rest)
+
+ours.sendall(b"x")
+select.select = wait_while_the_client_reads_once
+stdio.write_last(0, b"x" * 1_000_000, patience=0)
+ours.shutdown(socket.SHUT_WR)
+os.write(report, b"%d" % len(received + theirs.makefile("rb").read()))
+"""
+
+
+def test_a_slow_reader_of_a_socket_is_not_taken_for_one_that_has_stopped():
+    done = subprocess.run([sys.executable, "-c", LAST_WRITE], capture_output=True, timeout=PATIENCE)
+    assert done.stdout == b"1000001"

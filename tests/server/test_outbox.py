@@ -4,6 +4,7 @@ import anyio
 
 from pi_rpc.server.outbox import Outbox
 from pi_rpc.types.abort import background_tasks
+from pi_rpc.types.errors import InternalError
 
 
 async def test_no_reader_of_lines_finds_a_line_end_inside_a_message():
@@ -34,3 +35,23 @@ async def test_a_broken_output_frees_those_who_wait_for_it():
         outbox.send(b"x" * 2_000_000)
         await outbox.drain(down_to=0)
     assert not outbox.first_written.is_set()
+
+
+async def test_what_waits_behind_a_slow_write_is_left_for_a_take_over():
+    began = anyio.Event()
+
+    async def write(data):
+        began.set()
+        await anyio.sleep_forever()
+
+    outbox = Outbox(write)
+    async with background_tasks() as tasks:
+        tasks.start_soon(outbox.run)
+        outbox.send(b"1")
+        await began.wait()
+        outbox.send(b"2")
+        tasks.start_soon(outbox.drain, 0)
+        await anyio.wait_all_tasks_blocked()
+        outbox.send(b"3")  # Its step is not over.
+        assert outbox.take_over(InternalError("Too late."), patience=0)
+        assert outbox.rest() == (0, b"1\n2\n")
