@@ -1,6 +1,7 @@
 """Files as the user sees them: the editor's text where a document is open, and else the disk."""
 
 import os
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,7 @@ class Editor:
 
     def __init__(self, disk: Files) -> None:
         self.disk = disk
+        self.last_write_ns = 0
         self._writes: dict[str, Write] = {}
 
     @property
@@ -72,7 +74,7 @@ class Editor:
     def noting(self, path: Path, write: Write, *, unless: type[OSError]) -> Iterator[None]:
         """Notes a write before it is sent, since one whose answer never comes may be made."""
         real = os.path.realpath(path)
-        self._writes[real] = write
+        self._writes[real], self.last_write_ns = write, time.time_ns()
         try:
             yield
         except unless:

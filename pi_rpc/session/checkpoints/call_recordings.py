@@ -46,7 +46,8 @@ class EditRecording:
 
     async def end(self, running: RunningCall) -> TimedRecord:
         span = Span(self._started_ns, time.time_ns())
-        return TimedRecord(await self._record(slow=is_slow(*span)), span)
+        record = await self._record(slow=is_slow(*span))
+        return TimedRecord(record, span, self._editor.last_write_ns)
 
     async def _record(self, *, slow: bool) -> ChangeRecord:
         write = self._editor.last_write(self._path)
@@ -145,7 +146,7 @@ class CommandRecording:
 
         record = await run_in_daemon_thread(judge)
         self._note_as_seen(record)
-        return TimedRecord(record, span)
+        return TimedRecord(record, span, command.started_ns)
 
     def _record(
         self, before: FileSnapshot, after: FileSnapshot, changes: Changes, evidence: Evidence

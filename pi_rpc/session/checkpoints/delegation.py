@@ -22,6 +22,8 @@ class TimedRecord(NamedTuple):
     record: ChangeRecord
     span: Span
     """When the files were looked at, before and after. Records are finished in another order."""
+    changed_from_ns: int
+    """The call changed nothing before this, so the earliest call saw the files as they were."""
 
 
 @dataclass
@@ -57,7 +59,7 @@ class DelegatedWork:
         for path in timed.record.as_user_sees:
             paths.setdefault(self._owners.setdefault(path, key), []).append(path)
         for owner, own in paths.items():
-            part = TimedRecord(_narrowed(timed.record, set(own)), timed.span)
+            part = timed._replace(record=_narrowed(timed.record, set(own)))
             self._parts.setdefault(owner, []).append(part)
         return {owner: _merged(self._parts[owner]) for owner in paths}
 
@@ -72,7 +74,7 @@ def _merged(parts: Sequence[TimedRecord]) -> ChangeRecord:
     changes: dict[str, Change] = {}
     buffers: dict[str, Change] = {}
     marks: dict[str, Mark] = {}
-    parts = sorted(parts, key=lambda each: each.span)
+    parts = sorted(parts, key=lambda each: each.changed_from_ns)
     records = [each.record for each in parts]
     by_path: dict[str, list[TimedRecord]] = {}
     for part in parts:
@@ -81,15 +83,15 @@ def _merged(parts: Sequence[TimedRecord]) -> ChangeRecord:
     for path, own in by_path.items():
         # A command that only reads sees what a sibling's command does meanwhile.
         own = [each for each in own if each.record.marks.get(path) != "unlikely"] or own
-        seen = [_TimedChange(r.buffers.get(path) or r.changes[path], span) for r, span in own]
-        if stored := [_TimedChange(r.changes[path], span) for r, span in own if path in r.changes]:
+        seen = [_TimedChange(r.buffers.get(path) or r.changes[path], span) for r, span, _ in own]
+        if stored := [_TimedChange(r.changes[path], s) for r, s, _ in own if path in r.changes]:
             changes[path] = _whole(stored)
-        if any(path in r.buffers for r, _ in own):
+        if any(path in r.buffers for r, *_ in own):
             buffers[path] = _whole(seen)
         elif changes[path].before == changes[path].after:
             del changes[path]
             continue
-        mark = next((r.marks[path] for r, _ in reversed(own) if path in r.marks), None)
+        mark = next((r.marks[path] for r, *_ in reversed(own) if path in r.marks), None)
         if mark := mark or ("unknown" if _has_gap(seen) else None):
             marks[path] = mark
     return ChangeRecord(

@@ -36,7 +36,8 @@ async def merge_work(
                     return CopiedWork([], f"Nothing was applied. {file.path}: {why}")
             started_ns = time.time_ns()
             record = await child.copies.apply_into(checkpoints.store, stop)
-            await delegation.adopt(TimedRecord(record, Span(started_ns, time.time_ns())))
+            span = Span(started_ns, time.time_ns())
+            await delegation.adopt(TimedRecord(record, span, started_ns))
     except PiRpcError as error:
         return CopiedWork([], error.message)
     return CopiedWork(sorted(record.as_user_sees))

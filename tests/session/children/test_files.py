@@ -155,6 +155,34 @@ async def test_a_command_that_began_halfway_through_a_siblings_is_undone_with_it
         assert texts(project) == before
 
 
+async def test_an_edit_during_a_siblings_first_checkpoint_is_undone_too(project, monkeypatch):
+    reached, released, snapshot = anyio.Event(), anyio.Event(), CheckpointStore.snapshot
+
+    async def held(*arguments, **options):
+        reached.set()
+        await released.wait()
+        return await snapshot(*arguments, **options)
+
+    monkeypatch.setattr(CheckpointStore, "snapshot", held)
+    (project / "a").write_text("1\n")
+    scripts = [
+        of_child("TASK-A", calls(bash("echo 2 >> a")), "A"),
+        of_child("TASK-B", edits("1", "one", gate="begin"), {"text": "B", "gate": "recorded"}),
+        delegating(agent("TASK-A"), agent("TASK-B")),
+    ]
+    async with family(project, *scripts) as (session, model, _):
+        submission = await session.submit("Go")
+        await reached.wait()
+        model.open("begin")
+        await model.reached("recorded")
+        released.set()
+        model.open("recorded")
+        await submission.wait()
+        assert texts(project) == {"a": "one\n2\n"}
+        await restore(session, force=True)
+        assert texts(project) == {"a": "1\n"}
+
+
 async def test_what_the_user_saves_after_the_siblings_commands_is_not_theirs(
     project, tmp_path, monkeypatch
 ):
