@@ -90,6 +90,13 @@ class Evidence:
             "unknown" if contested or not (is_named or self._was_alone(path, change)) else "agent"
         )
 
+    def may_share(self, path: str, change: Change) -> bool:
+        """Returns whether the command may have a part in a change that one of its kin names."""
+        added, removed = change.before is None, change.after is None
+        kin = (each.named for each in self.others if each.is_kin)
+        is_claimed = any(each.covers(path, added=added, removed=removed) for each in kin)
+        return is_claimed and self.named.changes_others and Path(path) not in self.saves
+
     def _was_alone(self, path: str, change: Change) -> bool:
         """Returns whether nobody else had the time or the occasion to make this change."""
         if self.is_slow:

@@ -129,7 +129,7 @@ class CommandRecording:
         saves = self._workspace.editor.saves_since(running.started_ns) if changes else {}
         jobs, after = self._jobs(), self.snapshot
 
-        def judge() -> ChangeRecord:
+        def judge() -> TimedRecord:
             slow = self._named.waits or is_slow(*command)
             evidence = Evidence(
                 named=self._named,
@@ -142,11 +142,17 @@ class CommandRecording:
                 checked_out=_checked_out(before, after),
                 known_blobs=cache(lambda: {v.blob for v in before.files.values() if v and v.blob}),
             )
-            return self._record(before, after, changes, evidence)
+            record, root = self._record(before, after, changes, evidence), self._store.root
+            shared = [
+                (path, change.before)
+                for path, change in changes.items()
+                if path not in record.changes and evidence.may_share(str(root / path), change)
+            ]
+            return TimedRecord(record, span, command.started_ns, shared)
 
-        record = await run_in_daemon_thread(judge)
-        self._note_as_seen(record)
-        return TimedRecord(record, span, command.started_ns)
+        timed = await run_in_daemon_thread(judge)
+        self._note_as_seen(timed.record)
+        return timed
 
     def _record(
         self, before: FileSnapshot, after: FileSnapshot, changes: Changes, evidence: Evidence

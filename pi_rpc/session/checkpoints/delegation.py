@@ -4,13 +4,13 @@ Calls that run at once end in no particular order, while the timeline takes the 
 for that of their changes. So all the changes to one file go to the call that touched it first.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
-from pi_rpc.workspace.checkpoints.changes import Change
+from pi_rpc.workspace.checkpoints.changes import Change, Version
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, Mark
 from pi_rpc.workspace.checkpoints.running_calls import RunningCall, Span
 
@@ -24,6 +24,13 @@ class TimedRecord(NamedTuple):
     """When the files were looked at, before and after. Records are finished in another order."""
     changed_from_ns: int
     """The call changed nothing before this, so the earliest call saw the files as they were."""
+    shared: Sequence[tuple[str, Version | None]] = ()
+    """How a command found the files that it may have changed, and left to a sibling's record."""
+
+
+class _Sight(NamedTuple):
+    changed_from_ns: int
+    version: Version | None
 
 
 @dataclass
@@ -52,6 +59,7 @@ class DelegatedWork:
     def __init__(self) -> None:
         self._owners: dict[str, str] = {}
         self._parts: dict[str, list[TimedRecord]] = {}
+        self._first_sights: dict[str, _Sight] = {}
 
     def add(self, key: str, timed: TimedRecord) -> dict[str, ChangeRecord]:
         """Takes a record of one call's child. Returns the calls' records that have changed."""
@@ -61,7 +69,12 @@ class DelegatedWork:
         for owner, own in paths.items():
             part = timed._replace(record=_narrowed(timed.record, set(own)))
             self._parts.setdefault(owner, []).append(part)
-        return {owner: _merged(self._parts[owner]) for owner in paths}
+        for path, version in timed.shared:
+            sight = _Sight(timed.changed_from_ns, version)
+            if sight.changed_from_ns <= self._first_sights.get(path, sight).changed_from_ns:
+                self._first_sights[path] = sight
+        owners = [*paths, *(self._owners.get(path, key) for path, _ in timed.shared)]
+        return {o: _merged(self._parts[o], self._first_sights) for o in dict.fromkeys(owners)}
 
 
 class _TimedChange(NamedTuple):
@@ -69,7 +82,7 @@ class _TimedChange(NamedTuple):
     span: Span
 
 
-def _merged(parts: Sequence[TimedRecord]) -> ChangeRecord:
+def _merged(parts: Sequence[TimedRecord], first_sights: Mapping[str, _Sight]) -> ChangeRecord:
     """Returns one record that a restore treats as it would the series."""
     changes: dict[str, Change] = {}
     buffers: dict[str, Change] = {}
@@ -83,13 +96,19 @@ def _merged(parts: Sequence[TimedRecord]) -> ChangeRecord:
     for path, own in by_path.items():
         # A command that only reads sees what a sibling's command does meanwhile.
         own = [each for each in own if each.record.marks.get(path) != "unlikely"] or own
-        seen = [_TimedChange(r.buffers.get(path) or r.changes[path], span) for r, span, _ in own]
-        if stored := [_TimedChange(r.changes[path], s) for r, s, _ in own if path in r.changes]:
+        seen = [_TimedChange(r.buffers.get(path) or r.changes[path], span) for r, span, *_ in own]
+        if stored := [_TimedChange(r.changes[path], s) for r, s, *_ in own if path in r.changes]:
             changes[path] = _whole(stored)
+        sight = first_sights.get(path)
+        is_earlier = sight and sight.changed_from_ns < own[0].changed_from_ns
+        if stored and sight and is_earlier and sight.version != changes[path].before:
+            # It had changed already, during a command that could have written it.
+            changes[path], marks[path] = Change(sight.version, changes[path].after), "unknown"
         if any(path in r.buffers for r, *_ in own):
             buffers[path] = _whole(seen)
         elif changes[path].before == changes[path].after:
             del changes[path]
+            marks.pop(path, None)
             continue
         mark = next((r.marks[path] for r, *_ in reversed(own) if path in r.marks), None)
         if mark := mark or ("unknown" if _has_gap(seen) else None):

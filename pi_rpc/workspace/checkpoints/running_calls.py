@@ -34,6 +34,7 @@ class Span(NamedTuple):
 class OtherCall(NamedTuple):
     root: Path
     named: NamedFiles
+    is_kin: bool = False
 
 
 class RunningCall:
@@ -77,7 +78,7 @@ class RunningCall:
                         mentioned=set(mentioned),
                         changes_others=changes_others and name not in self._kin,
                     )
-                    found.append(OtherCall(Path(root), named))
+                    found.append(OtherCall(Path(root), named, name in self._kin))
         return found
 
 

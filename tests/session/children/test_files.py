@@ -183,6 +183,35 @@ async def test_an_edit_during_a_siblings_first_checkpoint_is_undone_too(project,
         assert texts(project) == {"a": "1\n"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["echo 2 >> a", "true"])
+async def test_an_edit_does_not_hide_what_a_siblings_command_did_to_the_file(
+    project, tmp_path, script
+):
+    pause = Pause(tmp_path)
+    (project / "a").write_text("1\n")
+    (project / "A.sh").write_text(f"{script}; {pause}")
+    before = texts(project)
+    scripts = [
+        of_child("TASK-A", calls(bash("sh A.sh")), "A"),
+        of_child("TASK-B", edits("1", "one", gate="begin"), {"text": "B", "gate": "recorded"}),
+        delegating(agent("TASK-A"), agent("TASK-B")),
+    ]
+    async with family(project, *scripts) as (session, model, _):
+        submission = await session.submit("Go")
+        await pause.reached()
+        model.open("begin")
+        await model.reached("recorded")
+        await pause.end()
+        model.open("recorded")
+        await submission.wait()
+        if in_doubt := script != "true":  # The user could have made that change too.
+            with pytest.raises(ConflictError):
+                await restore(session)
+        assert await restore(session, force=in_doubt) == ["a"]
+        assert texts(project) == before
+
+
 async def test_what_the_user_saves_after_the_siblings_commands_is_not_theirs(
     project, tmp_path, monkeypatch
 ):
