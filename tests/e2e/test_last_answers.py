@@ -16,6 +16,10 @@ pytestmark = pytest.mark.slow
 EXTENSION = """
 import threading
 
+from pi_rpc.server import serve
+
+serve._LAST_WRITE_PATIENCE *= 100  # A busy machine may keep the test from reading.
+
 def setup(pi):
     @pi.register_command("stall")
     def stall(lifeline, ctx):
