@@ -18,7 +18,7 @@ from pi_rpc.store.reader import SessionFile, read_header, read_session
 from pi_rpc.store.tree import EntryTree, boundary_of, with_fields
 from pi_rpc.types.errors import InvalidSessionError, NotFoundError, PiRpcError
 from pi_rpc.types.jsonio import decode_json, encode_json
-from pi_rpc.workspace.atomic import replace_file, write_at
+from pi_rpc.workspace.atomic import sync_path, write_at
 from pi_rpc.workspace.locations import make_private_dirs, own_dir
 
 RESERVE_BYTES = 1 << 20
@@ -79,8 +79,7 @@ class Reserve:
         """Adds the lines to a file if there is room, and erases them here in any case."""
         if lines := b"".join(self.load()):
             with suppress(OSError):
-                held = file.read_bytes().removesuffix(b"\n") + b"\n" if file.exists() else b""
-                replace_file(file, held + lines, mode=0o600)
+                _append_lines(file, lines)
             self.keep(b"")
         with suppress(OSError), _locked(self._path) as (reserve, used):
             # The start of a line that did not fit lies past those in use.
@@ -159,6 +158,19 @@ def _locked(path: Path, flags: int = 0) -> Iterator[tuple[BinaryIO, int]]:
         count = file.read(_COUNT_BYTES).strip()
         used = int(count) if count.isdigit() else 0
         yield file, min(used, os.fstat(file.fileno()).st_size)
+
+
+def _append_lines(path: Path, lines: bytes) -> None:
+    """Adds all the lines or none. A nearly full disk has no room for a new copy of the file."""
+    with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        is_cut = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        try:
+            write_at(file.fileno(), b"\n" + lines if is_cut else lines, size)
+        except OSError:
+            file.truncate(size)
+            raise
+    sync_path(path)
 
 
 def _grow(file: BinaryIO, size: int, wanted: int) -> None:

@@ -287,6 +287,13 @@ def test_they_go_to_the_trash_with_their_session_and_nothing_stays(begin, full_d
     assert reopened(other, agent_dir).get_entries() == other.get_entries()
 
 
+def test_they_need_no_room_for_a_copy_of_the_file_to_go_with_it(closed, agent_dir):
+    inode = closed.session_file.stat().st_ino
+    trashed = trash_session(closed.session_file, agent_dir=agent_dir)
+    assert trashed.stat().st_ino == inode
+    assert records_in(trashed)[1:] == closed.get_entries()
+
+
 def test_a_session_can_be_deleted_while_the_disk_is_full(closed, full_disk, agent_dir):
     with full_disk():
         trashed = trash_session(closed.session_file, agent_dir=agent_dir)
