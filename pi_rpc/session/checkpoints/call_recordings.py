@@ -143,11 +143,11 @@ class CommandRecording:
                 known_blobs=cache(lambda: {v.blob for v in before.files.values() if v and v.blob}),
             )
             record, root = self._record(before, after, changes, evidence), self._store.root
-            shared = [
-                (path, change.before)
+            shared = {
+                path: change
                 for path, change in changes.items()
                 if path not in record.changes and evidence.may_share(str(root / path), change)
-            ]
+            }
             return TimedRecord(record, span, command.started_ns, shared)
 
         timed = await run_in_daemon_thread(judge)

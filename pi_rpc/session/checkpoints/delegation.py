@@ -4,13 +4,13 @@ Calls that run at once end in no particular order, while the timeline takes the 
 for that of their changes. So all the changes to one file go to the call that touched it first.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
-from pi_rpc.workspace.checkpoints.changes import Change, Version
+from pi_rpc.workspace.checkpoints.changes import Change, Changes
 from pi_rpc.workspace.checkpoints.records import ChangeRecord, Mark
 from pi_rpc.workspace.checkpoints.running_calls import RunningCall, Span
 
@@ -18,19 +18,19 @@ if TYPE_CHECKING:
     from pi_rpc.session.checkpoints.session_checkpoints import SessionCheckpoints
 
 
-class TimedRecord(NamedTuple):
+@dataclass(frozen=True)
+class TimedRecord:
     record: ChangeRecord
     span: Span
     """When the files were looked at, before and after. Records are finished in another order."""
     changed_from_ns: int
     """The call changed nothing before this, so the earliest call saw the files as they were."""
-    shared: Sequence[tuple[str, Version | None]] = ()
-    """How a command found the files that it may have changed, and left to a sibling's record."""
+    shared: Changes = field(default_factory=dict)
+    """A command may have made these changes, but left them out since a sibling names the files."""
 
-
-class _Sight(NamedTuple):
-    changed_from_ns: int
-    version: Version | None
+    @property
+    def paths(self) -> list[str]:
+        return [*self.record.as_user_sees, *self.shared]
 
 
 @dataclass
@@ -59,22 +59,15 @@ class DelegatedWork:
     def __init__(self) -> None:
         self._owners: dict[str, str] = {}
         self._parts: dict[str, list[TimedRecord]] = {}
-        self._first_sights: dict[str, _Sight] = {}
 
     def add(self, key: str, timed: TimedRecord) -> dict[str, ChangeRecord]:
         """Takes a record of one call's child. Returns the calls' records that have changed."""
         paths: dict[str, list[str]] = {key: []}
-        for path in timed.record.as_user_sees:
+        for path in timed.paths:
             paths.setdefault(self._owners.setdefault(path, key), []).append(path)
         for owner, own in paths.items():
-            part = timed._replace(record=_narrowed(timed.record, set(own)))
-            self._parts.setdefault(owner, []).append(part)
-        for path, version in timed.shared:
-            sight = _Sight(timed.changed_from_ns, version)
-            if sight.changed_from_ns <= self._first_sights.get(path, sight).changed_from_ns:
-                self._first_sights[path] = sight
-        owners = [*paths, *(self._owners.get(path, key) for path, _ in timed.shared)]
-        return {o: _merged(self._parts[o], self._first_sights) for o in dict.fromkeys(owners)}
+            self._parts.setdefault(owner, []).append(_narrowed(timed, set(own)))
+        return {owner: _merged(self._parts[owner]) for owner in paths}
 
 
 class _TimedChange(NamedTuple):
@@ -82,37 +75,25 @@ class _TimedChange(NamedTuple):
     span: Span
 
 
-def _merged(parts: Sequence[TimedRecord], first_sights: Mapping[str, _Sight]) -> ChangeRecord:
+def _merged(parts: Sequence[TimedRecord]) -> ChangeRecord:
     """Returns one record that a restore treats as it would the series."""
+    parts = sorted(parts, key=lambda each: each.changed_from_ns)
+    by_path: dict[str, list[TimedRecord]] = {}
+    for part in parts:
+        for path in part.paths:
+            by_path.setdefault(path, []).append(part)
     changes: dict[str, Change] = {}
     buffers: dict[str, Change] = {}
     marks: dict[str, Mark] = {}
-    parts = sorted(parts, key=lambda each: each.changed_from_ns)
-    records = [each.record for each in parts]
-    by_path: dict[str, list[TimedRecord]] = {}
-    for part in parts:
-        for path in part.record.as_user_sees:
-            by_path.setdefault(path, []).append(part)
     for path, own in by_path.items():
-        # A command that only reads sees what a sibling's command does meanwhile.
-        own = [each for each in own if each.record.marks.get(path) != "unlikely"] or own
-        seen = [_TimedChange(r.buffers.get(path) or r.changes[path], span) for r, span, *_ in own]
-        if stored := [_TimedChange(r.changes[path], s) for r, s, *_ in own if path in r.changes]:
-            changes[path] = _whole(stored)
-        sight = first_sights.get(path)
-        is_earlier = sight and sight.changed_from_ns < own[0].changed_from_ns
-        if stored and sight and is_earlier and sight.version != changes[path].before:
-            # It had changed already, during a command that could have written it.
-            changes[path], marks[path] = Change(sight.version, changes[path].after), "unknown"
-        if any(path in r.buffers for r, *_ in own):
-            buffers[path] = _whole(seen)
-        elif changes[path].before == changes[path].after:
-            del changes[path]
-            marks.pop(path, None)
-            continue
-        mark = next((r.marks[path] for r, *_ in reversed(own) if path in r.marks), None)
-        if mark := mark or ("unknown" if _has_gap(seen) else None):
+        stored, unsaved, mark = _merged_file(path, own)
+        if stored and (unsaved or stored.before != stored.after):
+            changes[path] = stored
+        if unsaved:
+            buffers[path] = unsaved
+        if mark and (unsaved or path in changes):
             marks[path] = mark
+    records = [each.record for each in parts]
     return ChangeRecord(
         changes,
         buffers,
@@ -121,6 +102,27 @@ def _merged(parts: Sequence[TimedRecord], first_sights: Mapping[str, _Sight]) ->
         removed=sorted({path for each in records for path in each.removed}),
         heads={top: head for each in reversed(records) for top, head in each.heads.items()},
     )
+
+
+def _merged_file(
+    path: str, parts: Sequence[TimedRecord]
+) -> tuple[Change | None, Change | None, Mark | None]:
+    """Returns the whole change to a file on the disk, that to its unsaved text, and its mark."""
+    shared = [_TimedChange(each.shared[path], each.span) for each in parts if path in each.shared]
+    # A command that only reads sees what a sibling's command does meanwhile.
+    parts = [each for each in parts if each.record.marks.get(path) != "unlikely"] or parts
+    own = [(each.record, each.span) for each in parts if path not in each.shared]
+    if not own:  # The sibling that named the file did not change it.
+        return _whole(shared), None, "unknown"
+    seen = [_TimedChange(r.buffers.get(path) or r.changes[path], span) for r, span in own]
+    on_disk = [_TimedChange(r.changes[path], span) for r, span in own if path in r.changes]
+    stored = _whole(on_disk) if on_disk else None
+    unsaved = _whole(seen) if any(path in r.buffers for r, _ in own) else None
+    mark = next((r.marks[path] for r, _ in reversed(own) if path in r.marks), None)
+    if stored and (first := parts[0].shared.get(path)) and first.before != stored.before:
+        # It had changed already, during a command that could have written it.
+        return Change(first.before, stored.after), unsaved, mark or "unknown"
+    return stored, unsaved, mark or ("unknown" if _has_gap(seen) else None)
 
 
 def _whole(steps: Sequence[_TimedChange]) -> Change:
@@ -140,9 +142,10 @@ def _has_gap(steps: Sequence[_TimedChange]) -> bool:
     return False
 
 
-def _narrowed(record: ChangeRecord, paths: Collection[str]) -> ChangeRecord:
-    return replace(
-        record,
-        changes={path: each for path, each in record.changes.items() if path in paths},
-        buffers={path: each for path, each in record.buffers.items() if path in paths},
-    )
+def _narrowed(timed: TimedRecord, paths: Collection[str]) -> TimedRecord:
+    def only(changes: Changes) -> Changes:
+        return {path: each for path, each in changes.items() if path in paths}
+
+    whole = timed.record
+    record = replace(whole, changes=only(whole.changes), buffers=only(whole.buffers))
+    return replace(timed, record=record, shared=only(timed.shared))

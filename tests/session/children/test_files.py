@@ -184,9 +184,11 @@ async def test_an_edit_during_a_siblings_first_checkpoint_is_undone_too(project,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["echo 2 >> a", "true"])
+@pytest.mark.parametrize(
+    ("script", "old"), [("echo 2 >> a", "1"), ("true", "1"), ("echo 2 >> a", "not there")]
+)
 async def test_an_edit_does_not_hide_what_a_siblings_command_did_to_the_file(
-    project, tmp_path, script
+    project, tmp_path, script, old
 ):
     pause = Pause(tmp_path)
     (project / "a").write_text("1\n")
@@ -194,7 +196,7 @@ async def test_an_edit_does_not_hide_what_a_siblings_command_did_to_the_file(
     before = texts(project)
     scripts = [
         of_child("TASK-A", calls(bash("sh A.sh")), "A"),
-        of_child("TASK-B", edits("1", "one", gate="begin"), {"text": "B", "gate": "recorded"}),
+        of_child("TASK-B", edits(old, "one", gate="begin"), {"text": "B", "gate": "recorded"}),
         delegating(agent("TASK-A"), agent("TASK-B")),
     ]
     async with family(project, *scripts) as (session, model, _):
