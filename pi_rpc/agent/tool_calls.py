@@ -10,7 +10,7 @@ kill leaves them, so that a retry can run them.
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -166,6 +166,8 @@ class ToolCalls:
         self._emit = emit
         self._show_output = show_output
         self._halted: Halt = None
+        self._beginning = anyio.Lock(fast_acquire=True)
+        """Calls that overlap still begin in their order, however long each waits for the disk."""
         self.results_await_model = False
 
     async def answer(
@@ -241,8 +243,11 @@ class ToolCalls:
     async def _run(self, job: _Job) -> None:
         self._refuse_if_halted(job)
         if job.prepared and job.result is None and not self._is_stopped():
-            async with job.prepared.around():
-                if await self._begin(job):
+            async with AsyncExitStack() as stack:
+                async with self._beginning:
+                    await stack.enter_async_context(job.prepared.around())
+                    has_begun = await self._begin(job)
+                if has_begun:
                     started = time.monotonic()
                     result = await self._execute(job, job.prepared)
                     job.duration_ms = round((time.monotonic() - started) * 1000)

@@ -94,7 +94,7 @@ class Recorder:
         key, is_on = self._key_of(call_id), not self._checkpoints.why_off
         self._ended.append((call_id, key, ChangeRecord() if is_on else None))
         if is_on:
-            async with self._adopting:  # So the children start in the order of their calls.
+            async with self._adopting:
                 with self._attempt():
                     await self._using.enter_async_context(self._store.in_use())
                 await self._replace(key, ChangeRecord())

@@ -1,8 +1,10 @@
 """Starting, stopping and bounding children."""
 
+import anyio
 import pytest
 
 from pi_rpc import SessionManager
+from pi_rpc.session.runs.run_log import RunLog
 from pi_rpc.store.listing import find_session, latest_session, list_sessions
 from pi_rpc.types.children import Parent
 from pi_rpc.types.errors import NotFoundError
@@ -120,6 +122,22 @@ async def test_an_abort_reaches_running_and_waiting_children(project):
         a, b = results(session)
         assert a == (True, "The child was stopped before it finished.")
         assert b[1].startswith("Not run:")
+
+
+async def test_children_take_their_turns_in_the_order_of_the_calls(project, monkeypatch):
+    async def slow_disk_for_the_first(log, number):
+        if number == 0:
+            await anyio.wait_all_tasks_blocked()
+
+    monkeypatch.setattr(RunLog, "begin", slow_disk_for_the_first)
+    scripts = [of_child(f"TASK-{each}", each) for each in "AB"]
+    scripts.append(delegating(agent("TASK-A"), agent("TASK-B")))
+    settings = {"childAgents": {"maxAtOnce": 1}, "checkpoints": {"enabled": False}}
+    async with family(project, *scripts, settings=settings) as (session, _, heard):
+        await session.prompt("Go")
+        called = [each.tool_call_id for each in heard.of("tool_execution_start")]
+        assert [each.tool_call_id for each in heard.of("child_start")] == called
+        assert results(session) == [(False, "A"), (False, "B")]
 
 
 async def test_depth_and_number_are_bounded(project):
