@@ -127,6 +127,17 @@ async def test_a_checkpoint_that_catches_a_siblings_work_causes_no_conflict(
         assert texts(project) == before
 
 
+async def run_with_a_call_during(pause, session, model):
+    """One child's call begins and is recorded while the other's command is paused."""
+    submission = await session.submit("Go")
+    await pause.reached()
+    model.open("begin")
+    await model.reached("recorded")
+    await pause.end()
+    model.open("recorded")
+    await submission.wait()
+
+
 @pytest.mark.slow
 async def test_a_command_that_began_halfway_through_a_siblings_is_undone_with_it(
     project, tmp_path, monkeypatch
@@ -144,13 +155,7 @@ async def test_a_command_that_began_halfway_through_a_siblings_is_undone_with_it
         delegating(agent("TASK-A"), agent("TASK-B")),
     ]
     async with family(project, *scripts) as (session, model, _):
-        submission = await session.submit("Go")
-        await pause.reached()
-        model.open("begin")
-        await model.reached("recorded")
-        await pause.end()
-        model.open("recorded")
-        await submission.wait()
+        await run_with_a_call_during(pause, session, model)
         assert await restore(session) == ["list"]
         assert texts(project) == before
 
@@ -200,13 +205,7 @@ async def test_an_edit_does_not_hide_what_a_siblings_command_did_to_the_file(
         delegating(agent("TASK-A"), agent("TASK-B")),
     ]
     async with family(project, *scripts) as (session, model, _):
-        submission = await session.submit("Go")
-        await pause.reached()
-        model.open("begin")
-        await model.reached("recorded")
-        await pause.end()
-        model.open("recorded")
-        await submission.wait()
+        await run_with_a_call_during(pause, session, model)
         if in_doubt := script != "true":  # The user could have made that change too.
             with pytest.raises(ConflictError):
                 await restore(session)
