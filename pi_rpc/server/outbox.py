@@ -83,6 +83,10 @@ class Outbox:
         """Keeps a take-over out of the block. All that was sent up to its end is then due."""
         with self._lock:
             yield
+            self._make_due()
+
+    def _make_due(self) -> None:
+        with self._lock:
             self._due += self._frames
             self._frames.clear()
 
@@ -101,8 +105,7 @@ class Outbox:
 
     async def drain(self, down_to: int = _HIGH_WATER) -> None:
         while self._unwritten > down_to:
-            with self.one_step():
-                pass  # The write that is under way may last beyond the deadline.
+            self._make_due()  # The write that is under way may last beyond the deadline.
             await self._made_progress.wait()
 
     async def run(self) -> None:
@@ -111,8 +114,9 @@ class Outbox:
             while True:
                 await self._has_work.wait()
                 self._has_work.clear()
-                with self.one_step():
-                    due = self._due + self._frames
+                with self._lock:
+                    self._make_due()
+                    due = self._due.copy()
                 await self._write(data := b"".join(due))
                 with self._lock:
                     del self._due[: len(due)]
