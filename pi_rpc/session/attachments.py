@@ -16,7 +16,7 @@ from pi_rpc.types.model_input import fenced
 from pi_rpc.types.state import QueueItem
 from pi_rpc.workspace.charsets import decode_text, detect_charset
 from pi_rpc.workspace.images import MAX_IMAGE_BYTES, ImageError, fit_image, image_format
-from pi_rpc.workspace.positions import index_in_line, path_of, split_lines
+from pi_rpc.workspace.positions import index_in_line, path_of, split_lines, with_lf
 from pi_rpc.workspace.threads import run_in_daemon_thread
 from pi_rpc.workspace.workspace import Workspace
 
@@ -106,12 +106,8 @@ def with_passages(
 
 def _passage_in(text: str) -> str | None:
     heading = _LINES.match(text)
-    found = heading and _FENCED.match(_with_lf(text), heading.end())
+    found = heading and _FENCED.match(with_lf(text), heading.end())
     return (found[2] or None) if found else None
-
-
-def _with_lf(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _range_in(text: str) -> TextRange | None:
@@ -188,14 +184,14 @@ def _text(
 
 def _range_now(workspace: Workspace, attachment: Attachment, text: str) -> TextRange | None:
     """Returns where the passage is by now, or `None` if it is gone or in several other places."""
-    span, passage = attachment.range, _with_lf(attachment.passage or "")
+    span, passage = attachment.range, with_lf(attachment.passage or "")
     if not span or not passage:
         return span
     with suppress(_RangeError):
-        held = _with_lf(_selection(workspace, text, span))
+        held = with_lf(_selection(workspace, text, span))
         if passage in held or passage in workspace.redact(held):
             return span
-    text = _with_lf(text)
+    text = with_lf(text)
     start = text.find(passage)
     if start < 0 or text.find(passage, start + 1) >= 0:
         return None

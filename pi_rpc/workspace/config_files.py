@@ -23,6 +23,7 @@ from pi_rpc.types.state import Diagnostic
 from pi_rpc.workspace.atomic import replace_file
 from pi_rpc.workspace.charsets import decode_text
 from pi_rpc.workspace.locations import make_private_dirs
+from pi_rpc.workspace.positions import with_lf
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Key: TypeAlias = tuple[str | int, ...]
@@ -109,7 +110,7 @@ def may_mention(path: Path, word: str) -> bool:
 
 
 def config_text(data: bytes) -> str:
-    return decode_text(data).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return with_lf(decode_text(data).lstrip("\ufeff"))
 
 
 def read_config_json(path: Path) -> JsonConfig:

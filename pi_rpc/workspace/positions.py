@@ -31,6 +31,11 @@ def split_lines(text: str) -> list[str]:
     return lines if text[-1:] not in "\r\n" else [*lines, ""]
 
 
+def with_lf(text: str) -> str:
+    """Returns the text with every line end made a line feed."""
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
 def count_units(text: str, encoding: PositionEncoding) -> int:
     if encoding == "utf-32" or text.isascii():
         return len(text)

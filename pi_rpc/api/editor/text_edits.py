@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 
 from pi_rpc.api.editor.lsp_types import TextEdit
 from pi_rpc.types.attachments import TextPosition, TextRange
-from pi_rpc.workspace.positions import PositionEncoding, count_units, split_lines
+from pi_rpc.workspace.positions import PositionEncoding, count_units, split_lines, with_lf
 
 _LINE_END = re.compile(r"\r\n?|\n")
 # Matching takes about a step for each line and change. Past this, one range covers all changes.
@@ -37,8 +37,7 @@ def with_line_ends_of(example: str, text: str) -> str:
 
 def plain_text(text: str) -> str:
     """Returns the text with LF line ends and no byte order mark, since editors change both."""
-    text = text.removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return with_lf(text.removeprefix("\ufeff"))
 
 
 def _last_line_end(text: str) -> str:

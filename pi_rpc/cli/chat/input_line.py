@@ -30,6 +30,7 @@ from pi_rpc.cli.session_setup import open_session
 from pi_rpc.client import Event, ServerExitedError
 from pi_rpc.types.errors import PiRpcError, SessionLockedError
 from pi_rpc.types.state import SessionState
+from pi_rpc.workspace.positions import with_lf
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _CHANGE_THE_STATE = (
@@ -160,7 +161,7 @@ class InputLine:
 
         @keys.add(Keys.BracketedPaste, filter=shown)
         def paste(event: KeyPressEvent) -> None:
-            text = event.data.replace("\r\n", "\n").replace("\r", "\n")
+            text = with_lf(event.data)
             draft.buffer.insert_text(self._dropped_image(text) or text)
 
         keys.add("c-s", filter=shown)(lambda _: draft.swap())

@@ -9,7 +9,7 @@ from pi_rpc.types.attachments import Attachment, TextPosition, TextRange
 from pi_rpc.types.state import QueueItem
 from pi_rpc.workspace.charsets import decode_text
 from pi_rpc.workspace.disk_files import read_file
-from pi_rpc.workspace.positions import path_of
+from pi_rpc.workspace.positions import path_of, with_lf
 from pi_rpc.workspace.redaction import REDACTED
 
 _READ_BYTES = 16 * 1024 * 1024
@@ -80,7 +80,7 @@ def _numbers_now(attachment: Attachment) -> tuple[int, ...]:
     if not (numbers and path and attachment.passage):
         return numbers
     try:
-        text = re.sub(r"\r\n?", "\n", decode_text(read_file(path, _READ_BYTES)))
+        text = with_lf(decode_text(read_file(path, _READ_BYTES)))
     except OSError:
         return numbers
     first, last = numbers

@@ -4,7 +4,6 @@ Editors drop a byte order mark and change line ends, each in its own way. So the
 form a file has, and the client only what text.
 """
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +19,7 @@ from pi_rpc.workspace.atomic import FileChangedError
 from pi_rpc.workspace.copies.place import copy_around
 from pi_rpc.workspace.editor import Editor, EditRefusedError, Write
 from pi_rpc.workspace.environment import Environment
+from pi_rpc.workspace.positions import with_lf
 
 READ_DEADLINE = 10.0
 WRITE_DEADLINE = 60.0
@@ -27,7 +27,6 @@ WRITE_DEADLINE = 60.0
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 
 _BOM = "\ufeff"
-_CARRIAGE_RETURN = re.compile(r"\r\n?")
 _DIFFERS = (
     "The file on disk is not what was written: the editor has not saved it, or has reformatted it."
 )
@@ -59,7 +58,7 @@ class _Versions:
         stored, shown = self.stored or "", self.shown or self.stored or ""
         if stored.startswith(_BOM) and not shown.startswith(_BOM):
             text = text.removeprefix(_BOM)
-        return _CARRIAGE_RETURN.sub("\n", text) if "\r" in stored and "\r" not in shown else text
+        return with_lf(text) if "\r" in stored and "\r" not in shown else text
 
 
 class AcpEditor(Editor):

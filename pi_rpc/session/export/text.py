@@ -6,6 +6,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from pi_rpc.types.jsonio import without_surrogates
+from pi_rpc.workspace.positions import with_lf
 
 # Controls that a terminal would obey, and the two that reverse the text after them.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e]")
@@ -14,7 +15,7 @@ _MAX_NESTING = 40
 
 def printable(text: str) -> str:
     """Returns valid Unicode with LF line ends, and each control character spelled out."""
-    lines = without_surrogates(text).replace("\r\n", "\n").replace("\r", "\n")
+    lines = with_lf(without_surrogates(text))
     return _CONTROL.sub(_spell_out, lines)
 
 
